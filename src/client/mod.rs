@@ -1,0 +1,1 @@
+//! The connection that the tools use.

@@ -1,0 +1,134 @@
+//! The one error type, sorted by what the caller should do next.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::path::Path;
+
+/// The result of anything in lastn that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// What kind of failure an [`Error`] is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The statement is not CQL.
+    Syntax,
+    /// The statement or its values do not fit the schema, or are past a limit.
+    Invalid,
+    /// A keyspace option, table option or setting is wrong.
+    Config,
+    /// The keyspace or table to be created exists.
+    AlreadyExists,
+    /// A function or operator failed on its arguments, as in a division by zero.
+    FunctionFailure,
+    /// The role lacks a permission.
+    Unauthorized,
+    /// The log-in failed.
+    BadCredentials,
+    /// The statement must be prepared again.
+    Unprepared,
+    /// The peer broke the protocol.
+    Protocol,
+    /// Back off, then retry.
+    Overloaded,
+    /// The query ran past its time limit.
+    Timeout,
+    /// The file named in the message is damaged, or comes from a newer release.
+    Corrupt,
+    /// The disk or the network failed.
+    Io,
+    /// A bug in lastn.
+    Internal,
+}
+
+/// What the protocol or a caller needs to know beside the message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Detail {
+    None,
+    /// Where in the statement the fault lies. Both count from 1, and columns count characters.
+    Place {
+        line: u32,
+        column: u32,
+    },
+    /// `table` is empty for a keyspace.
+    Exists {
+        keyspace: String,
+        table: String,
+    },
+    Function {
+        name: String,
+        argument_types: Vec<String>,
+    },
+    StatementId(Vec<u8>),
+    /// The request had no effect, and must be run again on a thread that may wait.
+    WouldBlock,
+}
+
+/// A failure, with a message for people and a [kind](Error::kind) for programs.
+#[derive(Clone, Debug)]
+pub struct Error(Box<Failure>);
+
+#[derive(Clone, Debug)]
+struct Failure {
+    kind: ErrorKind,
+    message: String,
+    detail: Detail,
+}
+
+impl Error {
+    /// What kind of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+}
+
+impl Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+// Free functions rather than methods, so that they stay out of the stable API.
+
+#[cold]
+pub fn detailed(kind: ErrorKind, message: impl Display, detail: Detail) -> Error {
+    Error(Box::new(Failure { kind, message: message.to_string(), detail }))
+}
+
+pub fn new(kind: ErrorKind, message: impl Display) -> Error {
+    detailed(kind, message, Detail::None)
+}
+
+pub fn detail(error: &Error) -> &Detail {
+    &error.0.detail
+}
+
+pub fn invalid(message: impl Display) -> Error {
+    new(ErrorKind::Invalid, message)
+}
+
+pub fn config(message: impl Display) -> Error {
+    new(ErrorKind::Config, message)
+}
+
+pub fn protocol(message: impl Display) -> Error {
+    new(ErrorKind::Protocol, message)
+}
+
+pub fn corrupt(file: &Path, problem: impl Display) -> Error {
+    new(ErrorKind::Corrupt, format_args!("{} is damaged: {problem}", file.display()))
+}
+
+pub fn io(action: &str, file: &Path, cause: io::Error) -> Error {
+    new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", file.display()))
+}
+
+pub fn would_block() -> Error {
+    detailed(ErrorKind::Overloaded, "", Detail::WouldBlock)
+}
+
+pub fn is_would_block(error: &Error) -> bool {
+    error.0.detail == Detail::WouldBlock
+}

@@ -1,0 +1,1 @@
+//! Native-protocol frames and messages, in both directions.

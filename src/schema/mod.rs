@@ -1,0 +1,39 @@
+//! Keyspaces, tables, columns, user types and table options.
+//!
+//! The serde form of these types is part of the manifest's format: add fields with a default, and
+//! never rename one.
+
+mod options;
+mod table;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+pub use options::{Compaction, Retention, RetentionClock, TableOptions, TimeWindows};
+pub use table::{Column, ColumnId, ColumnKind, Index, IndexTarget, Table, TableId};
+
+use crate::types::UserType;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Schema {
+    pub keyspaces: BTreeMap<String, Keyspace>,
+    /// The id of the newest table, dropped or not.
+    pub last_table_id: TableId,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Keyspace {
+    pub name: String,
+    pub replication: BTreeMap<String, String>,
+    pub durable_writes: bool,
+    pub tables: BTreeMap<String, Arc<Table>>,
+    pub types: BTreeMap<String, Arc<UserType>>,
+}
+
+impl Schema {
+    pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
+        self.keyspaces.values().flat_map(|keyspace| keyspace.tables.values())
+    }
+}

@@ -1,0 +1,60 @@
+//! Table options.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct TableOptions {
+    /// Zero for none.
+    pub default_ttl_seconds: u32,
+    pub gc_grace_seconds: u32,
+    pub bloom_filter_fp_chance: f64,
+    pub compaction: Compaction,
+    pub retention: Option<Retention>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Compaction {
+    /// False stops background compaction and expiry.
+    pub enabled: bool,
+    pub min_threshold: u32,
+    pub max_threshold: u32,
+    /// `None` means size tiers.
+    pub windows: Option<TimeWindows>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TimeWindows {
+    pub length_seconds: u64,
+    /// The unit of the table's write times: a million, unless `timestamp_resolution` says otherwise.
+    pub ticks_per_second: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retention {
+    pub keep_seconds: u64,
+    pub by: RetentionClock,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RetentionClock {
+    WriteTime,
+    /// The first clustering column: a timestamp, date or timeuuid.
+    ClusteringTime,
+    /// The first clustering column: an integer that counts from 1970.
+    ClusteringInteger {
+        ticks_per_second: u64,
+    },
+}
+
+impl Default for TableOptions {
+    fn default() -> Self {
+        Self {
+            default_ttl_seconds: 0,
+            gc_grace_seconds: 864_000,
+            bloom_filter_fp_chance: 0.01,
+            compaction: Compaction { enabled: true, min_threshold: 4, max_threshold: 32, windows: None },
+            retention: None,
+        }
+    }
+}

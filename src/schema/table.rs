@@ -1,0 +1,93 @@
+//! A table and its columns.
+
+use serde::{Deserialize, Serialize};
+
+use super::TableOptions;
+use crate::types::DataType;
+
+/// Names a table in files. Never reused.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct TableId(pub u32);
+
+/// Names a column in files. Never reused within a table, so a dropped column's cells stay hidden.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct ColumnId(pub u32);
+
+impl ColumnId {
+    /// The cell that holds a row's deletion.
+    pub const ROW_DELETION: Self = Self(0);
+    /// The cell that INSERT writes to keep a row alive.
+    pub const ROW_MARKER: Self = Self(1);
+    /// The id of a table's first column. Key columns have ids too.
+    pub const FIRST: Self = Self(2);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ColumnKind {
+    PartitionKey { position: usize },
+    Clustering { position: usize, descending: bool },
+    Static,
+    Regular,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub id: ColumnId,
+    pub name: String,
+    pub data_type: DataType,
+    pub kind: ColumnKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IndexTarget {
+    Whole,
+    Values,
+    Keys,
+    Entries,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Index {
+    pub name: String,
+    pub column: ColumnId,
+    pub target: IndexTarget,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub id: TableId,
+    pub keyspace: String,
+    pub name: String,
+    /// In the order of `SELECT *`: partition key, clustering columns, then the rest.
+    pub columns: Vec<Column>,
+    pub partition_key_len: usize,
+    pub clustering_len: usize,
+    pub next_column_id: ColumnId,
+    pub indexes: Vec<Index>,
+    pub options: TableOptions,
+}
+
+impl Table {
+    pub fn partition_key(&self) -> &[Column] {
+        &self.columns[..self.partition_key_len]
+    }
+
+    pub fn clustering(&self) -> &[Column] {
+        &self.columns[self.partition_key_len..][..self.clustering_len]
+    }
+
+    /// The static and regular columns.
+    pub fn value_columns(&self) -> &[Column] {
+        &self.columns[self.partition_key_len + self.clustering_len..]
+    }
+
+    pub fn column(&self, name: &str) -> Option<&Column> {
+        self.columns.iter().find(|column| column.name == name)
+    }
+
+    pub fn column_by_id(&self, id: ColumnId) -> Option<&Column> {
+        self.columns.iter().find(|column| column.id == id)
+    }
+}

@@ -1,0 +1,1 @@
+//! The engine. It knows no CQL text and no sockets.

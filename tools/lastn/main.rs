@@ -1,0 +1,3 @@
+//! The `lastn` command.
+
+fn main() {}
