@@ -1,1 +1,8 @@
 //! CQL text to syntax tree.
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BatchKind {
+    Logged,
+    Unlogged,
+    Counter,
+}

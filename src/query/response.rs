@@ -1,0 +1,73 @@
+//! What a statement returns.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::types::DataType;
+
+pub struct Ticket;
+
+pub struct Response {
+    pub outcome: Outcome,
+    /// To be awaited before the outcome is reported.
+    pub ticket: Option<Ticket>,
+    pub warnings: Vec<String>,
+    /// The trace is complete in `system_traces` by the time that this is returned.
+    pub trace_id: Option<[u8; 16]>,
+}
+
+#[derive(Debug)]
+pub enum Outcome {
+    Void,
+    Rows(Page),
+    SetKeyspace(String),
+    SchemaChange(SchemaChange),
+}
+
+#[derive(Debug)]
+pub struct Page {
+    pub columns: Arc<ColumnSpecs>,
+    pub row_count: u32,
+    /// Row after row, each value as the protocol's `[bytes]`.
+    pub data: Vec<u8>,
+    pub paging_state: Option<Vec<u8>>,
+    /// The columns may differ from those given at PREPARE, so they must be sent even if the client asked
+    /// to skip them.
+    pub columns_vary: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ColumnSpec {
+    pub keyspace: String,
+    pub table: String,
+    pub name: String,
+    pub data_type: DataType,
+}
+
+/// The columns of a result, or the markers of a statement.
+#[derive(Debug, Default)]
+pub struct ColumnSpecs {
+    pub specs: Vec<ColumnSpec>,
+    /// Where the protocol keeps their encoded form, so that a prepared statement encodes it once.
+    pub encoded: OnceLock<Box<[u8]>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SchemaChange {
+    pub change: Change,
+    pub keyspace: String,
+    pub target: Target,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    Created,
+    Updated,
+    Dropped,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Target {
+    Keyspace,
+    Table(String),
+    Type(String),
+}
