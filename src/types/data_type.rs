@@ -1,8 +1,11 @@
 //! The CQL types.
 
+use std::fmt::{self, Display};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+
+use super::quote_name;
 
 /// The serde form is part of the manifest's format.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -42,7 +45,92 @@ pub struct UserType {
     pub fields: Vec<(String, DataType)>,
 }
 
+/// The types without parts, by name.
+const SCALARS: [(&str, DataType); 21] = [
+    ("ascii", DataType::Ascii),
+    ("bigint", DataType::BigInt),
+    ("blob", DataType::Blob),
+    ("boolean", DataType::Boolean),
+    ("counter", DataType::Counter),
+    ("date", DataType::Date),
+    ("decimal", DataType::Decimal),
+    ("double", DataType::Double),
+    ("duration", DataType::Duration),
+    ("float", DataType::Float),
+    ("inet", DataType::Inet),
+    ("int", DataType::Int),
+    ("smallint", DataType::SmallInt),
+    ("text", DataType::Text),
+    ("time", DataType::Time),
+    ("timestamp", DataType::Timestamp),
+    ("timeuuid", DataType::TimeUuid),
+    ("tinyint", DataType::TinyInt),
+    ("uuid", DataType::Uuid),
+    ("varint", DataType::VarInt),
+    ("varchar", DataType::Text),
+];
+
 impl DataType {
+    /// The type without parts that has this name, in any case.
+    pub fn scalar(name: &str) -> Option<Self> {
+        SCALARS.into_iter().find(|scalar| scalar.0.eq_ignore_ascii_case(name)).map(|scalar| scalar.1)
+    }
+
+    pub fn list(element: Self, frozen: bool) -> Self {
+        Self::List { element: element.into(), frozen }
+    }
+
+    pub fn set(element: Self, frozen: bool) -> Self {
+        Self::Set { element: element.into(), frozen }
+    }
+
+    pub fn map(key: Self, value: Self, frozen: bool) -> Self {
+        Self::Map { key: key.into(), value: value.into(), frozen }
+    }
+
+    /// The bytes in every value that is not empty, if that is one number.
+    #[inline]
+    pub fn fixed_width(&self) -> Option<usize> {
+        match self {
+            Self::Boolean | Self::TinyInt => Some(1),
+            Self::SmallInt => Some(2),
+            Self::Date | Self::Float | Self::Int => Some(4),
+            Self::BigInt | Self::Counter | Self::Double | Self::Time | Self::Timestamp => Some(8),
+            Self::TimeUuid | Self::Uuid => Some(16),
+            _ => None,
+        }
+    }
+
+    pub fn is_collection(&self) -> bool {
+        matches!(self, Self::List { .. } | Self::Set { .. } | Self::Map { .. })
+    }
+
+    /// Whether values have no parts.
+    pub fn is_scalar(&self) -> bool {
+        self.part_types().next().is_none()
+    }
+
+    /// The type of each item of [`elements`](super::elements) or [`fields`](super::fields). Endless for a collection.
+    pub fn part_types(&self) -> impl Iterator<Item = &Self> {
+        (0..).map_while(move |index: usize| match self {
+            Self::List { element, .. } | Self::Set { element, .. } => Some(&**element),
+            Self::Map { key, value, .. } => Some(&**[key, value][index % 2]),
+            Self::Tuple(types) => types.get(index),
+            Self::User { definition, .. } => definition.fields.get(index).map(|field| &field.1),
+            _ => None,
+        })
+    }
+
+    /// Whether this type, or one at any depth within it, passes the test.
+    pub fn contains(&self, test: &impl Fn(&Self) -> bool) -> bool {
+        let distinct = match self {
+            Self::List { .. } | Self::Set { .. } => 1,
+            Self::Map { .. } => 2,
+            _ => usize::MAX,
+        };
+        test(self) || self.part_types().take(distinct).any(|part| part.contains(test))
+    }
+
     /// Whether each element or field is a cell of its own.
     pub fn is_multi_cell(&self) -> bool {
         match self {
@@ -52,5 +140,22 @@ impl DataType {
             | Self::User { frozen, .. } => !frozen,
             _ => false,
         }
+    }
+}
+
+/// The type as CQL names it.
+impl Display for DataType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Self::List { element, .. } => format!("list<{element}>"),
+            Self::Set { element, .. } => format!("set<{element}>"),
+            Self::Map { key, value, .. } => format!("map<{key}, {value}>"),
+            Self::Tuple(types) => {
+                format!("tuple<{}>", types.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
+            }
+            Self::User { definition, .. } => quote_name(&definition.name).into_owned(),
+            _ => return f.pad(SCALARS.iter().find(|scalar| scalar.1 == *self).ok_or(fmt::Error)?.0),
+        };
+        f.pad(&if self.is_multi_cell() { name } else { format!("frozen<{name}>") })
     }
 }

@@ -1,0 +1,172 @@
+//! The order of values, and the key form, whose bytes compare in that order.
+//!
+//! A key form is a marker byte and then:
+//!
+//! | type | body |
+//! |---|---|
+//! | fixed width | as many bytes, rearranged so that they compare unsigned |
+//! | text, blob, inet, duration | the bytes with `00` written as `00 FF`, then `00 01` |
+//! | varint | sign and length, then the shortest two's complement |
+//! | decimal | sign, power of ten, digits without trailing zeros, `00`; inverted if negative |
+//! | collection, tuple, user type | the key form of each part, without trailing nulls, then `END` |
+//!
+//! No key form is a prefix of another, so they can be joined, and inverted for descending order.
+
+use std::cmp::Ordering;
+
+use num_bigint::{BigInt, Sign};
+use smallvec::SmallVec;
+
+use super::{DataType, elements, fields};
+
+/// One or more key forms, joined.
+pub type Key = SmallVec<[u8; 32]>;
+
+const END: u8 = 1;
+const NULL: u8 = 2;
+const EMPTY: u8 = 3;
+const VALUE: u8 = 4;
+/// Bytes that are no value of the type still get a place, after all values.
+const MALFORMED: u8 = 5;
+
+impl DataType {
+    /// Appends the key form of a value. Its first byte is never `00` or `FF`.
+    #[inline]
+    pub fn write_key(&self, wire: &[u8], out: &mut Key) {
+        if wire.is_empty() {
+            return out.push(EMPTY);
+        }
+        let Some(width) = self.fixed_width() else { return self.write_variable_key(wire, out) };
+        match self.rank(wire) {
+            Some(rank) => {
+                out.push(VALUE);
+                out.extend_from_slice(&rank.to_be_bytes()[16 - width..]);
+            }
+            None => write_escaped(MALFORMED, wire, out),
+        }
+    }
+
+    /// The key form of one value.
+    pub fn key(&self, wire: &[u8]) -> Key {
+        let mut key = Key::new();
+        self.write_key(wire, &mut key);
+        key
+    }
+
+    /// Cassandra's ascending order, in which the empty value comes first.
+    #[inline]
+    pub fn compare(&self, a: &[u8], b: &[u8]) -> Ordering {
+        if matches!(self, Self::Ascii | Self::Blob | Self::Duration | Self::Inet | Self::Text) {
+            return a.cmp(b);
+        }
+        match (self.rank(a), self.rank(b)) {
+            (Some(a), Some(b)) => a.cmp(&b),
+            _ => self.key(a).cmp(&self.key(b)),
+        }
+    }
+
+    /// A fixed-width value as an unsigned number of the same width and order.
+    #[inline]
+    fn rank(&self, wire: &[u8]) -> Option<u128> {
+        let word = || wire.try_into().ok().map(u32::from_be_bytes);
+        let long = || wire.try_into().ok().map(u64::from_be_bytes);
+        let uuid = || wire.try_into().ok().map(u128::from_be_bytes);
+        Some(match self {
+            Self::BigInt | Self::Counter | Self::Timestamp => (long()? ^ 1 << 63).into(),
+            Self::Int => (word()? ^ 1 << 31).into(),
+            Self::SmallInt => (u16::from_be_bytes(wire.try_into().ok()?) ^ 1 << 15).into(),
+            Self::TinyInt => (u8::from_be_bytes(wire.try_into().ok()?) ^ 1 << 7).into(),
+            Self::Boolean => (u8::from_be_bytes(wire.try_into().ok()?) != 0).into(),
+            Self::Date => word()?.into(),
+            Self::Time => long()?.into(),
+            Self::Double => match long()? {
+                bits if f64::from_bits(bits).is_nan() => u64::MAX.into(),
+                bits => (if bits >> 63 == 0 { bits | 1 << 63 } else { !bits }).into(),
+            },
+            Self::Float => match word()? {
+                bits if f32::from_bits(bits).is_nan() => u32::MAX.into(),
+                bits => (if bits >> 31 == 0 { bits | 1 << 31 } else { !bits }).into(),
+            },
+            // Ties in time are broken by the last eight bytes, each taken as signed.
+            Self::TimeUuid => time_first(uuid()?) ^ 0x8080_8080_8080_8080,
+            Self::Uuid => match uuid()? {
+                bits if bits >> 76 & 0xF == 1 => time_first(bits),
+                bits => (bits >> 76 & 0xF) << 124 | bits >> 80 << 76 | bits & ((1 << 76) - 1),
+            },
+            _ => return None,
+        })
+    }
+
+    fn write_variable_key(&self, wire: &[u8], out: &mut Key) {
+        match self {
+            Self::VarInt => write_varint(wire, out),
+            Self::Decimal => write_decimal(wire, out),
+            Self::List { .. } | Self::Set { .. } | Self::Map { .. } => self.write_parts(elements(wire), out),
+            Self::Tuple(_) | Self::User { .. } => self.write_parts(fields(wire), out),
+            _ => write_escaped(VALUE, wire, out),
+        }
+    }
+
+    fn write_parts<'a>(&self, parts: impl Iterator<Item = Option<&'a [u8]>>, out: &mut Key) {
+        out.push(VALUE);
+        // Trailing nulls are left out, so that a field added to a user type moves no key.
+        let mut end = out.len();
+        for (part, part_type) in parts.zip(self.part_types()) {
+            match part {
+                Some(part) => {
+                    part_type.write_key(part, out);
+                    end = out.len();
+                }
+                None => out.push(NULL),
+            }
+        }
+        out.truncate(end);
+        out.push(END);
+    }
+}
+
+/// Reorders a version 1 UUID from `low | middle | version, high` to `version, high | middle | low`.
+fn time_first(uuid: u128) -> u128 {
+    let high = (uuid >> 64) as u64;
+    u128::from(high << 48 | (high << 16) & 0xFFFF_0000_0000 | high >> 32) << 64 | u128::from(uuid as u64)
+}
+
+fn write_escaped(marker: u8, bytes: &[u8], out: &mut Key) {
+    out.push(marker);
+    for run in bytes.split_inclusive(|byte| *byte == 0) {
+        out.extend_from_slice(run);
+        if run.last() == Some(&0) {
+            out.push(0xFF);
+        }
+    }
+    out.extend_from_slice(&[0, 1]);
+}
+
+fn write_varint(wire: &[u8], out: &mut Key) {
+    let fill = if wire[0] & 0x80 == 0 { 0 } else { 0xFF };
+    let digits = &wire[wire.iter().take_while(|byte| **byte == fill).count()..];
+    out.push(VALUE);
+    out.push((0x80 + digits.len().min(0x7F) as u8) ^ fill);
+    if digits.len() >= 0x7F {
+        out.extend((digits.len() as u32).to_be_bytes().map(|byte| byte ^ fill));
+    }
+    out.extend_from_slice(digits);
+}
+
+fn write_decimal(wire: &[u8], out: &mut Key) {
+    let Some((scale, unscaled)) = wire.split_first_chunk() else {
+        return write_escaped(MALFORMED, wire, out);
+    };
+    let unscaled = BigInt::from_signed_bytes_be(unscaled);
+    let (sign, invert) = match unscaled.sign() {
+        Sign::Minus => (1, 0xFF),
+        Sign::NoSign => return out.extend_from_slice(&[VALUE, 2]),
+        Sign::Plus => (3, 0),
+    };
+    let digits = unscaled.magnitude().to_string();
+    let power = digits.len() as i64 - i64::from(i32::from_be_bytes(*scale));
+    out.extend_from_slice(&[VALUE, sign]);
+    let power = (power ^ i64::MIN).to_be_bytes();
+    let body = power.into_iter().chain(digits.trim_end_matches('0').bytes()).chain([0]);
+    out.extend(body.map(|byte| byte ^ invert));
+}
