@@ -1,0 +1,40 @@
+//! What the engine asks of a file system.
+
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+
+/// A file's bytes are durable after [`DiskFile::sync`], and its name after [`Disk::sync_directory`].
+pub trait Disk: Send + Sync {
+    /// Creates it and its parents, durably.
+    fn create_directory(&self, path: &Path) -> io::Result<()>;
+    fn sync_directory(&self, path: &Path) -> io::Result<()>;
+    /// The names in a directory.
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>>;
+    /// An empty file, for reading and writing.
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
+    fn remove(&self, path: &Path) -> io::Result<()>;
+    /// A durable copy of a file that will never change again.
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()>;
+    /// Holds an exclusive lock until the result is dropped. Fails with `WouldBlock` if it is taken.
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+
+    fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
+        let file = self.open(path)?;
+        let mut bytes = vec![0; file.size()? as usize];
+        file.read_at(0, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+pub trait DiskFile: Send + Sync {
+    fn size(&self) -> io::Result<u64>;
+    /// Fills the whole buffer.
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+    /// Fills the whole buffer if that needs no wait for the device.
+    fn try_read_at(&self, offset: u64, buffer: &mut [u8]) -> bool;
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+}

@@ -1,0 +1,257 @@
+//! A file system in memory that can fill up, fail and lose power.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Disk, DiskFile};
+
+/// A power cut keeps or loses each unsynced piece of this size by itself. Real sectors are larger;
+/// small ones tear small records too.
+const SECTOR_BYTES: usize = 64;
+
+/// Steps count the calls that change something, from zero.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Fault {
+    #[default]
+    None,
+    /// This step and every later call fail.
+    PowerLossAt(u64),
+    /// This one step fails.
+    ErrorAt(u64),
+    /// No file can be created or grow.
+    Full,
+}
+
+#[derive(Clone, Default)]
+pub struct SimDisk(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    names: BTreeMap<PathBuf, Arc<Mutex<Content>>>,
+    synced_names: BTreeMap<PathBuf, Arc<Mutex<Content>>>,
+    locks: BTreeSet<PathBuf>,
+    fault: Fault,
+    steps: u64,
+    bytes_read: u64,
+    /// Syncs of files whose path holds this text do nothing.
+    lying_about: Option<String>,
+}
+
+#[derive(Default)]
+struct Content {
+    bytes: Vec<u8>,
+    /// What each sector held at the last sync, for those written since.
+    undo: BTreeMap<usize, Vec<u8>>,
+    synced_len: usize,
+}
+
+struct SimFile {
+    disk: SimDisk,
+    path: PathBuf,
+    content: Arc<Mutex<Content>>,
+}
+
+struct SimLock(SimDisk, PathBuf);
+
+impl SimDisk {
+    pub fn set_fault(&self, fault: Fault) {
+        self.0.lock().fault = fault;
+    }
+
+    /// Makes syncs of the files whose path holds `text` do nothing, to show that a test notices.
+    pub fn skip_syncs_of(&self, text: &str) {
+        self.0.lock().lying_about = Some(text.to_owned());
+    }
+
+    pub fn steps(&self) -> u64 {
+        self.0.lock().steps
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.0.lock().bytes_read
+    }
+
+    /// Every file and its size.
+    pub fn files(&self) -> Vec<(PathBuf, u64)> {
+        self.0
+            .lock()
+            .names
+            .iter()
+            .map(|(path, content)| (path.clone(), content.lock().bytes.len() as u64))
+            .collect()
+    }
+
+    /// Changes a file behind the engine's back.
+    pub fn tamper(&self, path: &Path, change: impl FnOnce(&mut Vec<u8>)) {
+        let state = self.0.lock();
+        let mut content = state.names[path].lock();
+        change(&mut content.bytes);
+        content.mark_synced();
+    }
+
+    /// A new disk with what a power cut now could leave of this one.
+    pub fn after_power_loss(&self, seed: u64) -> Self {
+        let mut random = fastrand::Rng::with_seed(seed);
+        // Losing all or nothing are the likeliest outcomes, and too rare by coin toss.
+        let share_kept = [0.0, 0.5, 0.9, 1.0][random.usize(..4)];
+        let mut kept = || random.f64() < share_kept;
+        let state = self.0.lock();
+        let mut names = BTreeMap::new();
+        for path in state.names.keys().chain(state.synced_names.keys()).collect::<BTreeSet<_>>() {
+            let Some(content) = (if kept() { &state.names } else { &state.synced_names }).get(path) else {
+                continue;
+            };
+            let content = content.lock();
+            let mut bytes = content.bytes.clone();
+            for (sector, old) in content.undo.iter().filter(|_| !kept()) {
+                let lost = bytes.chunks_mut(SECTOR_BYTES).nth(*sector).unwrap_or_default();
+                lost.fill(0);
+                lost[..old.len()].copy_from_slice(old);
+            }
+            if !kept() {
+                bytes.truncate(content.synced_len);
+            }
+            let content = Content { synced_len: bytes.len(), bytes, undo: BTreeMap::new() };
+            names.insert(path.clone(), Arc::new(Mutex::new(content)));
+        }
+        Self(Arc::new(Mutex::new(State { synced_names: names.clone(), names, ..State::default() })))
+    }
+
+    fn powered(&self) -> io::Result<MutexGuard<'_, State>> {
+        let state = self.0.lock();
+        match state.fault {
+            Fault::PowerLossAt(step) if state.steps > step => Err(io::Error::other("the power is off")),
+            _ => Ok(state),
+        }
+    }
+
+    fn step(&self, grows: bool) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.powered()?;
+        state.steps += 1;
+        match state.fault {
+            Fault::PowerLossAt(step) | Fault::ErrorAt(step) if state.steps == step + 1 => {
+                Err(io::Error::other("simulated failure"))
+            }
+            Fault::Full if grows => Err(ErrorKind::StorageFull.into()),
+            _ => Ok(state),
+        }
+    }
+
+    fn handle(&self, path: &Path, content: Arc<Mutex<Content>>) -> Arc<dyn DiskFile> {
+        Arc::new(SimFile { disk: self.clone(), path: path.to_owned(), content })
+    }
+}
+
+impl Content {
+    fn mark_synced(&mut self) {
+        self.undo.clear();
+        self.synced_len = self.bytes.len();
+    }
+}
+
+impl Disk for SimDisk {
+    fn create_directory(&self, _: &Path) -> io::Result<()> {
+        self.powered().map(drop)
+    }
+
+    fn sync_directory(&self, directory: &Path) -> io::Result<()> {
+        let state = &mut *self.step(false)?;
+        state.synced_names.retain(|path, _| path.parent() != Some(directory));
+        let inside = state.names.iter().filter(|(path, _)| path.parent() == Some(directory));
+        state.synced_names.extend(inside.map(|(path, content)| (path.clone(), content.clone())));
+        Ok(())
+    }
+
+    fn list(&self, directory: &Path) -> io::Result<Vec<String>> {
+        let state = self.powered()?;
+        let inside = state.names.keys().filter_map(|path| path.strip_prefix(directory).ok()?.iter().next());
+        let names: BTreeSet<_> = inside.map(|name| name.to_string_lossy().into_owned()).collect();
+        Ok(names.into_iter().collect())
+    }
+
+    fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        let content = Arc::new(Mutex::new(Content::default()));
+        self.step(true)?.names.insert(path.to_owned(), content.clone());
+        Ok(self.handle(path, content))
+    }
+
+    fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        let content = self.powered()?.names.get(path).cloned().ok_or(ErrorKind::NotFound)?;
+        Ok(self.handle(path, content))
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut state = self.step(false)?;
+        let content = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
+        state.names.insert(to.to_owned(), content);
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.step(false)?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+    }
+
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let bytes = self.read(from)?;
+        let copy = self.create(to)?;
+        copy.write_at(0, &bytes)?;
+        copy.sync()
+    }
+
+    fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
+        if !self.powered()?.locks.insert(path.to_owned()) {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        Ok(Box::new(SimLock(self.clone(), path.to_owned())))
+    }
+}
+
+impl Drop for SimLock {
+    fn drop(&mut self) {
+        self.0.0.lock().locks.remove(&self.1);
+    }
+}
+
+impl DiskFile for SimFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.content.lock().bytes.len() as u64)
+    }
+
+    fn read_at(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.disk.powered()?.bytes_read += buffer.len() as u64;
+        let content = self.content.lock();
+        let stored = content.bytes.get(offset as usize..).and_then(|rest| rest.get(..buffer.len()));
+        buffer.copy_from_slice(stored.ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn try_read_at(&self, _: u64, _: &mut [u8]) -> bool {
+        false
+    }
+
+    fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let (start, end) = (offset as usize, offset as usize + bytes.len());
+        let _disk = self.disk.step(end as u64 > self.size()?)?;
+        let content = &mut *self.content.lock();
+        for sector in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
+            let synced = &content.bytes[..content.synced_len];
+            let old = || synced.chunks(SECTOR_BYTES).nth(sector).unwrap_or_default().to_vec();
+            content.undo.entry(sector).or_insert_with(old);
+        }
+        content.bytes.resize(end.max(content.bytes.len()), 0);
+        content.bytes[start..end].copy_from_slice(bytes);
+        Ok(())
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let state = self.disk.step(false)?;
+        if !state.lying_about.as_ref().is_some_and(|text| self.path.to_string_lossy().contains(text)) {
+            self.content.lock().mark_synced();
+        }
+        Ok(())
+    }
+}
