@@ -1,0 +1,122 @@
+//! Writes that are logged and applied as one.
+
+use super::codec::{Decoded, Decoder, Encoder, Malformed};
+use super::row::{PartitionKey, Row, Slice, Stamp, WriteTime};
+use crate::schema::TableId;
+
+/// Changes in the form that the commit log stores. Clear it and use it again.
+///
+/// A change is `kind: u8 | table: varint | token: i64 | partition key: bytes | len: u32 | body`. The
+/// body is a row, or a slice and a stamp. Times, list positions and counter totals are resolved by
+/// now, so applying a batch twice does no harm.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    bytes: Vec<u8>,
+}
+
+const ROW: u8 = 0;
+const STATICS: u8 = 1;
+const DELETION: u8 = 2;
+
+impl Batch {
+    pub fn clear(&mut self) {
+        self.bytes.clear();
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// Takes a reconciled row. One with no cells writes nothing.
+    pub fn put_row(&mut self, table: TableId, partition: &PartitionKey, row: &Row) {
+        if row.has_cells() {
+            self.push(ROW, table, partition, |out| row.encode(out));
+        }
+    }
+
+    /// Takes a reconciled row with no clustering values, marker or row deletion.
+    pub fn put_statics(&mut self, table: TableId, partition: &PartitionKey, statics: &Row) {
+        if statics.has_cells() {
+            self.push(STATICS, table, partition, |out| statics.encode(out));
+        }
+    }
+
+    /// Deletes rows and leaves the statics. For one row, a row deletion is cheaper to read.
+    pub fn delete_range(&mut self, table: TableId, partition: &PartitionKey, slice: &Slice, stamp: Stamp) {
+        let rows = Slice { start: [0].into_iter().collect(), ..Slice::all() };
+        self.delete(table, partition, &slice.intersection(&rows), stamp);
+    }
+
+    pub fn delete_partition(&mut self, table: TableId, partition: &PartitionKey, stamp: Stamp) {
+        self.delete(table, partition, &Slice::all(), stamp);
+    }
+
+    fn delete(&mut self, table: TableId, partition: &PartitionKey, slice: &Slice, stamp: Stamp) {
+        if !slice.is_empty() {
+            self.push(DELETION, table, partition, |out| {
+                slice.encode(out);
+                stamp.encode(WriteTime(0), out);
+            });
+        }
+    }
+
+    fn push(&mut self, kind: u8, table: TableId, partition: &PartitionKey, body: impl FnOnce(&mut Vec<u8>)) {
+        self.bytes.push(kind);
+        self.bytes.put_varint(table.0.into());
+        self.bytes.extend_from_slice(&partition.token().to_le_bytes());
+        self.bytes.put_bytes(partition.bytes());
+        self.bytes.extend_from_slice(&[0; 4]);
+        let start = self.bytes.len();
+        body(&mut self.bytes);
+        let len = (self.bytes.len() - start) as u32;
+        self.bytes[start - 4..start].copy_from_slice(&len.to_le_bytes());
+    }
+}
+
+/// One change of a batch.
+#[derive(Clone, Copy)]
+pub(super) struct Change<'a> {
+    pub table: TableId,
+    pub token: i64,
+    pub partition: &'a [u8],
+    pub body: Body<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Body<'a> {
+    Row(&'a [u8]),
+    Statics(&'a [u8]),
+    Deletion(&'a [u8]),
+}
+
+pub(super) type Changes<'a> = smallvec::SmallVec<[Change<'a>; 2]>;
+
+impl<'a> Change<'a> {
+    pub fn target(&self) -> (TableId, i64, &'a [u8]) {
+        (self.table, self.token, self.partition)
+    }
+
+    /// The changes of a batch, grouped by table and partition.
+    pub fn decode_all(batch: &'a [u8]) -> Decoded<Changes<'a>> {
+        let mut input = Decoder(batch);
+        let mut changes = Changes::new();
+        while !input.is_empty() {
+            let (kind, table) = (input.byte()?, TableId(input.number()?));
+            let (token, partition) = (i64::from_le_bytes(input.array()?), input.bytes()?);
+            let len = u32::from_le_bytes(input.array()?);
+            let body = match (kind, input.take(len as usize)?) {
+                (ROW, body) => Body::Row(body),
+                (STATICS, body) => Body::Statics(body),
+                (DELETION, body) => Body::Deletion(body),
+                _ => return Err(Malformed),
+            };
+            changes.push(Change { table, token, partition, body });
+        }
+        changes.sort_by_key(Change::target);
+        Ok(changes)
+    }
+}

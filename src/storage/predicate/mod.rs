@@ -1,0 +1,2 @@
+mod filter;
+pub use filter::{Comparison, Filter, Operand, Test};

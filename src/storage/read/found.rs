@@ -1,0 +1,122 @@
+//! A row as a read hands it out.
+
+use crate::error::{self, Result};
+use crate::schema::{Column, ColumnKind, Table};
+use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
+use crate::storage::row::{Cell, PartitionKey, Row, collection};
+use crate::types::{self, Key};
+
+/// A merged row with its partition's key and statics. It has only live cells.
+#[derive(Clone, Copy)]
+pub struct Found<'a> {
+    pub(super) table: &'a Table,
+    pub(super) partition: &'a PartitionKey,
+    pub(super) statics: &'a Row,
+    /// `None` for a partition that has only statics.
+    pub(super) row: Option<&'a Row>,
+    /// Rows of this partition so far, this one included. Kept only in partition order.
+    pub(super) ordinal: u64,
+    /// Its place in an order that is neither by partition nor by clustering alone.
+    pub(super) sort_key: &'a [u8],
+}
+
+impl<'a> Found<'a> {
+    pub fn partition(&self) -> &'a PartitionKey {
+        self.partition
+    }
+
+    /// The clustering key, or `None` for a partition that has only statics.
+    pub fn key(&self) -> Option<&'a [u8]> {
+        self.row.map(Row::key)
+    }
+
+    /// The value of a key column or a single-cell column.
+    #[inline]
+    pub fn single(&self, column: &Column) -> Option<&'a [u8]> {
+        match column.kind {
+            ColumnKind::PartitionKey { position } => {
+                self.partition.value(position, self.table.partition_key_len)
+            }
+            ColumnKind::Clustering { position, .. } => self.row?.clustering_value(position),
+            ColumnKind::Static => self.statics.value(column.id),
+            ColumnKind::Regular => self.row?.value(column.id),
+        }
+    }
+
+    /// The value of any column. A multi-cell one is put together in `scratch`.
+    pub fn value<'s>(&self, column: &Column, scratch: &'s mut Vec<u8>) -> Option<&'s [u8]>
+    where
+        'a: 's,
+    {
+        if !column.data_type.is_multi_cell() {
+            return self.single(column);
+        }
+        self.cells(column).next()?;
+        scratch.clear();
+        collection::assemble(&column.data_type, self.cells(column), scratch);
+        Some(scratch)
+    }
+
+    /// Appends the value of any column as the protocol's `[bytes]`.
+    #[inline]
+    pub fn write_value(&self, column: &Column, out: &mut Vec<u8>) {
+        if !column.data_type.is_multi_cell() {
+            return types::put_value(out, self.single(column));
+        }
+        if self.cells(column).next().is_none() {
+            return types::put_value(out, None);
+        }
+        out.extend_from_slice(&[0; 4]);
+        let start = out.len();
+        collection::assemble(&column.data_type, self.cells(column), out);
+        let len = (out.len() - start) as u32;
+        out[start - 4..start].copy_from_slice(&len.to_be_bytes());
+    }
+
+    /// The cells of a static or regular column, with their paths and stamps.
+    pub fn cells(&self, column: &Column) -> impl Iterator<Item = Cell<'a>> + Clone + use<'a> {
+        let id = column.id;
+        let holder = if column.kind == ColumnKind::Static { Some(self.statics) } else { self.row };
+        holder.into_iter().flat_map(move |row| row.cells_of(id))
+    }
+
+    /// The newest write time among the live cells that were read, the marker and statics included.
+    pub fn newest_write(&self) -> Option<crate::storage::WriteTime> {
+        self.statics.newest_write().max(self.row.and_then(Row::newest_write))
+    }
+
+    /// Where to resume after this row. It names keys only, so it outlives flushes and restarts.
+    pub fn bookmark(&self) -> Vec<u8> {
+        let mut out = vec![u8::from(self.row.is_some())];
+        out.put_bytes(self.partition.bytes());
+        out.put_bytes(self.key().unwrap_or_default());
+        out.put_varint(self.ordinal);
+        out.put_bytes(self.sort_key);
+        out
+    }
+}
+
+pub(super) struct Bookmark {
+    pub partition: PartitionKey,
+    pub key: Option<Key>,
+    pub ordinal: u64,
+    pub sort_key: Key,
+}
+
+impl Bookmark {
+    pub fn decode(bytes: &[u8]) -> Result<Self> {
+        let decode = |input: &mut Decoder| -> Decoded<Self> {
+            let has_row = input.byte()? == 1;
+            let partition = PartitionKey::from_bytes(input.bytes()?);
+            let key = Some(Key::from_slice(input.bytes()?)).filter(|_| has_row);
+            let (ordinal, sort_key) = (input.number::<u64>()?, Key::from_slice(input.bytes()?));
+            ensure(input.is_empty())?;
+            Ok(Self { partition, key, ordinal, sort_key })
+        };
+        decode(&mut Decoder(bytes)).map_err(|_| Self::foreign())
+    }
+
+    pub fn foreign() -> error::Error {
+        error::invalid("the paging state does not belong to this query")
+    }
+}

@@ -1,0 +1,87 @@
+//! What a read asks for.
+
+use std::ops::RangeInclusive;
+
+use crate::env::UnixSeconds;
+use crate::schema::{Column, Table};
+use crate::storage::{Budget, Filter, PartitionKey, Slice};
+
+#[derive(Clone)]
+pub struct Read<'a> {
+    pub table: &'a Table,
+    pub partitions: Partitions<'a>,
+    /// Sorted and disjoint: see [`Slice::normalize`].
+    pub slices: &'a [Slice],
+    pub order: Order<'a>,
+    pub filter: Option<&'a Filter<'a>>,
+    /// The static and regular columns that the caller will look at, in any order; others may read
+    /// as null. Key columns are always there, and the filter's and the order's are added.
+    pub columns: Columns<'a>,
+    /// Whether a partition with live statics and no row gives a row, if it passes the filter.
+    /// Cassandra's rule: only if nothing restricts clustering or regular columns. An order by
+    /// clustering over a token range never gives one.
+    pub static_rows: bool,
+    /// Applies after the filter, and before the order.
+    pub per_partition_limit: Option<u64>,
+    /// Rows to pass over, after the bookmark.
+    pub offset: u64,
+    /// The most rows to return in this call. An order by value holds this many in memory.
+    pub limit: u64,
+    /// Resumes after the row that gave this [bookmark](super::Found::bookmark). It may come from a
+    /// client: bytes that are no bookmark give `Invalid`.
+    pub after: Option<&'a [u8]>,
+    pub now: UnixSeconds,
+    pub budget: Budget,
+}
+
+#[derive(Clone)]
+pub enum Partitions<'a> {
+    /// Without repeats. Their order is the result's, or breaks its ties.
+    Listed(&'a [PartitionKey]),
+    /// In token order.
+    Tokens(RangeInclusive<i64>),
+}
+
+/// `reversed` is against the table's own clustering order.
+#[derive(Clone, Copy)]
+pub enum Order<'a> {
+    /// Partition after partition.
+    Partition { reversed: bool },
+    /// Across partitions. Listed ones go by the first `columns` clustering columns, then by their
+    /// place in the list, then by the other clustering columns. A token range goes by the whole
+    /// clustering key and then by token.
+    Clustering { reversed: bool, columns: usize },
+    /// By any single-cell column, nulls last; ties go by token and clustering key.
+    Value { column: &'a Column, descending: bool },
+}
+
+#[derive(Clone, Copy)]
+pub enum Columns<'a> {
+    All,
+    Only(&'a [crate::schema::ColumnId]),
+}
+
+impl<'a> Read<'a> {
+    /// Every column of the rows in `slices`, in the table's order.
+    pub fn new(table: &'a Table, partitions: Partitions<'a>, slices: &'a [Slice], now: UnixSeconds) -> Self {
+        Self {
+            table,
+            partitions,
+            slices,
+            order: Order::Partition { reversed: false },
+            filter: None,
+            columns: Columns::All,
+            static_rows: false,
+            per_partition_limit: None,
+            offset: 0,
+            limit: u64::MAX,
+            after: None,
+            now,
+            budget: Budget::UNLIMITED,
+        }
+    }
+}
+
+impl Partitions<'_> {
+    pub const ALL: Self = Self::Tokens(i64::MIN..=i64::MAX);
+}

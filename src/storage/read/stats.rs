@@ -1,0 +1,44 @@
+//! What a read did, counted where it happened.
+
+use crate::storage::SstableId;
+
+/// Reads add to it, so one value can total the reads of a statement.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ReadStats {
+    pub sstables_total: u64,
+    /// SSTables whose filter or index was consulted.
+    pub sstables_checked: u64,
+    /// SSTables from which a block was needed.
+    pub sstables_read: u64,
+    /// Blocks needed, cached or not.
+    pub blocks_read: u64,
+    pub rows_scanned: u64,
+    pub rows_returned: u64,
+    /// Deletions, and expired rows or cells, met on the way.
+    pub tombstones_read: u64,
+    /// Set this to `Some` to learn what became of each SSTable. They come oldest write first.
+    pub visits: Option<Vec<(SstableId, Visit)>>,
+}
+
+impl ReadStats {
+    pub fn sstables_skipped(&self) -> u64 {
+        self.sstables_total - self.sstables_read
+    }
+}
+
+/// Why an SSTable was skipped, or that it was read. Of several reasons the latest listed stands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Visit {
+    OutsideSlice,
+    /// The Bloom filter, or the index behind it, does not know the partition.
+    BloomFilter,
+    LimitReached,
+    /// All its rows are expired or deleted.
+    Expired,
+    Filter,
+    /// Its rows were counted from summaries.
+    Counted,
+    Read {
+        blocks: u64,
+    },
+}

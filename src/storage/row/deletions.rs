@@ -1,0 +1,149 @@
+//! What a partition holds beside its rows.
+
+use std::collections::BTreeMap;
+use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use super::{Row, Slice, Stamp, WriteTime};
+use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
+use crate::types::Key;
+
+/// Range deletions as disjoint stretches, each under the newest deletion that covers it.
+///
+/// Statics have the empty key. A partition deletion is the stretch that starts there; a range
+/// deletion starts later.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Deletions {
+    by_start: BTreeMap<Key, (Key, Stamp)>,
+}
+
+impl Deletions {
+    pub fn is_empty(&self) -> bool {
+        self.by_start.is_empty()
+    }
+
+    pub fn len(&self) -> usize {
+        self.by_start.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Slice, Stamp)> {
+        self.by_start
+            .iter()
+            .map(|(start, (end, stamp))| (Slice { start: start.clone(), end: end.clone() }, *stamp))
+    }
+
+    pub fn insert(&mut self, slice: &Slice, stamp: Stamp) {
+        if slice.is_empty() {
+            return;
+        }
+        // Takes out every stretch that overlaps or touches the slice, and lays them down again.
+        let touched = self.by_start.range::<[u8], _>((Unbounded, Included(&*slice.end))).rev();
+        let touched: Vec<Key> =
+            touched.take_while(|(_, (end, _))| *end >= slice.start).map(|(start, _)| start.clone()).collect();
+        let mut pieces: Vec<(Slice, Stamp)> = Vec::new();
+        let mut lay = |start: &Key, end: &Key, stamp| match pieces.last_mut() {
+            _ if start >= end => {}
+            Some((last, last_stamp)) if *last_stamp == stamp && last.end == *start => last.end = end.clone(),
+            _ => pieces.push((Slice { start: start.clone(), end: end.clone() }, stamp)),
+        };
+        let mut done = slice.start.clone();
+        for start in touched.iter().rev() {
+            let Some((end, old)) = self.by_start.remove(start) else { continue };
+            let shared = slice.intersection(&Slice { start: start.clone(), end: end.clone() });
+            lay(start, &shared.start, old);
+            lay(&done, &shared.start, stamp);
+            lay(&shared.start, &shared.end, std::cmp::max_by_key(old, stamp, Stamp::precedence));
+            lay(&shared.end, &end, old);
+            done = shared.end;
+        }
+        lay(&done, &slice.end, stamp);
+        self.by_start.extend(pieces.into_iter().map(|(slice, stamp)| (slice.start, (slice.end, stamp))));
+    }
+
+    pub fn retain(&mut self, mut keep: impl FnMut(&Slice, &Stamp) -> bool) {
+        self.by_start
+            .retain(|start, (end, stamp)| keep(&Slice { start: start.clone(), end: end.clone() }, stamp));
+    }
+
+    /// The time of the deletion over `key`.
+    pub fn at(&self, key: &[u8]) -> Option<WriteTime> {
+        let (_, (end, stamp)) = self.by_start.range::<[u8], _>((Unbounded, Included(key))).next_back()?;
+        (*key < **end).then_some(stamp.written)
+    }
+
+    /// Whether any key from `first` to `last` inclusive is deleted.
+    pub fn touches(&self, first: &[u8], last: &[u8]) -> bool {
+        let nearest = self.by_start.range::<[u8], _>((Unbounded, Included(last))).next_back();
+        nearest.is_some_and(|(_, (end, _))| *first < **end)
+    }
+
+    /// Whether every key from `first` to `last` inclusive is deleted at `written` or later.
+    pub fn covers(&self, first: &[u8], last: &[u8], written: WriteTime) -> bool {
+        let holding = self.by_start.range::<[u8], _>((Unbounded, Included(first))).next_back();
+        let later = self.by_start.range::<[u8], _>((Excluded(first), Unbounded));
+        let mut reached = first;
+        for (start, (end, stamp)) in holding.into_iter().chain(later) {
+            if **start > *reached || **end <= *reached || stamp.written < written {
+                return false;
+            }
+            if *last < **end {
+                return true;
+            }
+            reached = end;
+        }
+        false
+    }
+}
+
+/// A partition's deletions and statics. They bear on rows whatever their keys, so they are stored apart.
+#[derive(Clone, Debug, Default)]
+pub struct Head {
+    pub deletions: Deletions,
+    pub statics: Row,
+}
+
+impl Head {
+    pub fn is_empty(&self) -> bool {
+        self.deletions.is_empty() && !self.statics.has_cells()
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other.deletions.iter().for_each(|(slice, stamp)| self.deletions.insert(&slice, stamp));
+        self.statics.merge(&other.statics);
+    }
+
+    /// Drops what was written at `through` or before.
+    pub fn delete_through(&mut self, through: WriteTime) {
+        self.deletions.retain(|_, stamp| stamp.written > through);
+        self.statics.delete_through(through);
+    }
+
+    pub fn stamps(&self) -> impl Iterator<Item = &Stamp> {
+        self.deletions.by_start.values().map(|(_, stamp)| stamp).chain(self.statics.stamps())
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        self.deletions.len() * 2 * size_of::<(Slice, Stamp)>() + self.statics.heap_bytes()
+    }
+
+    /// `count: varint | (start: bytes | end: bytes | stamp) … | statics: row`
+    pub(in crate::storage) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_varint(self.deletions.len() as u64);
+        for (slice, stamp) in self.deletions.iter() {
+            slice.encode(out);
+            stamp.encode(WriteTime(0), out);
+        }
+        self.statics.encode(out);
+    }
+
+    pub(in crate::storage) fn decode(encoded: &[u8]) -> Decoded<Self> {
+        let mut input = Decoder(encoded);
+        let stretches =
+            input.list(|input| Ok((Slice::decode(input)?, Stamp::decode(WriteTime(0), input)?)))?;
+        ensure(stretches.is_sorted_by(|a, b| a.0.end <= b.0.start))?;
+        let by_start =
+            stretches.into_iter().map(|(slice, stamp)| (slice.start, (slice.end, stamp))).collect();
+        let mut statics = Row::default();
+        statics.decode(input.0)?;
+        Ok(Self { deletions: Deletions { by_start }, statics })
+    }
+}

@@ -1,0 +1,181 @@
+//! Partition keys, clustering keys and slices.
+//!
+//! A clustering key is its columns' key forms in a row, each inverted if the column is DESC, so
+//! bytewise order is the table's order. No key form starts with 0x00 or 0xFF. Hence a prefix sorts
+//! before all the rows that start with it, and the prefix followed by 0xFF sorts after them.
+
+use std::cmp::Ordering;
+
+use crate::schema::{Column, ColumnKind};
+use crate::storage::codec::{Decoded, Decoder, Encoder};
+use crate::types::{self, Key};
+
+/// Ordered by token, then by bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PartitionKey {
+    token: i64,
+    bytes: Key,
+}
+
+impl PartitionKey {
+    /// From the serialized key: a single column's value, or `len: u16 | value | 0` for each of several.
+    pub fn from_bytes(bytes: &[u8]) -> Self {
+        Self::with_token(types::token(bytes), bytes)
+    }
+
+    /// From the key columns' values. The caller has checked that each is under 64 KiB.
+    pub fn from_values<V: AsRef<[u8]>>(values: &[V]) -> Self {
+        if let [only] = values {
+            return Self::from_bytes(only.as_ref());
+        }
+        let mut bytes = Key::new();
+        for value in values.iter().map(V::as_ref) {
+            bytes.extend_from_slice(&(value.len() as u16).to_be_bytes());
+            bytes.extend_from_slice(value);
+            bytes.push(0);
+        }
+        Self { token: types::token(&bytes), bytes }
+    }
+
+    #[inline]
+    pub(in crate::storage) fn with_token(token: i64, bytes: &[u8]) -> Self {
+        Self { token, bytes: Key::from_slice(bytes) }
+    }
+
+    pub fn token(&self) -> i64 {
+        self.token
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The value of the key column at `position`, in a key of `columns` columns.
+    #[inline]
+    pub fn value(&self, position: usize, columns: usize) -> Option<&[u8]> {
+        if columns == 1 {
+            return Some(&self.bytes);
+        }
+        let mut input = Decoder(&self.bytes);
+        let mut next = || {
+            let len = u16::from_be_bytes(input.array().ok()?);
+            let value = input.take(len.into()).ok()?;
+            input.byte().ok().map(|_| value)
+        };
+        std::iter::from_fn(&mut next).nth(position)
+    }
+}
+
+/// Appends one clustering column to a key.
+#[inline]
+pub fn write_clustering(column: &Column, value: &[u8], key: &mut Key) {
+    let start = key.len();
+    column.data_type.write_key(value, key);
+    if matches!(column.kind, ColumnKind::Clustering { descending: true, .. }) {
+        key[start..].iter_mut().for_each(|byte| *byte = !*byte);
+    }
+}
+
+/// The key, or the prefix, that these values of the leading clustering columns make.
+pub fn clustering_key<V: AsRef<[u8]>>(columns: &[Column], values: &[V]) -> Key {
+    let mut key = Key::new();
+    for (column, value) in columns.iter().zip(values) {
+        write_clustering(column, value.as_ref(), &mut key);
+    }
+    key
+}
+
+/// Bytewise order. Most keys differ within eight bytes, which saves the call to `memcmp`.
+#[inline]
+pub fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
+    match (a.first_chunk(), b.first_chunk()) {
+        (Some(x), Some(y)) if x != y => u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y)),
+        _ => a.cmp(b),
+    }
+}
+
+/// The keys from `start` up to but not including `end`, in the table's own order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Slice {
+    pub start: Key,
+    pub end: Key,
+}
+
+impl Slice {
+    pub fn all() -> Self {
+        Self::prefixed(&[])
+    }
+
+    /// The rows whose key starts with `prefix`: one row, if it is a whole key.
+    pub fn prefixed(prefix: &[u8]) -> Self {
+        Self { start: Key::from_slice(prefix), end: Self::after(prefix) }
+    }
+
+    /// The position after all the rows that start with `prefix`. The prefix itself is the one before.
+    pub fn after(prefix: &[u8]) -> Key {
+        let mut key = Key::from_slice(prefix);
+        key.push(0xFF);
+        key
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.start >= self.end
+    }
+
+    #[inline]
+    pub fn contains(&self, key: &[u8]) -> bool {
+        self.overlaps(key, key)
+    }
+
+    /// Whether any key from `first` to `last` inclusive is in the slice.
+    #[inline]
+    pub fn overlaps(&self, first: &[u8], last: &[u8]) -> bool {
+        compare_keys(last, &self.start).is_ge() && compare_keys(first, &self.end).is_lt()
+    }
+
+    /// Whether all the keys from `first` to `last` inclusive are in the slice.
+    pub fn covers(&self, first: &[u8], last: &[u8]) -> bool {
+        *self.start <= *first && *last < *self.end
+    }
+
+    pub fn intersection(&self, other: &Self) -> Self {
+        Self { start: (&self.start).max(&other.start).clone(), end: (&self.end).min(&other.end).clone() }
+    }
+
+    /// Sorts slices, joins those that touch and drops the empty ones, as a read needs them.
+    pub fn normalize(slices: &mut Vec<Self>) {
+        slices.retain(|slice| !slice.is_empty());
+        slices.sort_unstable_by(|a, b| a.start.cmp(&b.start));
+        slices.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            if touches && next.end > kept.end {
+                kept.end = next.end.clone();
+            }
+            touches
+        });
+    }
+
+    /// The parts of normalized `slices` that lie outside this one.
+    pub fn remove_from(&self, slices: &[Self]) -> Vec<Self> {
+        let before = Self { start: Key::new(), end: self.start.clone() };
+        let after = Self { start: self.end.clone(), end: Self::after(&[]) };
+        let parts = slices.iter().flat_map(|slice| [slice.intersection(&before), slice.intersection(&after)]);
+        parts.filter(|part| !part.is_empty()).collect()
+    }
+
+    /// The first of normalized `slices` that holds a key from `first` to `last` inclusive.
+    #[inline]
+    pub fn find<'a>(slices: &'a [Self], first: &[u8], last: &[u8]) -> Option<&'a Self> {
+        let index = slices.partition_point(|slice| compare_keys(&slice.end, first).is_le());
+        slices.get(index).filter(|slice| compare_keys(&slice.start, last).is_le())
+    }
+
+    pub(in crate::storage) fn encode(&self, out: &mut Vec<u8>) {
+        out.put_bytes(&self.start);
+        out.put_bytes(&self.end);
+    }
+
+    pub(in crate::storage) fn decode(input: &mut Decoder) -> Decoded<Self> {
+        Ok(Self { start: Key::from_slice(input.bytes()?), end: Key::from_slice(input.bytes()?) })
+    }
+}

@@ -1,0 +1,12 @@
+//! Keys, cells, deletions and the one reconciliation rule.
+
+pub mod collection;
+mod deletions;
+mod key;
+mod record;
+mod stamp;
+
+pub use deletions::{Deletions, Head};
+pub use key::{PartitionKey, Slice, clustering_key, compare_keys, write_clustering};
+pub use record::{Cell, Row};
+pub use stamp::{Stamp, WriteTime};
