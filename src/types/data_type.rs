@@ -101,6 +101,29 @@ impl DataType {
         }
     }
 
+    /// The same type as one cell.
+    pub fn freeze(mut self) -> Self {
+        if let Self::List { frozen, .. }
+        | Self::Set { frozen, .. }
+        | Self::Map { frozen, .. }
+        | Self::User { frozen, .. } = &mut self
+        {
+            *frozen = true;
+        }
+        self
+    }
+
+    pub fn is_integer(&self) -> bool {
+        matches!(
+            self,
+            Self::BigInt | Self::Counter | Self::Int | Self::SmallInt | Self::TinyInt | Self::VarInt
+        )
+    }
+
+    pub fn is_number(&self) -> bool {
+        self.is_integer() || matches!(self, Self::Decimal | Self::Double | Self::Float)
+    }
+
     pub fn is_collection(&self) -> bool {
         matches!(self, Self::List { .. } | Self::Set { .. } | Self::Map { .. })
     }

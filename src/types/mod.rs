@@ -1,18 +1,31 @@
 //! CQL types and values: wire form, key form, text and JSON forms, token.
 
+mod convert;
 mod data_type;
 mod duration;
+mod format;
+mod json;
 mod key;
+pub mod number;
 mod parse;
 mod quote;
+#[cfg(test)]
+mod tests;
+pub mod time;
+pub mod timeuuid;
 mod token;
 mod validate;
+mod value;
 mod wire;
 
 pub use data_type::{DataType, UserType};
 pub use duration::Duration;
+pub use format::hex;
+pub use json::{inet_text, json_members, json_name, write_json_name, write_json_string};
 pub use key::Key;
+pub use parse::{inet_from_wire, inet_to_wire};
 pub use quote::{is_reserved, quote_name, quote_string};
 pub use token::token;
 pub use validate::MAX_NUMBER_BYTES;
+pub use value::{FromValue, Value};
 pub use wire::*;
