@@ -4,4 +4,4 @@ mod request;
 mod response;
 
 pub use request::{Bound, Request};
-pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target, Ticket};
+pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};

@@ -2,14 +2,15 @@
 
 use std::sync::{Arc, OnceLock};
 
+use crate::storage::{ReadStats, Ticket};
 use crate::types::DataType;
-
-pub struct Ticket;
 
 pub struct Response {
     pub outcome: Outcome,
     /// To be awaited before the outcome is reported.
     pub ticket: Option<Ticket>,
+    /// What a SELECT read.
+    pub counters: Option<ReadStats>,
     pub warnings: Vec<String>,
     /// The trace is complete in `system_traces` by the time that this is returned.
     pub trace_id: Option<[u8; 16]>,

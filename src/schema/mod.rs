@@ -4,6 +4,7 @@
 //! never rename one.
 
 mod options;
+mod role;
 mod table;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use options::{Compaction, Retention, RetentionClock, TableOptions, TimeWindows};
+pub use role::{Permission, Resource, Role, Roles};
 pub use table::{Column, ColumnId, ColumnKind, Index, IndexTarget, Table, TableId};
 
 use crate::types::UserType;
@@ -21,6 +23,8 @@ pub struct Schema {
     pub keyspaces: BTreeMap<String, Keyspace>,
     /// The id of the newest table, dropped or not.
     pub last_table_id: TableId,
+    #[serde(default)]
+    pub roles: Roles,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,0 +1,192 @@
+//! Statements that read and write rows.
+
+use nom::Parser;
+use nom::branch::alt;
+use nom::combinator::{opt, peek};
+use nom::sequence::{preceded, terminated};
+
+use super::condition::{comparison, conditions, guard, part};
+use super::expression::{constant, integer, literal, selector, term};
+use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name};
+use crate::cql::ast::{
+    Action, Assignment, Batch, BatchKind, Cut, Expr, From, Guard, LiteralKind, Operation, Ordering, Select,
+    Selector, Statement, Using, Within, Write,
+};
+use crate::error::ErrorKind;
+
+pub fn statement(i: Input) -> Parsed<Statement> {
+    alt((
+        select.map(|select| Statement::Select(select.into())),
+        write.map(|write| Statement::Write(write.into())),
+        batch.map(Statement::Batch),
+        preceded(lit("USE"), name).map(Statement::Use),
+        truncate,
+        preceded(lit("FLUSH"), opt(table)).map(Statement::Flush),
+        preceded(lit("COMPACT"), opt(table)).map(Statement::Compact),
+    ))
+    .parse(i)
+}
+
+fn table(i: Input) -> Parsed<crate::cql::ast::Name> {
+    qualified_name(i.flag("TABLE").0)
+}
+
+fn select(i: Input) -> Parsed<Select> {
+    let i = i.expect("SELECT")?;
+    // Columns may be called `json` and `distinct`.
+    let form = |phrase, json, distinct| {
+        preceded(lit(phrase), terminated(selectors, peek(lit("FROM")))).map(move |all| (json, distinct, all))
+    };
+    let (i, (json, distinct, selectors)) = alt((
+        form("JSON DISTINCT", true, true),
+        form("JSON", true, false),
+        form("DISTINCT", false, true),
+        selectors.map(|all| (false, false, all)),
+    ))
+    .parse(i)?;
+    let subquery = parens(|i| Input::nested(i, select)).map(|inner| From::Subquery(inner.into()));
+    let (i, from) = alt((qualified_name.map(From::Table), subquery)).parse(i.expect("FROM")?)?;
+    let (i, conditions) = clause("WHERE", conditions).map(Option::unwrap_or_default).parse(i)?;
+    let (i, group_by) = clause("GROUP BY", list(",", selector)).map(Option::unwrap_or_default).parse(i)?;
+    let (i, order_by) = clause("ORDER BY", list(",", ordering)).map(Option::unwrap_or_default).parse(i)?;
+    let (i, per_partition_limit) = clause("PER PARTITION LIMIT", integer).parse(i)?;
+    let (i, limit) = clause("LIMIT", integer).parse(i)?;
+    let (i, offset) = clause("OFFSET", integer).parse(i)?;
+    let (i, allow_filtering) = i.flag("ALLOW FILTERING");
+    let select = Select {
+        json,
+        distinct,
+        selectors,
+        from,
+        conditions,
+        group_by,
+        order_by,
+        per_partition_limit,
+        limit,
+        offset,
+        allow_filtering,
+    };
+    Ok((i, select))
+}
+
+fn selectors(i: Input) -> Parsed<Vec<Selector>> {
+    let aliased = (selector, clause("AS", name)).map(|(expr, alias)| Selector { expr, alias });
+    alt((lit("*").map(|()| Vec::new()), list(",", aliased))).parse(i)
+}
+
+pub fn direction(i: Input) -> Parsed<bool> {
+    i.choose(&[("ASC", false), ("DESC", true)])
+}
+
+fn ordering(i: Input) -> Parsed<Ordering> {
+    let (i, column) = name(i)?;
+    if i.sees("ANN") {
+        return Err(i.unsupported("vectors are"));
+    }
+    let (i, descending) = opt(direction).parse(i)?;
+    Ok((i, Ordering { column, descending: descending == Some(true) }))
+}
+
+fn write(i: Input) -> Parsed<Write> {
+    alt((insert, update, delete)).parse(i)
+}
+
+fn insert(i: Input) -> Parsed<Write> {
+    let (i, table) = qualified_name(i.expect("INSERT INTO")?)?;
+    let values = (parens(list(",", name)), preceded(lit("VALUES"), parens(list(",", term))))
+        .map(|(columns, values)| Action::Insert { columns, values });
+    let default = clause("DEFAULT", |i| Input::choose(i, &[("NULL", false), ("UNSET", true)]));
+    let json = (preceded(lit("JSON"), constant(LiteralKind::String, "a string")), default)
+        .map(|(document, unset)| Action::InsertJson { document, default_unset: unset == Some(true) });
+    let (i, action) = alt((values, json)).parse(i)?;
+    let (i, guarded) = i.flag("IF NOT EXISTS");
+    let (i, using) = using(i)?;
+    let guard = if guarded { Guard::NotExists } else { Guard::None };
+    Ok((i, Write { table, action, using, conditions: Vec::new(), guard }))
+}
+
+fn using(i: Input) -> Parsed<Using> {
+    let setting = (|i| Input::choose(i, &[("TTL", true), ("TIMESTAMP", false)]), integer);
+    let (i, settings) = clause("USING", list("AND", setting)).parse(i)?;
+    let mut using = Using::default();
+    for (is_ttl, value) in settings.into_iter().flatten() {
+        *(if is_ttl { &mut using.ttl } else { &mut using.timestamp }) = Some(value);
+    }
+    Ok((i, using))
+}
+
+fn update(i: Input) -> Parsed<Write> {
+    let (i, (table, using)) = (qualified_name, using).parse(i.expect("UPDATE")?)?;
+    let (i, action) = list(",", assignment).map(Action::Update).parse(i.expect("SET")?)?;
+    let (i, (conditions, guard)) = (conditions, guard).parse(i.expect("WHERE")?)?;
+    Ok((i, Write { table, action, using, conditions, guard }))
+}
+
+fn assignment(i: Input) -> Parsed<Assignment> {
+    let (i, target) = part(i)?;
+    let same_column = |i| {
+        let (rest, column) = name(i)?;
+        if column != target.column {
+            let problem =
+                format_args!("only {} itself can be added to or subtracted from here", target.column);
+            return Err(Input::refuse(i, ErrorKind::Syntax, problem));
+        }
+        Ok(rest)
+    };
+    let (i, (operation, value)) = if target.within != Within::Whole {
+        preceded(lit("="), term).map(|value| (Operation::Set, value)).parse(i)?
+    } else if i.sees("+=") || i.sees("-=") {
+        (|i| Input::choose(i, &[("+=", Operation::Add), ("-=", Operation::Subtract)]), term).parse(i)?
+    } else {
+        let i = i.expect("=")?;
+        match (name(i).is_ok(), literal(i.next())) {
+            // `c = c -1` is a name and a negative number.
+            (true, Ok((rest, number)))
+                if number.kind == LiteralKind::Integer && number.text.starts_with('-') =>
+            {
+                same_column(i)?;
+                (rest, (Operation::Add, Expr::Literal(number)))
+            }
+            (true, _) if i.next().sees("+") || i.next().sees("-") => {
+                let sign = |i| Input::choose(i, &[("+", Operation::Add), ("-", Operation::Subtract)]);
+                (sign, term).parse(same_column(i)?)?
+            }
+            _ => match term(i)? {
+                (i, value) if i.sees("+") => (same_column(i.next())?, (Operation::Prepend, value)),
+                (i, value) => (i, (Operation::Set, value)),
+            },
+        }
+    };
+    Ok((i, Assignment { target, operation, value }))
+}
+
+fn delete(i: Input) -> Parsed<Write> {
+    let (i, action) = commas(part).map(Action::Delete).parse(i.expect("DELETE")?)?;
+    let (i, table) = qualified_name(i.expect("FROM")?)?;
+    let (i, timestamp) = clause("USING TIMESTAMP", integer).parse(i)?;
+    let (i, (conditions, guard)) = (conditions, guard).parse(i.expect("WHERE")?)?;
+    Ok((i, Write { table, action, using: Using { ttl: None, timestamp }, conditions, guard }))
+}
+
+fn batch(i: Input) -> Parsed<Batch> {
+    let kinds = [
+        ("BATCH", BatchKind::Logged),
+        ("UNLOGGED BATCH", BatchKind::Unlogged),
+        ("COUNTER BATCH", BatchKind::Counter),
+    ];
+    let (i, kind) = i.expect("BEGIN")?.choose(&kinds)?;
+    let (mut i, using) = using(i)?;
+    let mut writes = Vec::new();
+    while let (rest, Some(write)) = opt(write).parse(i)? {
+        writes.push(write);
+        i = rest.flag(";").0;
+    }
+    Ok((i.expect("APPLY BATCH")?, Batch { kind, using, writes }))
+}
+
+fn truncate(i: Input) -> Parsed<Statement> {
+    let subject = alt((lit("WRITETIME ( )").map(|()| None), name.map(Some)));
+    let cut = (subject, comparison, term).map(|(column, operator, value)| Cut { column, operator, value });
+    let (i, (table, before)) = (table, clause("WHERE", cut)).parse(i.expect("TRUNCATE")?)?;
+    Ok((i, Statement::Truncate { table, before }))
+}

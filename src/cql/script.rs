@@ -1,0 +1,58 @@
+//! Working with CQL as text: cutting a script into statements.
+
+use super::{TokenKind, tokens};
+
+/// The words worth completing and highlighting, reserved or not.
+#[rustfmt::skip]
+pub const KEYWORDS: &[&str] = &[
+    "ADD", "ALL", "ALLOW", "ALTER", "AND", "APPLY", "AS", "ASC", "AUTHORIZE", "BATCH", "BEGIN", "BETWEEN",
+    "BY", "CAST", "CLUSTER", "CLUSTERING", "COMPACT", "CONTAINS", "COUNTER", "CREATE", "CUSTOM", "DEFAULT",
+    "DELETE", "DESC", "DESCRIBE", "DISTINCT", "DROP", "ENTRIES", "EXISTS", "FALSE", "FILTERING", "FLUSH",
+    "FROM", "FROZEN", "FULL", "GRANT", "GROUP", "IF", "IN", "INDEX", "INSERT", "INTO", "JSON", "KEY", "KEYS",
+    "KEYSPACE", "KEYSPACES", "LIMIT", "LIST", "LOGIN", "MODIFY", "NOT", "NULL", "OF", "OFFSET", "ON", "OR",
+    "ORDER", "PARTITION", "PASSWORD", "PER", "PERMISSIONS", "PRIMARY", "RENAME", "REVOKE", "ROLE", "ROLES",
+    "SCHEMA", "SELECT", "SET", "STATIC", "SUPERUSER", "TABLE", "TABLES", "TIMESTAMP", "TO", "TOKEN", "TRUE",
+    "TRUNCATE", "TTL", "TYPE", "TYPES", "UNLOGGED", "UNSET", "UPDATE", "USE", "USING", "VALUES", "WHERE",
+    "WITH", "WRITETIME",
+];
+
+/// Whether the text may set a password, and so must stay out of logs, traces and history. It errs
+/// towards yes, since a mistyped statement holds the same secret.
+pub fn has_password(text: &str) -> bool {
+    let mut words = tokens(text).filter(|token| !token.is_blank()).peekable();
+    let mut about_role = false;
+    while let Some(word) = words.next() {
+        let changes = word.is("CREATE") || word.is("ALTER");
+        about_role |= changes && words.peek().is_some_and(|next| next.is("ROLE") || next.is("USER"));
+        if word.is("PASSWORD") || (about_role && word.is("WITH")) {
+            return true;
+        }
+    }
+    false
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Split<'a> {
+    /// Each statement with its semicolon, and its offset in bytes.
+    pub statements: Vec<(usize, &'a str)>,
+    /// A last statement that lacks its semicolon, or nothing.
+    pub rest: &'a str,
+}
+
+/// Cuts a script at the semicolons that are outside strings, comments and batches.
+pub fn split(script: &str) -> Split<'_> {
+    let mut statements = Vec::new();
+    let mut start = None;
+    let mut in_batch = false;
+    for token in tokens(script).filter(|token| !token.is_blank()) {
+        if token.kind == TokenKind::Symbol && token.is(";") && !in_batch {
+            statements.extend(start.take().map(|start| (start, &script[start..=token.offset])));
+        } else if start.is_none() {
+            start = Some(token.offset);
+            in_batch = token.is("BEGIN");
+        } else if token.is("APPLY") {
+            in_batch = false;
+        }
+    }
+    Split { statements, rest: start.map_or("", |start| &script[start..]) }
+}

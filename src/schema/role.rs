@@ -1,0 +1,125 @@
+//! Roles and what they may do.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::{self, Display};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Permission {
+    Create,
+    Alter,
+    Drop,
+    Select,
+    Modify,
+    Authorize,
+    Describe,
+}
+
+impl Permission {
+    pub const ALL: [Self; 7] =
+        [Self::Create, Self::Alter, Self::Drop, Self::Select, Self::Modify, Self::Authorize, Self::Describe];
+
+    pub fn name(self) -> &'static str {
+        ["CREATE", "ALTER", "DROP", "SELECT", "MODIFY", "AUTHORIZE", "DESCRIBE"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Resource {
+    AllKeyspaces,
+    Keyspace(String),
+    AllTables(String),
+    Table(String, String),
+    AllRoles,
+    Role(String),
+}
+
+impl Resource {
+    /// Whether a permission on this resource holds for the other too.
+    pub fn covers(&self, other: &Self) -> bool {
+        use Resource::*;
+        match (self, other) {
+            (AllKeyspaces, Keyspace(_) | AllTables(_) | Table(..)) | (AllRoles, Role(_)) => true,
+            (Keyspace(outer), AllTables(inner) | Table(inner, _)) | (AllTables(outer), Table(inner, _)) => {
+                outer == inner
+            }
+            _ => self == other,
+        }
+    }
+
+    /// The permissions that mean something for it.
+    pub fn permissions(&self) -> &'static [Permission] {
+        use Permission::*;
+        match self {
+            Self::Table(..) => &[Alter, Drop, Select, Modify, Authorize],
+            Self::AllRoles => &[Create, Alter, Drop, Authorize, Describe],
+            Self::Role(_) => &[Alter, Drop, Authorize],
+            _ => &[Create, Alter, Drop, Select, Modify, Authorize],
+        }
+    }
+}
+
+impl Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::AllKeyspaces => write!(f, "<all keyspaces>"),
+            Self::Keyspace(keyspace) => write!(f, "<keyspace {keyspace}>"),
+            Self::AllTables(keyspace) => write!(f, "<all tables in {keyspace}>"),
+            Self::Table(keyspace, table) => write!(f, "<table {keyspace}.{table}>"),
+            Self::AllRoles => write!(f, "<all roles>"),
+            Self::Role(role) => write!(f, "<role {role}>"),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Role {
+    /// An argon2 hash in PHC form.
+    pub password_hash: Option<String>,
+    pub login: bool,
+    pub superuser: bool,
+    pub member_of: BTreeSet<String>,
+    pub grants: BTreeSet<(Resource, Permission)>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Roles(pub BTreeMap<String, Role>);
+
+impl Roles {
+    /// The role, and all that it is a member of at any remove.
+    pub fn held_by(&self, name: &str) -> BTreeMap<&str, &Role> {
+        let mut held = BTreeMap::new();
+        let mut pending = vec![name];
+        while let Some(name) = pending.pop() {
+            if let Some((name, role)) = self.0.get_key_value(name)
+                && held.insert(name.as_str(), role).is_none()
+            {
+                pending.extend(role.member_of.iter().map(String::as_str));
+            }
+        }
+        held
+    }
+
+    pub fn is_superuser(&self, name: &str) -> bool {
+        self.any_held(name, |role| role.superuser)
+    }
+
+    pub fn allows(&self, name: &str, permission: Permission, resource: &Resource) -> bool {
+        let grants = |(on, granted): &(Resource, Permission)| *granted == permission && on.covers(resource);
+        self.any_held(name, |role| role.superuser || role.grants.iter().any(grants))
+    }
+
+    fn any_held(&self, name: &str, test: impl Fn(&Role) -> bool) -> bool {
+        self.0.get(name).is_some_and(&test) || self.held_by(name).into_values().any(test)
+    }
+
+    /// Forgets every grant on a resource that is gone, so that a namesake does not inherit them.
+    pub fn forget(&mut self, gone: &Resource) {
+        for role in self.0.values_mut() {
+            role.grants.retain(|(on, _)| !gone.covers(on));
+        }
+    }
+}
