@@ -1,1 +1,13 @@
-//! The connection that the tools use.
+//! The connection that the tools use. It blocks, and works with Cassandra as well.
+
+mod connection;
+mod transport;
+
+pub use connection::{ConnectOptions, Connection};
+pub use transport::Interrupter;
+
+pub use crate::protocol::{
+    Answer, BatchItem, Command, Compression, Consistency, Parameters, Refusal, Reply, Statement, ValueBuffer,
+    Values, Version,
+};
+pub use crate::session::{BatchKind, Bound, Outcome, Page, Source};

@@ -28,6 +28,8 @@ const EMPTY: u8 = 3;
 const VALUE: u8 = 4;
 /// Bytes that are no value of the type still get a place, after all values.
 const MALFORMED: u8 = 5;
+/// The sign of a decimal is this, one less or one more.
+const ZERO: u8 = 2;
 
 impl DataType {
     /// Appends the key form of a value. Its first byte is never `00` or `FF`.
@@ -51,6 +53,41 @@ impl DataType {
         let mut key = Key::new();
         self.write_key(wire, &mut key);
         key
+    }
+
+    /// The length of the key form at the start of `key`, whose bytes may all be inverted.
+    /// One that is cut short takes all of `key`.
+    pub fn key_len(&self, key: &[u8], inverted: bool) -> usize {
+        self.key_end(key, 0, if inverted { 0xFF } else { 0 }).map_or(key.len(), |end| end.min(key.len()))
+    }
+
+    fn key_end(&self, key: &[u8], start: usize, mask: u8) -> Option<usize> {
+        let byte = |at: usize| key.get(at).map(|byte| byte ^ mask);
+        let body = start + 1;
+        let escaped = || (body..key.len()).find(|at| (byte(*at), byte(at + 1)) == (Some(0), Some(1)));
+        match (byte(start)?, self) {
+            (NULL | EMPTY, _) => Some(body),
+            (VALUE, _) if let Some(width) = self.fixed_width() => Some(body + width),
+            (VALUE, Self::VarInt) => {
+                let fill = if byte(body)? < 0x80 { 0xFF } else { 0 };
+                let long =
+                    || (1..5).try_fold(0, |sum, at| Some(sum << 8 | usize::from(byte(body + at)? ^ fill)));
+                let length = usize::from((byte(body)? ^ fill) & 0x7F);
+                Some(body + 1 + if length < 0x7F { length } else { 4 + long()? })
+            }
+            (VALUE, Self::Decimal) if byte(body)? == ZERO => Some(body + 1),
+            (VALUE, Self::Decimal) => {
+                (body + 9..key.len()).find(|at| matches!(byte(*at), Some(0 | 0xFF))).map(|at| at + 1)
+            }
+            (VALUE, _) if !self.is_scalar() => {
+                let (mut at, mut part_types) = (body, self.part_types());
+                while byte(at)? != END {
+                    at = part_types.next()?.key_end(key, at, mask)?;
+                }
+                Some(at + 1)
+            }
+            _ => Some(escaped()? + 2),
+        }
     }
 
     /// Cassandra's ascending order, in which the empty value comes first.
@@ -159,9 +196,9 @@ fn write_decimal(wire: &[u8], out: &mut Key) {
     };
     let unscaled = BigInt::from_signed_bytes_be(unscaled);
     let (sign, invert) = match unscaled.sign() {
-        Sign::Minus => (1, 0xFF),
-        Sign::NoSign => return out.extend_from_slice(&[VALUE, 2]),
-        Sign::Plus => (3, 0),
+        Sign::Minus => (ZERO - 1, 0xFF),
+        Sign::NoSign => return out.extend_from_slice(&[VALUE, ZERO]),
+        Sign::Plus => (ZERO + 1, 0),
     };
     let digits = unscaled.magnitude().to_string();
     let power = digits.len() as i64 - i64::from(i32::from_be_bytes(*scale));

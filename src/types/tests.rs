@@ -35,6 +35,7 @@ fn random_value(rng: &mut Rng, data_type: &DataType) -> Vec<u8> {
     let length = rng.usize(1..4);
     let wire = match data_type {
         Ascii | Text => (0..length - 1).map(|_| *rng.choice(b"\0a'\"").unwrap()).collect(),
+        VarInt if rng.u8(..9) == 0 => random_bytes(rng, 125 + length),
         Blob | VarInt => random_bytes(rng, length),
         Boolean => vec![rng.u8(..2)],
         Inet => inet_to_wire(inet_from_wire(&random_bytes(rng, [4, 16][length % 2])).unwrap()),
@@ -100,6 +101,9 @@ fn key_form_and_compare_agree_with_the_model() {
         assert_eq!((key_a.cmp(&key_b), data_type.compare(&a, &b)), (order, order), "seed {seed}");
         assert!(order.is_eq() || !(key_a.starts_with(&key_b) || key_b.starts_with(&key_a)), "seed {seed}");
         assert!(!matches!(key_a[0], 0 | 0xFF));
+        let joined = [&key_a[..], &key_b].concat();
+        let inverted: Vec<u8> = joined.iter().map(|byte| !byte).collect();
+        assert_eq!([data_type.key_len(&joined, false), data_type.key_len(&inverted, true)], [key_a.len(); 2]);
     }
 }
 

@@ -1,0 +1,319 @@
+//! The messages that a server sends. It writes them from what it has borrowed, and a client reads them
+//! into what it owns.
+
+use std::sync::Arc;
+
+use bytes::BufMut;
+use nom::Parser;
+use nom::bytes::complete::take;
+use nom::combinator::cond;
+use nom::number::complete::{be_u16, be_u32};
+
+use super::failure::put_error;
+use super::frame::{flag, opcode};
+use super::metadata::{MORE_PAGES, NO_METADATA, columns, put_columns};
+use super::notation::*;
+use super::{Compression, Header, Link, Refusal, Version};
+use crate::error::{self, Error, Result};
+use crate::query::{Change, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};
+use crate::session::Prepared;
+use crate::types::{self, put_value};
+
+const VOID: u32 = 1;
+const ROWS: u32 = 2;
+const SET_KEYSPACE: u32 = 3;
+const PREPARED: u32 = 4;
+const SCHEMA_CHANGE: u32 = 5;
+
+const EVENT_STREAM: i16 = -1;
+const CHANGES: [(Change, &str); 3] =
+    [(Change::Created, "CREATED"), (Change::Updated, "UPDATED"), (Change::Dropped, "DROPPED")];
+
+/// Each of these appends a whole frame.
+impl Link {
+    fn write_reply(self, out: &mut Vec<u8>, stream: i16, opcode: u8, write: impl FnOnce(&mut Vec<u8>)) {
+        self.write_frame(out, true, 0, stream, |out| {
+            write(out);
+            opcode
+        });
+    }
+
+    pub fn write_ready(self, out: &mut Vec<u8>, stream: i16) {
+        self.write_reply(out, stream, opcode::READY, |_| {});
+    }
+
+    /// Drivers choose SASL PLAIN by this class name.
+    pub fn write_log_in_required(self, out: &mut Vec<u8>, stream: i16) {
+        let class = "org.apache.cassandra.auth.PasswordAuthenticator";
+        self.write_reply(out, stream, opcode::AUTHENTICATE, |out| put_string(out, class));
+    }
+
+    pub fn write_logged_in(self, out: &mut Vec<u8>, stream: i16) {
+        self.write_reply(out, stream, opcode::AUTH_SUCCESS, |out| put_value(out, None));
+    }
+
+    pub fn write_supported(self, out: &mut Vec<u8>, stream: i16) {
+        let options: [(&str, &[&str]); 3] = [
+            ("CQL_VERSION", &["3.4.7"]),
+            ("COMPRESSION", &Compression::ALL.map(Compression::name)),
+            ("PROTOCOL_VERSIONS", &["3/v3", "4/v4"]),
+        ];
+        self.write_reply(out, stream, opcode::SUPPORTED, |out| {
+            put_list(out, &options, |out, (name, choices)| {
+                put_string(out, name);
+                put_string_list(out, choices);
+            });
+        });
+    }
+
+    pub fn write_error(self, out: &mut Vec<u8>, stream: i16, error: &Error) {
+        self.write_reply(out, stream, opcode::ERROR, |out| put_error(out, error, self.version));
+    }
+
+    pub fn write_event(self, out: &mut Vec<u8>, change: &SchemaChange) {
+        self.write_reply(out, EVENT_STREAM, opcode::EVENT, |out| {
+            put_string(out, "SCHEMA_CHANGE");
+            put_schema_change(out, change);
+        });
+    }
+
+    pub fn write_prepared(self, out: &mut Vec<u8>, stream: i16, prepared: &Prepared) {
+        self.write_reply(out, stream, opcode::RESULT, |out| {
+            out.put_u32(PREPARED);
+            put_short_bytes(out, &prepared.id);
+            put_metadata(out, prepared.variables.specs.len(), |out| {
+                if self.version == Version::V4 {
+                    out.put_u32(prepared.partition_key_indexes.len() as u32);
+                    prepared.partition_key_indexes.iter().for_each(|index| out.put_u16(*index));
+                }
+                put_columns(out, &prepared.variables, self.version)
+            });
+            match &prepared.result {
+                Some(result) => {
+                    put_metadata(out, result.specs.len(), |out| put_columns(out, result, self.version))
+                }
+                None => put_metadata(out, 0, |_| NO_METADATA),
+            }
+        });
+    }
+
+    pub fn write_result(self, out: &mut Vec<u8>, stream: i16, response: &Response, skip_metadata: bool) {
+        let warns = !response.warnings.is_empty() && self.version == Version::V4;
+        let flags = if warns { flag::WARNINGS } else { 0 } | response.trace_id.map_or(0, |_| flag::TRACING);
+        self.write_frame(out, true, flags, stream, |out| {
+            if let Some(id) = &response.trace_id {
+                out.extend_from_slice(id);
+            }
+            if warns {
+                put_string_list(out, &response.warnings);
+            }
+            match &response.outcome {
+                Outcome::Void => out.put_u32(VOID),
+                Outcome::Rows(page) => self.put_page(out, page, skip_metadata && !page.columns_vary),
+                Outcome::SetKeyspace(keyspace) => {
+                    out.put_u32(SET_KEYSPACE);
+                    put_string(out, keyspace);
+                }
+                Outcome::SchemaChange(change) => {
+                    out.put_u32(SCHEMA_CHANGE);
+                    put_schema_change(out, change);
+                }
+            }
+            opcode::RESULT
+        });
+    }
+
+    fn put_page(self, out: &mut Vec<u8>, page: &Page, skip_metadata: bool) {
+        out.put_u32(ROWS);
+        put_metadata(out, page.columns.specs.len(), |out| {
+            let more = page.paging_state.as_deref().map_or(0, |state| {
+                put_value(out, Some(state));
+                MORE_PAGES
+            });
+            more | if skip_metadata { NO_METADATA } else { put_columns(out, &page.columns, self.version) }
+        });
+        out.put_u32(page.row_count);
+        out.extend_from_slice(&page.data);
+    }
+}
+
+/// `flags: u32 | columns: u32`, then what `write` appends. It returns the flags.
+fn put_metadata(out: &mut Vec<u8>, columns: usize, write: impl FnOnce(&mut Vec<u8>) -> u32) {
+    let start = out.len();
+    out.put_u32(0);
+    out.put_u32(columns as u32);
+    let flags = write(out);
+    (&mut out[start..]).put_u32(flags);
+}
+
+fn put_schema_change(out: &mut Vec<u8>, event: &SchemaChange) {
+    let (target, name) = match &event.target {
+        Target::Keyspace => ("KEYSPACE", None),
+        Target::Table(name) => ("TABLE", Some(name.as_str())),
+        Target::Type(name) => ("TYPE", Some(name.as_str())),
+    };
+    let change = CHANGES.iter().find(|entry| entry.0 == event.change).map(|entry| entry.1);
+    [change, Some(target), Some(&event.keyspace), name]
+        .into_iter()
+        .flatten()
+        .for_each(|s| put_string(out, s));
+}
+
+/// A prepared statement, as a client knows it.
+#[derive(Clone, Debug)]
+pub struct Statement {
+    pub id: Vec<u8>,
+    pub variables: Arc<ColumnSpecs>,
+    pub partition_key_indexes: Vec<u16>,
+    /// Empty unless the statement always returns the same columns.
+    pub result: Arc<ColumnSpecs>,
+}
+
+/// The result of a QUERY, EXECUTE or BATCH.
+#[derive(Debug)]
+pub struct Reply {
+    pub outcome: Outcome,
+    pub warnings: Vec<String>,
+    pub trace_id: Option<[u8; 16]>,
+}
+
+impl Reply {
+    pub fn page(&self) -> Option<&Page> {
+        if let Outcome::Rows(page) = &self.outcome { Some(page) } else { None }
+    }
+
+    /// The wire form of each value of each row. None if the metadata was skipped.
+    pub fn rows(&self) -> impl Iterator<Item = Vec<Option<&[u8]>>> {
+        let (data, width) = self.page().map_or((&[][..], 0), |page| (&page.data, page.columns.specs.len()));
+        let mut values = types::fields(data);
+        std::iter::from_fn(move || {
+            Some(values.by_ref().take(width).collect::<Vec<_>>()).filter(|row| !row.is_empty())
+        })
+    }
+
+    /// Where the next page starts, if there is one.
+    pub fn paging_state(&self) -> Option<&[u8]> {
+        self.page()?.paging_state.as_deref()
+    }
+}
+
+#[derive(Debug)]
+pub enum Answer {
+    Ready,
+    LogInRequired,
+    LoggedIn,
+    Supported(Vec<(String, Vec<String>)>),
+    Refused(Refusal),
+    Prepared(Statement),
+    Result(Reply),
+    Event(SchemaChange),
+}
+
+impl Answer {
+    /// `body` is the frame's, decompressed.
+    pub fn decode(header: &Header, body: &[u8]) -> Result<Self> {
+        finish(Self::parse(header, body))
+    }
+
+    /// The reply to a statement, with a refusal as the error.
+    pub fn into_reply(self) -> Result<Reply> {
+        if let Self::Result(reply) = self { Ok(reply) } else { Err(self.into_error()) }
+    }
+
+    /// The error for an answer that is not the one hoped for.
+    pub fn into_error(self) -> Error {
+        match self {
+            Self::Refused(refusal) => refusal.into(),
+            _ => error::protocol("the server's answer does not fit the request"),
+        }
+    }
+
+    fn parse<'a>(header: &Header, input: &'a [u8]) -> Parsed<'a, Self> {
+        let has = |flag: u8| header.flags & flag != 0;
+        let (input, (trace_id, warnings, _)) = (
+            cond(has(flag::TRACING), take(16u8)),
+            cond(has(flag::WARNINGS), owned_strings),
+            cond(has(flag::CUSTOM_PAYLOAD), |input| list((string, bytes), input)),
+        )
+            .parse(input)?;
+        match header.opcode {
+            _ if !header.from_server => malformed("is marked as a request, where a response was expected"),
+            opcode::READY => Ok((input, Self::Ready)),
+            opcode::AUTHENTICATE => Ok((input, Self::LogInRequired)),
+            opcode::AUTH_SUCCESS => Ok((input, Self::LoggedIn)),
+            opcode::SUPPORTED => list((string.map(String::from), owned_strings), input)
+                .map(|(rest, options)| (rest, Self::Supported(options))),
+            opcode::ERROR => Refusal::parse.map(Self::Refused).parse(input),
+            opcode::EVENT => (string, schema_change).map(|(_, change)| Self::Event(change)).parse(input),
+            opcode::RESULT => {
+                let (input, outcome) = match be_u32(input)? {
+                    (input, VOID) => (input, Outcome::Void),
+                    (input, ROWS) => page.map(Outcome::Rows).parse(input)?,
+                    (input, SET_KEYSPACE) => {
+                        string.map(|name| Outcome::SetKeyspace(name.into())).parse(input)?
+                    }
+                    (input, SCHEMA_CHANGE) => schema_change.map(Outcome::SchemaChange).parse(input)?,
+                    (input, PREPARED) => {
+                        return statement(header.version, input).map(|(rest, s)| (rest, Self::Prepared(s)));
+                    }
+                    _ => return malformed("is a result of an unknown kind"),
+                };
+                let trace_id = trace_id.and_then(|id| id.try_into().ok());
+                Ok((input, Self::Result(Reply { outcome, warnings: warnings.unwrap_or_default(), trace_id })))
+            }
+            _ => malformed("has an opcode that is no response to a password log-in or a statement"),
+        }
+    }
+}
+
+fn owned_strings(input: &[u8]) -> Parsed<'_, Vec<String>> {
+    list(string.map(String::from), input)
+}
+
+fn page(input: &[u8]) -> Parsed<'_, Page> {
+    let (input, (flags, width)) = (be_u32, be_u32).parse(input)?;
+    let (input, (paging_state, columns, row_count)) =
+        (cond(flags & MORE_PAGES != 0, bytes), |input| columns(flags, width, input), be_u32).parse(input)?;
+    let mut values = types::fields(input);
+    if values.by_ref().count() as u64 != u64::from(row_count) * u64::from(width) || !values.is_finished() {
+        return malformed("does not hold the rows that it counts");
+    }
+    let paging_state = paging_state.flatten().map(Vec::from);
+    Ok((
+        &[],
+        Page { columns: columns.into(), row_count, data: input.into(), paging_state, columns_vary: false },
+    ))
+}
+
+fn statement(version: Version, input: &[u8]) -> Parsed<'_, Statement> {
+    let (input, (id, flags, count, key_columns)) =
+        (short_bytes, be_u32, be_u32, cond(version == Version::V4, be_u32)).parse(input)?;
+    let (input, partition_key_indexes) = repeat(key_columns.unwrap_or(0), be_u16, input)?;
+    let (input, variables) = columns(flags, count, input)?;
+    let (input, (flags, count)) = (be_u32, be_u32).parse(input)?;
+    let (input, result) = columns(flags, count, input)?;
+    Ok((
+        input,
+        Statement {
+            id: id.into(),
+            variables: variables.into(),
+            partition_key_indexes,
+            result: result.into(),
+        },
+    ))
+}
+
+/// A change to a function or an aggregate, which lastn does not have, counts as one to its keyspace.
+fn schema_change(input: &[u8]) -> Parsed<'_, SchemaChange> {
+    let (input, (change, target, keyspace)) = (string, string, string).parse(input)?;
+    let Some(&(change, _)) = CHANGES.iter().find(|entry| entry.1 == change) else {
+        return malformed("reports an unknown kind of change");
+    };
+    let (input, (change, target)) = match target {
+        "KEYSPACE" => (input, (change, Target::Keyspace)),
+        "TABLE" => string.map(|name| (change, Target::Table(name.into()))).parse(input)?,
+        "TYPE" => string.map(|name| (change, Target::Type(name.into()))).parse(input)?,
+        _ => (input, (Change::Updated, Target::Keyspace)),
+    };
+    Ok((input, SchemaChange { change, keyspace: keyspace.into(), target }))
+}
