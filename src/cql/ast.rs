@@ -1,6 +1,6 @@
 //! The syntax tree. Names are unquoted, and in lower case unless they were quoted.
 
-use crate::schema::{IndexTarget, Permission};
+use crate::schema::{IndexTarget, Permission, Property};
 use crate::types::DataType;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -16,6 +16,8 @@ pub enum Statement {
     /// Of every table, if none is named.
     Flush(Option<Name>),
     Compact(Option<Name>),
+    /// Into this directory of the server's.
+    Backup(String),
     Define(Definition),
     Describe {
         subject: Described,
@@ -326,12 +328,6 @@ pub enum Change {
 }
 
 pub type Properties = Vec<(String, Property)>;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Property {
-    Text(String),
-    Map(std::collections::BTreeMap<String, String>),
-}
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct TableLayout {

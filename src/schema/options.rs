@@ -1,5 +1,7 @@
 //! Table options.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -10,6 +12,16 @@ pub struct TableOptions {
     pub bloom_filter_fp_chance: f64,
     pub compaction: Compaction,
     pub retention: Option<Retention>,
+    /// Every option that was set, as it is shown back. Most mean nothing to the engine.
+    #[serde(default)]
+    pub declared: BTreeMap<String, Property>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Property {
+    Text(String),
+    Map(BTreeMap<String, String>),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -55,6 +67,7 @@ impl Default for TableOptions {
             bloom_filter_fp_chance: 0.01,
             compaction: Compaction { enabled: true, min_threshold: 4, max_threshold: 32, windows: None },
             retention: None,
+            declared: BTreeMap::new(),
         }
     }
 }

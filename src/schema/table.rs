@@ -1,5 +1,7 @@
 //! A table and its columns.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::TableOptions;
@@ -10,7 +12,7 @@ use crate::types::DataType;
 pub struct TableId(pub u32);
 
 /// Names a column in files. Never reused within a table, so a dropped column's cells stay hidden.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ColumnId(pub u32);
 
 impl ColumnId {
@@ -53,9 +55,23 @@ pub struct Index {
     pub name: String,
     pub column: ColumnId,
     pub target: IndexTarget,
+    /// The class as it was named, for a storage-attached index. Both kinds work alike, but Cassandra
+    /// lets them stand in for ALLOW FILTERING in different queries.
+    #[serde(default)]
+    pub class: Option<String>,
+    #[serde(default)]
+    pub options: BTreeMap<String, String>,
 }
 
+/// What limits the reuse of a column's name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DroppedColumn {
+    pub data_type: DataType,
+    pub is_static: bool,
+    pub unix_millis: i64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Table {
     pub id: TableId,
     pub keyspace: String,
@@ -67,9 +83,44 @@ pub struct Table {
     pub next_column_id: ColumnId,
     pub indexes: Vec<Index>,
     pub options: TableOptions,
+    /// The id that clients see.
+    #[serde(default)]
+    pub uuid: [u8; 16],
+    /// Signs paging states. Clients never see it.
+    #[serde(default)]
+    pub secret: [u8; 16],
+    #[serde(default)]
+    pub dropped: BTreeMap<String, DroppedColumn>,
+}
+
+impl Column {
+    pub fn is_partition_key(&self) -> bool {
+        matches!(self.kind, ColumnKind::PartitionKey { .. })
+    }
+
+    pub fn is_key(&self) -> bool {
+        !matches!(self.kind, ColumnKind::Static | ColumnKind::Regular)
+    }
+
+    pub fn is_static(&self) -> bool {
+        self.kind == ColumnKind::Static
+    }
+
+    pub fn is_descending(&self) -> bool {
+        matches!(self.kind, ColumnKind::Clustering { descending: true, .. })
+    }
 }
 
 impl Table {
+    /// How many columns the primary key has.
+    pub fn key_len(&self) -> usize {
+        self.partition_key_len + self.clustering_len
+    }
+
+    pub fn has_counters(&self) -> bool {
+        self.value_columns().iter().any(|column| column.data_type == DataType::Counter)
+    }
+
     pub fn partition_key(&self) -> &[Column] {
         &self.columns[..self.partition_key_len]
     }

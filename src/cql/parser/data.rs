@@ -7,7 +7,7 @@ use nom::sequence::{preceded, terminated};
 
 use super::condition::{comparison, conditions, guard, part};
 use super::expression::{constant, integer, literal, selector, term};
-use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name};
+use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name, string};
 use crate::cql::ast::{
     Action, Assignment, Batch, BatchKind, Cut, Expr, From, Guard, LiteralKind, Operation, Ordering, Select,
     Selector, Statement, Using, Within, Write,
@@ -23,6 +23,7 @@ pub fn statement(i: Input) -> Parsed<Statement> {
         truncate,
         preceded(lit("FLUSH"), opt(table)).map(Statement::Flush),
         preceded(lit("COMPACT"), opt(table)).map(Statement::Compact),
+        preceded(lit("BACKUP TO"), string).map(Statement::Backup),
     ))
     .parse(i)
 }

@@ -13,10 +13,10 @@ use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, quali
 use crate::cql::TokenKind;
 use crate::cql::ast::{
     Alteration, Change, ColumnDefinition, Definition, Described, IndexDefinition, Name, Ordering, PrimaryKey,
-    Properties, Property, Statement, TableLayout, Type,
+    Properties, Statement, TableLayout, Type,
 };
 use crate::error::ErrorKind;
-use crate::schema::IndexTarget;
+use crate::schema::{IndexTarget, Property};
 
 pub fn statement(i: Input) -> Parsed<Statement> {
     alt((alt((create, alter, drop)).map(Statement::Define), describe)).parse(i)
