@@ -1,1 +1,69 @@
-//! CSV and JSON records to rows.
+//! Files and messages to rows, and values back to text that reads the same.
+//!
+//! A [`Reader`] splits bytes into [`Record`]s of text. A [`Survey`] of those learns each column's
+//! [`Habits`] and, for a new table, its type. A [`RowEncoder`] then turns records into bound values.
+//! Nothing is guessed: a value with two readings is refused unless the file or the user settles it.
+
+mod composite;
+mod convert;
+mod delimited;
+mod json;
+mod layout;
+mod moment;
+mod number;
+mod output;
+mod reader;
+mod record;
+mod repeats;
+mod rows;
+mod survey;
+
+use std::fmt::{self, Display};
+
+pub use convert::{EpochUnit, Habits};
+pub use delimited::Dialect;
+pub use json::JsonKeys;
+pub use layout::same_name;
+pub use moment::DateOrder;
+pub use number::DecimalMark;
+pub use output::{write_json, write_text};
+pub use reader::{Format, Reader, Shape};
+pub use record::{Cell, Form, Record};
+pub use repeats::{RepeatedKeys, Repeats};
+pub use rows::{Encoded, LINE_COLUMN, Role, RowEncoder, Stamps, Target};
+pub use survey::{Survey, looks_like_data};
+
+/// Why a cell's text is not a value. The words follow the text, as in `"abc" is not a number`.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Misfit {
+    Wrong(String),
+    /// It has two readings, and the words name the flag that picks one.
+    Ambiguous(String),
+}
+
+impl Misfit {
+    #[cold]
+    fn wrong(reason: impl Display) -> Self {
+        Self::Wrong(reason.to_string())
+    }
+
+    /// The whole message, with the place.
+    fn at(&self, line: u64, column: &str, text: &str) -> String {
+        format!("line {line}, column {}: {} {self}", column.escape_debug(), excerpt(text))
+    }
+}
+
+impl Display for Misfit {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (Self::Wrong(reason) | Self::Ambiguous(reason)) = self;
+        f.write_str(reason)
+    }
+}
+
+/// A file's text made fit for a message: quoted, short, and with no control characters.
+fn excerpt(text: &str) -> String {
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{:?}…", &text[..end]),
+        None => format!("{text:?}"),
+    }
+}

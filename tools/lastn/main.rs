@@ -1,3 +1,66 @@
-//! The `lastn` command.
+//! The `lastn` command. Results go to standard output, and everything else to standard error.
 
-fn main() {}
+mod catalog;
+mod connect;
+mod demo;
+mod display;
+mod export;
+mod import;
+mod migrate;
+mod retention;
+mod shell;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use lastn::Result;
+
+use crate::display::{Screen, Style};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A wide-column store that speaks Cassandra's protocol, where the latest N rows cost N
+#[derive(Parser)]
+#[command(name = "lastn", version, max_term_width = 110, after_help = "New here? Try `lastn demo`.")]
+enum Command {
+    /// Load real flights into a temporary store, and show what the main queries read
+    Demo(demo::Args),
+    /// Run CQL, at a prompt or from a script
+    Shell(shell::Args),
+    /// Load CSV, TSV or JSON Lines into a table
+    Import(import::Args),
+    /// Write a table or a query's rows as CSV, TSV or JSON Lines
+    Export(export::Args),
+    /// Copy a keyspace out of Cassandra, with its write times and TTLs
+    Migrate(migrate::Args),
+    /// Show what has expired and what holds the rest, or delete old rows
+    Retention(retention::Args),
+    /// Print the script that completes these commands in a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Demo(args) => demo::run(args),
+        Command::Shell(args) => shell::run(args),
+        Command::Import(args) => import::run(args),
+        Command::Export(args) => export::run(args),
+        Command::Migrate(args) => migrate::run(args),
+        Command::Retention(args) => retention::run(args),
+        Command::Completions { shell } => {
+            let (mut script, mut screen) = (Vec::new(), Screen::new());
+            clap_complete::generate(shell, &mut Command::command(), "lastn", &mut script);
+            screen.line(String::from_utf8_lossy(&script).trim_end())?;
+            screen.flush()
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
+    if !Screen::is_unwanted(&error) {
+        display::tell("error:", Style::Error, error);
+    }
+    ExitCode::FAILURE
+}

@@ -1,0 +1,261 @@
+//! One cell's text to a value's wire bytes.
+
+use std::borrow::Cow;
+use std::str::FromStr;
+
+use jiff::civil::Time;
+use jiff::tz::TimeZone;
+
+use super::moment::{self, DateOrder, Written};
+use super::number::{self, DecimalMark};
+use super::record::{Cell, Form};
+use super::{Misfit, composite};
+use crate::types::{DataType, time};
+
+/// What programs write for "no value". In a text column these are text.
+const MISSING: [&str; 8] = ["NA", "N/A", "#N/A", "NULL", "None", "nil", "\\N", "<NA>"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EpochUnit {
+    Seconds,
+    Milliseconds,
+    Microseconds,
+    Nanoseconds,
+}
+
+impl EpochUnit {
+    pub fn name(self) -> &'static str {
+        ["s", "ms", "us", "ns"][self as usize]
+    }
+
+    pub fn nanoseconds(self) -> i128 {
+        1000i128.pow(3 - self as u32)
+    }
+}
+
+impl FromStr for EpochUnit {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let all = [Self::Seconds, Self::Milliseconds, Self::Microseconds, Self::Nanoseconds];
+        all.into_iter().find(|unit| unit.name() == text).ok_or("expected s, ms, us or ns")
+    }
+}
+
+/// How a column spells its values. What is `None` is not known, and a value that depends on it is refused.
+#[derive(Clone, Debug)]
+pub struct Habits {
+    pub null: Option<String>,
+    pub decimal_mark: Option<DecimalMark>,
+    /// Whether `1.234` may be a thousand and more, as it may in a file with semicolons.
+    pub points_may_group: bool,
+    pub date_order: Option<DateOrder>,
+    pub epoch_unit: Option<EpochUnit>,
+    pub zone: TimeZone,
+}
+
+pub(super) fn is_missing_marker(text: &str) -> bool {
+    MISSING.iter().any(|marker| marker.eq_ignore_ascii_case(text))
+}
+
+pub(super) fn is_textual(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Text | DataType::Ascii)
+}
+
+pub(super) fn is_fractional(data_type: &DataType) -> bool {
+    matches!(data_type, DataType::Float | DataType::Double | DataType::Decimal)
+}
+
+pub(super) fn non_finite(text: &str) -> Option<f64> {
+    text.parse().ok().filter(|_| !text.contains(|c: char| c.is_ascii_digit()))
+}
+
+impl Habits {
+    pub fn in_zone(zone: TimeZone) -> Self {
+        Self {
+            null: None,
+            decimal_mark: None,
+            points_may_group: false,
+            date_order: None,
+            epoch_unit: None,
+            zone,
+        }
+    }
+
+    /// Whether the cell is empty, or the user's word for null.
+    pub(super) fn is_null(&self, cell: Cell<'_>) -> bool {
+        cell.is_empty() || (cell.form != Form::Quoted && self.null.as_deref() == Some(cell.text))
+    }
+
+    /// Whether the cell writes nothing to a column of this type.
+    pub fn is_missing(&self, cell: Cell<'_>, data_type: &DataType) -> bool {
+        if self.is_null(cell) || is_textual(data_type) {
+            return self.is_null(cell);
+        }
+        let text = cell.text.trim();
+        text.is_empty()
+            || self.null.as_deref() == Some(text)
+            || (!text.as_bytes()[0].is_ascii_digit()
+                && (is_missing_marker(text)
+                    || (["NaN", "nan", "NaT"].contains(&text)
+                        && !matches!(data_type, DataType::Float | DataType::Double))))
+    }
+
+    /// Appends the value's wire bytes, with no length before them.
+    pub fn convert(&self, cell: Cell<'_>, data_type: &DataType, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        let text = cell.text.trim();
+        let too_large = || Misfit::wrong(format_args!("is out of range for {data_type}"));
+        match data_type {
+            DataType::Ascii if !cell.text.is_ascii() => return Err(Misfit::wrong("is not ASCII")),
+            DataType::Ascii | DataType::Text => out.extend_from_slice(cell.text.as_bytes()),
+            DataType::TinyInt | DataType::SmallInt | DataType::Int | DataType::BigInt | DataType::Counter => {
+                let width = data_type.fixed_width().unwrap_or(8);
+                let value: i64 = match text.parse() {
+                    Ok(value) => value,
+                    Err(_) => self.whole(cell)?.parse().map_err(|_| too_large())?,
+                };
+                if !matches!(value >> (width * 8 - 1), 0 | -1) {
+                    return Err(too_large());
+                }
+                out.extend_from_slice(&value.to_be_bytes()[8 - width..]);
+            }
+            DataType::Double => {
+                let finite = |plain: Cow<'_, str>| plain.parse().ok().filter(|value: &f64| value.is_finite());
+                let value =
+                    non_finite(text).map_or_else(|| finite(self.number(cell)?).ok_or_else(too_large), Ok)?;
+                out.extend_from_slice(&value.to_be_bytes());
+            }
+            DataType::Float => {
+                let finite = |plain: Cow<'_, str>| plain.parse().ok().filter(|value: &f32| value.is_finite());
+                let special = non_finite(text).map(|value| value as f32);
+                let value = special.map_or_else(|| finite(self.number(cell)?).ok_or_else(too_large), Ok)?;
+                out.extend_from_slice(&value.to_be_bytes());
+            }
+            DataType::VarInt => self.as_in_cql(&self.whole(cell)?, data_type, out)?,
+            DataType::Decimal => self.as_in_cql(&self.number(cell)?, data_type, out)?,
+            DataType::Boolean => out.push(u8::from(boolean(text)?)),
+            DataType::Timestamp => {
+                let millis =
+                    i64::try_from(self.instant(cell)?.div_euclid(1_000_000)).map_err(|_| too_large())?;
+                out.extend_from_slice(&millis.to_be_bytes());
+            }
+            DataType::Date => out.extend_from_slice(&self.day(cell)?.to_be_bytes()),
+            DataType::Time => {
+                let time =
+                    moment::time_of_day(text).ok_or_else(|| Misfit::wrong("is not a time like 18:30:00"))?;
+                out.extend_from_slice(&(time.duration_since(Time::MIN).as_nanos() as i64).to_be_bytes());
+            }
+            DataType::Uuid | DataType::TimeUuid => {
+                let uuid = uuid::Uuid::try_parse(text).map_err(|_| Misfit::wrong("is not a UUID"))?;
+                if *data_type == DataType::TimeUuid && uuid.get_version_num() != 1 {
+                    return Err(Misfit::wrong("is not a UUID of version 1, as timeuuid needs"));
+                }
+                out.extend_from_slice(uuid.as_bytes());
+            }
+            DataType::Blob | DataType::Duration | DataType::Inet => self.as_in_cql(text, data_type, out)?,
+            _ => composite::convert(text, data_type, self, out)?,
+        }
+        Ok(())
+    }
+
+    fn as_in_cql(&self, text: &str, data_type: &DataType, out: &mut Vec<u8>) -> Result<(), Misfit> {
+        let example = match data_type {
+            DataType::Blob => " like 0xcafe",
+            DataType::Duration => " like 1h30m",
+            DataType::Inet => " like 192.0.2.1",
+            _ => " of a size that can be stored",
+        };
+        let wire = data_type.parse_text(text, &self.zone);
+        out.extend(
+            wire.map_err(|_| Misfit::wrong(format_args!("is not a value of type {data_type}{example}")))?,
+        );
+        Ok(())
+    }
+
+    pub(super) fn number<'a>(&self, cell: Cell<'a>) -> Result<Cow<'a, str>, Misfit> {
+        let is_plain = !self.points_may_group && !cell.text.contains(',');
+        let mark = match cell.form {
+            Form::Json => Some(DecimalMark::Point),
+            _ => self.decimal_mark.or(is_plain.then_some(DecimalMark::Point)),
+        };
+        number::read(cell.text.trim(), mark)
+    }
+
+    fn whole(&self, cell: Cell<'_>) -> Result<String, Misfit> {
+        let plain = self.number(cell)?;
+        number::whole(&plain).map(Cow::into_owned).ok_or_else(|| Misfit::wrong("is not a whole number"))
+    }
+
+    /// Nanoseconds since 1970, from a date and time or from a count.
+    pub(super) fn instant(&self, cell: Cell<'_>) -> Result<i128, Misfit> {
+        let text = cell.text.trim();
+        let is_count = self.epoch_unit.is_some() && number::is_digits(text);
+        if let Some(written) = Written::parse(text).filter(|_| !is_count) {
+            return written.instant(self.date_order, &self.zone);
+        }
+        if let Some(millis) = time::parse_timestamp(text, &self.zone).filter(|_| has_signed_year(text)) {
+            return Ok(i128::from(millis) * 1_000_000);
+        }
+        let count = self.number(cell).map_err(|_| Misfit::wrong("is not a time like 2026-01-31 18:30:00"))?;
+        let (whole, fraction) = count.split_once('.').unwrap_or((&count, ""));
+        if count.contains(['e', 'E']) {
+            return Err(Misfit::wrong(
+                "has been rounded to exponent form, as spreadsheets do, and is no exact time",
+            ));
+        }
+        // At these lengths a count falls between 2001 and 2286 in one unit alone. Ten digits are seconds to
+        // most programs and milliseconds to CQL.
+        let unit = self.epoch_unit.map_or_else(
+            || match whole.len() {
+                13 => Ok(EpochUnit::Milliseconds),
+                16 => Ok(EpochUnit::Microseconds),
+                19 => Ok(EpochUnit::Nanoseconds),
+                5 => Err(Misfit::Ambiguous(
+                    "looks like a spreadsheet's day number; format the column as dates and save it again, or pass \
+                     --epoch-unit if it counts from 1970"
+                        .into(),
+                )),
+                _ => Err(Misfit::Ambiguous(
+                    "could be seconds or milliseconds since 1970; pass --epoch-unit s, ms, us or ns".into(),
+                )),
+            },
+            Ok,
+        )?;
+        let billionths = format!("{whole}{fraction:0<9.9}").parse::<i128>().ok();
+        let nanos = billionths.and_then(|billionths| billionths.checked_mul(unit.nanoseconds()));
+        nanos.map(|nanos| nanos / 1_000_000_000).ok_or_else(|| Misfit::wrong("is out of range for a time"))
+    }
+
+    /// A date's wire form.
+    fn day(&self, cell: Cell<'_>) -> Result<u32, Misfit> {
+        let text = cell.text.trim();
+        match Written::parse(text) {
+            Some(written) if written.time.is_some_and(|time| time != Time::MIN) => {
+                Err(Misfit::wrong("has a time of day, which a date column would lose"))
+            }
+            Some(written) => {
+                let days =
+                    written.date(self.date_order)?.duration_since(jiff::civil::date(1970, 1, 1)).as_hours()
+                        / 24;
+                Ok((days + time::EPOCH_DAY) as u32)
+            }
+            None if self.number(cell).is_ok() => Err(Misfit::wrong(
+                "is a number, not a date; in a spreadsheet, format the column as dates and save it again",
+            )),
+            None => time::parse_date(text).ok_or_else(|| Misfit::wrong("is not a date like 2026-01-31")),
+        }
+    }
+}
+
+/// ISO 8601 gives a sign to a year that four digits cannot hold.
+fn has_signed_year(text: &str) -> bool {
+    text.strip_prefix(['+', '-']).is_some_and(|rest| rest.contains('-'))
+}
+
+fn boolean(text: &str) -> Result<bool, Misfit> {
+    let among = |words: [&str; 6]| words.iter().any(|word| word.eq_ignore_ascii_case(text));
+    match (among(["true", "t", "yes", "y", "on", "1"]), among(["false", "f", "no", "n", "off", "0"])) {
+        (false, false) => Err(Misfit::wrong("is not true or false, yes or no, 1 or 0")),
+        (value, _) => Ok(value),
+    }
+}

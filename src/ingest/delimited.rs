@@ -1,0 +1,139 @@
+//! CSV and its relatives.
+//!
+//! The usual CSV libraries do not tell `""` from an empty cell, which is how empty text differs from
+//! null, and they accept broken quoting in silence.
+
+use std::io::{self, BufRead};
+use std::mem;
+
+use super::record::{Form, Lines, NOT_UTF8, Record};
+
+/// All three are ASCII.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Dialect {
+    pub delimiter: u8,
+    pub quote: Option<u8>,
+    /// Makes the next character literal. Without it, a backslash is text like any other.
+    pub escape: Option<u8>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// Nothing but spaces so far, so a quote may still open the cell.
+    Start,
+    Bare,
+    InQuotes,
+    AfterQuotes,
+}
+
+impl Dialect {
+    /// Reads one record, blank or not. False at the end of the input.
+    pub(super) fn read(self, lines: &mut Lines<impl BufRead>, record: &mut Record) -> io::Result<bool> {
+        if !lines.start(record)? {
+            return Ok(false);
+        }
+        let mut text = mem::take(&mut record.text).into_bytes();
+        let is_special = |&byte: &u8| Some(byte) == self.quote || Some(byte) == self.escape;
+        if record.raw.iter().any(is_special) {
+            self.unquote(lines, record, &mut text)?;
+        } else {
+            text.extend_from_slice(&record.raw);
+            let mut start = 0;
+            for (end, _) in text.iter().enumerate().filter(|&(_, &byte)| byte == self.delimiter) {
+                record.spans.push((start..end, Form::Bare));
+                start = end + 1;
+            }
+            record.spans.push((start..text.len(), Form::Bare));
+        }
+        match String::from_utf8(text) {
+            Ok(text) => record.text = text,
+            Err(_) => record.fail(NOT_UTF8),
+        }
+        Ok(true)
+    }
+
+    fn unquote(
+        self,
+        lines: &mut Lines<impl BufRead>,
+        record: &mut Record,
+        text: &mut Vec<u8>,
+    ) -> io::Result<()> {
+        let form = |state| if state == State::AfterQuotes { Form::Quoted } else { Form::Bare };
+        let (mut state, mut start, mut at) = (State::Start, 0, 0);
+        loop {
+            let Some(&byte) = record.raw.get(at) else {
+                if state != State::InQuotes {
+                    record.spans.push((start..text.len(), form(state)));
+                    return Ok(());
+                }
+                record.raw.extend_from_slice(lines.ending);
+                if !lines.extend(record)? {
+                    record.fail("a quote is never closed; if quotes are plain text here, pass --quote none");
+                    return Ok(());
+                }
+                continue;
+            };
+            at += 1;
+            let is_quote = Some(byte) == self.quote;
+            let next = record.raw.get(at).copied();
+            match (state, next) {
+                (State::InQuotes, Some(next)) if is_quote && next == byte => {
+                    text.push(byte);
+                    at += 1;
+                }
+                (State::InQuotes, _) if is_quote => state = State::AfterQuotes,
+                (State::Start, _) if is_quote => {
+                    text.truncate(start);
+                    state = State::InQuotes;
+                }
+                (State::Start | State::Bare | State::InQuotes, Some(next)) if Some(byte) == self.escape => {
+                    text.push(next);
+                    at += 1;
+                    if state == State::Start {
+                        state = State::Bare;
+                    }
+                }
+                (State::InQuotes, _) => text.push(byte),
+                _ if byte == self.delimiter => {
+                    record.spans.push((start..text.len(), form(state)));
+                    // The delimiter stays, so that halves of a character in two cells are not valid UTF-8.
+                    text.push(byte);
+                    (state, start) = (State::Start, text.len());
+                }
+                (State::AfterQuotes, _) if byte == b' ' || byte == b'\t' => {}
+                (State::AfterQuotes, _) => {
+                    let fault = format!(
+                        "cell {} goes on after its closing quote; pass --escape '\\' if the file writes a quote \
+                         as \\\", or --quote none if quotes are plain text",
+                        record.spans.len() + 1
+                    );
+                    record.fail(fault);
+                    return Ok(());
+                }
+                _ => {
+                    text.push(byte);
+                    if byte != b' ' {
+                        state = State::Bare;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Appends a cell so that `read` gives the same text back, and never takes it for a missing value.
+    pub fn write(self, text: &str, null: &str, out: &mut String) {
+        let quote = char::from(self.quote.unwrap_or(b'"'));
+        let is_special = |c: char| c == quote || c == char::from(self.delimiter) || c == '\n' || c == '\r';
+        if !text.is_empty() && text != null && text.trim() == text && !text.contains(is_special) {
+            return out.push_str(text);
+        }
+        out.push(quote);
+        for c in text.chars() {
+            if c == quote {
+                out.push(quote);
+            }
+            out.push(c);
+        }
+        out.push(quote);
+    }
+}

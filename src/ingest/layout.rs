@@ -1,0 +1,80 @@
+//! Finds a delimited file's delimiter and header from its first rows.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use super::delimited::Dialect;
+use super::record::{Lines, Record};
+
+const DELIMITERS: [u8; 4] = [b',', b'\t', b';', b'|'];
+const SAMPLE_RECORDS: usize = 100;
+
+/// Whether two spellings name one column: `Wind Dir`, `windDir` and `wind_dir` do.
+pub fn same_name(a: &str, b: &str) -> bool {
+    fn letters(name: &str) -> impl Iterator<Item = char> {
+        name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase)
+    }
+    a == b || (letters(a).next().is_some() && letters(a).eq(letters(b)))
+}
+
+/// The first rows of a file, split in one dialect.
+pub(super) struct Sample {
+    pub dialect: Dialect,
+    records: Vec<Record>,
+}
+
+impl Sample {
+    pub fn new(head: &[u8], dialect: Dialect) -> Self {
+        let (mut lines, mut record, mut records) = (Lines::new(head), Record::default(), Vec::new());
+        while records.len() < SAMPLE_RECORDS && matches!(dialect.read(&mut lines, &mut record), Ok(true)) {
+            if record.fault.is_some() || record.cells().any(|cell| !cell.text.is_empty()) {
+                records.push(record.clone());
+            }
+        }
+        Self { dialect, records }
+    }
+
+    /// Takes the delimiter that shows most of the expected names, and then the one that gives most rows
+    /// the same width.
+    pub fn sniff(head: &[u8], dialect: Dialect, expected: &[String]) -> Self {
+        let samples = DELIMITERS.map(|delimiter| Self::new(head, Dialect { delimiter, ..dialect }));
+        let score = |sample: &Self| {
+            // Punctuation is ignored in names, so a line that was not split can match one name by chance.
+            let names = sample.best_match(expected).map_or(0, |(count, _)| count - 1);
+            Reverse((names, sample.usual_width()))
+        };
+        samples.into_iter().min_by_key(score).expect("there are delimiters")
+    }
+
+    /// The commonest width above one, after the number of rows that have it.
+    fn usual_width(&self) -> (usize, usize) {
+        let mut counts = BTreeMap::new();
+        for record in self.records.iter().filter(|record| record.width() > 1) {
+            *counts.entry(record.width()).or_insert(0) += 1;
+        }
+        counts.into_iter().map(|(width, rows)| (rows, width)).max().unwrap_or_default()
+    }
+
+    /// How many of `names` the best row holds, and its line.
+    pub fn best_match(&self, names: &[String]) -> Option<(usize, u64)> {
+        let count = |record: &Record| {
+            names.iter().filter(|name| record.cells().any(|cell| same_name(cell.text, name))).count()
+        };
+        let matches = self.records.iter().map(|record| (count(record), record.line));
+        matches.filter(|&(count, _)| count > 0).min_by_key(|&(count, _)| Reverse(count))
+    }
+
+    /// The line of the first row that names most columns that hold data. A title names one, and a row of
+    /// group names a few. The first column is not counted, since a data frame's index has no name.
+    pub fn first_full_line(&self) -> Option<u64> {
+        let (_, width) = self.usual_width();
+        let filled = |record: &Record, index| !record.cell(index).text.is_empty();
+        let body = || self.records.iter().filter(|record| record.width() == width);
+        let used: Vec<_> = (1..width).filter(|&index| body().any(|record| filled(record, index))).collect();
+        let is_full = |record: &&Record| {
+            let named = used.iter().filter(|&&index| filled(record, index)).count();
+            record.fault.is_some() || named * 4 >= used.len() * 3
+        };
+        self.records.iter().find(is_full).or(self.records.first()).map(|record| record.line)
+    }
+}

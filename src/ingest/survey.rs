@@ -1,0 +1,367 @@
+//! Learns from a file's values how each column spells them, and which type would hold them all.
+
+use serde_json::value::RawValue;
+
+use super::convert::{Habits, is_fractional, is_missing_marker, is_textual, non_finite};
+use super::moment::{self, DateOrder, Written};
+use super::number::{self, DecimalMark};
+use super::record::{Cell, Form, Record};
+use super::{Misfit, excerpt};
+use crate::error::{self, Result};
+use crate::types::DataType;
+
+const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
+
+/// What a value looks like. A double keeps 15 digits for sure, and programs print one with up to 17.
+#[derive(Clone, Debug, Default, PartialEq)]
+enum Kind {
+    #[default]
+    Nothing,
+    Boolean,
+    Integer,
+    LongInteger,
+    HugeInteger,
+    Fraction,
+    LongFraction,
+    Date,
+    Timestamp,
+    Time,
+    Uuid,
+    List(Box<Kind>),
+    Text,
+}
+
+impl Kind {
+    /// The narrowest kind that holds both.
+    fn join(self, other: Self) -> Self {
+        use Kind::*;
+        match (self, other) {
+            (Nothing, kind) | (kind, Nothing) => kind,
+            (a, b) if a == b => a,
+            (List(a), List(b)) => List(a.join(*b).into()),
+            (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+            (a, b) if !a.is_number() || !b.is_number() => Text,
+            (Integer, kind) | (kind, Integer) => kind,
+            (LongInteger, HugeInteger) | (HugeInteger, LongInteger) => HugeInteger,
+            _ => LongFraction,
+        }
+    }
+
+    fn is_number(&self) -> bool {
+        matches!(
+            self,
+            Self::Integer | Self::LongInteger | Self::HugeInteger | Self::Fraction | Self::LongFraction
+        )
+    }
+
+    fn data_type(&self) -> DataType {
+        match self {
+            Self::Nothing | Self::Text => DataType::Text,
+            Self::Boolean => DataType::Boolean,
+            Self::Integer | Self::LongInteger => DataType::BigInt,
+            Self::HugeInteger => DataType::VarInt,
+            Self::Fraction => DataType::Double,
+            Self::LongFraction => DataType::Decimal,
+            Self::Date => DataType::Date,
+            Self::Timestamp => DataType::Timestamp,
+            Self::Time => DataType::Time,
+            Self::Uuid => DataType::Uuid,
+            Self::List(element) => DataType::list(element.data_type(), true),
+        }
+    }
+
+    fn of_number(plain: &str) -> Self {
+        let mantissa = plain.split(['e', 'E']).next().unwrap_or(plain);
+        let digits = mantissa.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+        match (number::is_digits(plain.trim_start_matches('-')), digits) {
+            (true, ..=15) => Self::Integer,
+            (true, _) if plain.parse::<i64>().is_ok() => Self::LongInteger,
+            (true, _) => Self::HugeInteger,
+            (false, ..=17) if plain.parse().is_ok_and(f64::is_finite) => Self::Fraction,
+            (false, _) => Self::LongFraction,
+        }
+    }
+
+    /// For JSON other than a string. Objects, and arrays with parts of their own, are kept as text.
+    fn of_json(text: &str) -> Self {
+        let scalar = |text: &str| match text.as_bytes().first() {
+            Some(b't' | b'f') => Some(Self::Boolean),
+            Some(b'"') => Some(Self::Text),
+            Some(b'-' | b'0'..=b'9') => Some(Self::of_number(text)),
+            _ => None,
+        };
+        let list = || {
+            let elements: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+            let element =
+                elements.iter().try_fold(Self::Nothing, |kind, raw| Some(kind.join(scalar(raw.get())?)));
+            Some(Self::List(element?.into()))
+        };
+        scalar(text).or_else(list).unwrap_or(Self::Text)
+    }
+}
+
+/// Digits that a number would not give back: `007`, `+4930123`, `12E4`, `555 123 456`, `10.100.200.250`.
+fn is_code(text: &str) -> bool {
+    let has_mark = text.contains(['.', ',']);
+    matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..])
+        || (!has_mark && text.contains(['+', ' ', '(', 'e', 'E']) && !has_signed_exponent(text))
+        || (text.matches('.').count() > 1 && !text.contains(','))
+}
+
+fn has_signed_exponent(text: &str) -> bool {
+    text.split_once(['e', 'E']).is_some_and(|(_, power)| power.starts_with(['+', '-']))
+}
+
+/// Whether a header's cell is a number or a date, and so more likely a first row of data.
+pub fn looks_like_data(name: &str) -> bool {
+    number::read(name, None).is_ok() || Written::parse(name).is_some()
+}
+
+#[derive(Clone)]
+struct Example {
+    line: u64,
+    text: String,
+}
+
+#[derive(Clone, Default)]
+struct Column {
+    /// Under each of `MARKS`.
+    kinds: [Kind; 2],
+    /// Numbers that only one of `MARKS` can read.
+    votes: [u64; 2],
+    /// The orders of `DateOrder::ALL` that some date does not fit.
+    ruled_out: [bool; 3],
+    /// Under each of `MARKS`, the first value that was not text, and the first that was.
+    typed: [Option<Example>; 2],
+    untyped: [Option<Example>; 2],
+    /// Values that the user may need to hear about.
+    doubtful_number: Option<Example>,
+    doubtful_date: Option<Example>,
+    marker: Option<Example>,
+    padded: Option<Example>,
+    zoneless: Option<Example>,
+    finer_than_millis: Option<Example>,
+}
+
+fn keep(slot: &mut Option<Example>, line: u64, text: &str) {
+    slot.get_or_insert_with(|| Example { line, text: text.into() });
+}
+
+impl Column {
+    fn observe(&mut self, cell: Cell<'_>, line: u64, is_json: bool) {
+        let text = cell.text.trim();
+        if text.len() != cell.text.len() {
+            keep(&mut self.padded, line, cell.text);
+        }
+        let kinds = if cell.form == Form::Json {
+            [Kind::of_json(text), Kind::of_json(text)]
+        } else if text.is_empty() {
+            return;
+        } else if is_missing_marker(text) {
+            if cell.form == Form::Bare {
+                keep(&mut self.marker, line, text);
+            }
+            return;
+        } else if let Some(kinds) = self.observe_number(text, line) {
+            // JSON has numbers of its own, so digits in a string are meant as text.
+            if is_json { [Kind::Text, Kind::Text] } else { kinds }
+        } else {
+            let kind = self.observe_other(text, line, is_json);
+            [kind.clone(), kind]
+        };
+        for (mark, kind) in kinds.into_iter().enumerate() {
+            if self.kinds[mark] != kind {
+                let was_text = self.kinds[mark] == Kind::Text;
+                if kind != Kind::Text {
+                    keep(&mut self.typed[mark], line, text);
+                }
+                self.kinds[mark] = std::mem::take(&mut self.kinds[mark]).join(kind);
+                if self.kinds[mark] == Kind::Text && !was_text {
+                    keep(&mut self.untyped[mark], line, text);
+                }
+            }
+        }
+    }
+
+    fn observe_number(&mut self, text: &str, line: u64) -> Option<[Kind; 2]> {
+        if text.len() <= 15 && number::is_digits(text) && !text.starts_with('0') {
+            return Some([Kind::Integer, Kind::Integer]);
+        }
+        let readings = MARKS.map(|mark| number::plain(text, mark));
+        match &readings {
+            [None, None] => return None,
+            [Some(_), None] => self.votes[0] += 1,
+            [None, Some(_)] => self.votes[1] += 1,
+            [point, comma] if point != comma => keep(&mut self.doubtful_number, line, text),
+            _ => {}
+        }
+        Some(readings.map(|plain| {
+            plain.filter(|_| !is_code(text)).map_or(Kind::Text, |plain| Kind::of_number(&plain))
+        }))
+    }
+
+    fn observe_other(&mut self, text: &str, line: u64, is_json: bool) -> Kind {
+        if let Some(written) = Written::parse(text) {
+            return self.observe_date(&written, text, line);
+        }
+        if !is_json && (text.eq_ignore_ascii_case("true") || text.eq_ignore_ascii_case("false")) {
+            Kind::Boolean
+        } else if non_finite(text).is_some() {
+            Kind::Fraction
+        } else if text.len() == 36 && uuid::Uuid::try_parse(text).is_ok() {
+            Kind::Uuid
+        // `3:25` may be a score, or minutes and seconds.
+        } else if text.matches(':').count() == 2 && moment::time_of_day(text).is_some() {
+            Kind::Time
+        } else {
+            Kind::Text
+        }
+    }
+
+    fn observe_date(&mut self, written: &Written<'_>, text: &str, line: u64) -> Kind {
+        match written.date(None) {
+            Err(Misfit::Wrong(_)) => return Kind::Text,
+            Err(Misfit::Ambiguous(_)) => keep(&mut self.doubtful_date, line, text),
+            Ok(_) => {}
+        }
+        if written.orders().count() > 1 {
+            for order in DateOrder::ALL {
+                let fits =
+                    written.orders().any(|allowed| allowed == order) && written.date_in(order).is_some();
+                self.ruled_out[order as usize] |= !fits;
+            }
+        }
+        if written.zone.is_empty() {
+            keep(&mut self.zoneless, line, text);
+        }
+        match written.time {
+            Some(time) => {
+                if time.subsec_nanosecond() % 1_000_000 != 0 {
+                    keep(&mut self.finer_than_millis, line, text);
+                }
+                Kind::Timestamp
+            }
+            None if written.has_full_year() || text.contains('/') => Kind::Date,
+            // `1.2.10` is more often a version.
+            None => Kind::Text,
+        }
+    }
+
+    fn mark(&self) -> Option<DecimalMark> {
+        match self.votes {
+            [0, 0] => None,
+            [point, comma] => Some(MARKS[usize::from(comma > point)]),
+        }
+    }
+}
+
+/// The one order that is left, if there is one.
+fn sole_order(ruled_out: [bool; 3]) -> Option<DateOrder> {
+    let mut left = DateOrder::ALL.into_iter().filter(|&order| !ruled_out[order as usize]);
+    left.next().filter(|_| left.next().is_none())
+}
+
+pub struct Survey {
+    given: Habits,
+    is_json: bool,
+    columns: Vec<Column>,
+}
+
+impl Survey {
+    /// What the user has `given` overrules what the values show.
+    pub fn new(given: Habits, is_json: bool) -> Self {
+        Self { given, is_json, columns: Vec::new() }
+    }
+
+    pub fn observe(&mut self, record: &Record) {
+        if self.columns.len() < record.width() {
+            self.columns.resize(record.width(), Column::default());
+        }
+        for (column, cell) in self.columns.iter_mut().zip(record.cells()) {
+            if !self.given.is_null(cell) {
+                column.observe(cell, record.line, self.is_json);
+            }
+        }
+    }
+
+    fn column(&self, index: usize) -> Column {
+        self.columns.get(index).cloned().unwrap_or_default()
+    }
+
+    /// A column's own values speak first, and then the other columns, if they agree.
+    pub fn habits(&self, index: usize) -> Habits {
+        let column = self.column(index);
+        let numeric = self.columns.iter().filter(|other| other.kinds.iter().any(Kind::is_number));
+        let mut marks = numeric.filter_map(Column::mark);
+        let shared_mark = marks.next().filter(|&first| marks.all(|mark| mark == first));
+        let dated =
+            self.columns.iter().filter(|other| matches!(other.kinds[0], Kind::Date | Kind::Timestamp));
+        let ruled_out =
+            [0, 1, 2].map(|at| column.ruled_out[at] || dated.clone().any(|other| other.ruled_out[at]));
+        // Where a column has dates in both orders, none of its doubtful ones can be trusted.
+        let date_order = sole_order(column.ruled_out).or(sole_order(ruled_out));
+        Habits {
+            decimal_mark: self.given.decimal_mark.or(column.mark()).or(shared_mark),
+            date_order: self.given.date_order.or(date_order),
+            ..self.given.clone()
+        }
+    }
+
+    fn mark_index(&self, index: usize) -> usize {
+        usize::from(self.habits(index).decimal_mark == Some(DecimalMark::Comma))
+    }
+
+    /// The type that loses nothing of any value seen.
+    pub fn infer(&self, index: usize) -> DataType {
+        self.column(index).kinds[self.mark_index(index)].data_type()
+    }
+
+    /// Says why a column that holds numbers or dates was inferred as text.
+    pub fn why_text(&self, index: usize, name: &str) -> Option<String> {
+        let (column, mark) = (self.column(index), self.mark_index(index));
+        let Example { line, text } = column.typed[mark].as_ref().and(column.untyped[mark].as_ref())?;
+        Some(format!("{name} is text because line {line} has {}; --types sets another type", excerpt(text)))
+    }
+
+    /// Fails if a value seen has two readings as this type. Otherwise gives what the user should know of how
+    /// the column will be read.
+    pub fn check(&self, index: usize, name: &str, data_type: &DataType) -> Result<Vec<String>> {
+        let (column, habits) = (self.column(index), self.habits(index));
+        for Example { line, text } in [&column.doubtful_number, &column.doubtful_date].into_iter().flatten() {
+            let converted = habits.convert(Cell { text, form: Form::Bare }, data_type, &mut Vec::new());
+            if let Err(misfit @ Misfit::Ambiguous(_)) = converted {
+                return Err(error::invalid(misfit.at(*line, name, text)));
+            }
+        }
+        let mut remarks = Vec::new();
+        let mut remark = |example: &Option<Example>, words: &str| {
+            if let Some(Example { line, text }) = example {
+                remarks.push(format!("{name}: {} on line {line} {words}", excerpt(text)));
+            }
+        };
+        if is_textual(data_type) {
+            if habits.null.is_none() {
+                remark(&column.marker, "is kept as text; pass it to --null if it means a missing value");
+            }
+            remark(&column.padded, "keeps the spaces inside its quotes");
+        }
+        if *data_type == DataType::Timestamp {
+            let zone = habits.zone.iana_name().unwrap_or("the local zone");
+            remark(
+                &column.zoneless,
+                &format!("names no zone, and is read in {zone}; --timezone sets another"),
+            );
+            remark(&column.finer_than_millis, "is cut to the millisecond, as timestamp holds no more");
+        }
+        if let (DataType::Timestamp | DataType::Date, None, Some(order)) =
+            (data_type, self.given.date_order, habits.date_order)
+        {
+            remark(&column.doubtful_date, &format!("is read in the order {order}, which other dates show"));
+        }
+        if is_fractional(data_type) && self.given.decimal_mark.is_none() && column.votes[1] > column.votes[0]
+        {
+            remarks.push(format!("{name}: commas are read as decimal marks"));
+        }
+        Ok(remarks)
+    }
+}

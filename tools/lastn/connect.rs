@@ -1,0 +1,216 @@
+//! The one way that the tools reach data: a connection, to a server or to one started here on a directory.
+
+use std::io::{self, IsTerminal};
+use std::ops::{Deref, DerefMut};
+use std::path::{Path, PathBuf};
+
+use jiff::tz::TimeZone;
+use lastn::unstable::client::{ConnectOptions, Connection, Consistency, Parameters, Reply};
+use lastn::unstable::{error, types};
+use lastn::{Error, ErrorKind, Result};
+use rustix::termios::{self, LocalModes, OptionalActions};
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:9042";
+pub const PAGE_ROWS: u32 = 5000;
+
+#[derive(clap::Args, Clone, Default)]
+#[command(next_help_heading = "Connection")]
+pub struct Destination {
+    /// The server [default: 127.0.0.1:9042]
+    #[arg(long, env = "LASTN_CONNECT", value_name = "HOST:PORT")]
+    pub connect: Option<String>,
+    /// Work on this directory, with no server
+    #[arg(long, env = "LASTN_DATA_DIR", value_name = "DIR", conflicts_with = "connect")]
+    pub data_dir: Option<PathBuf>,
+    /// The role to log in as
+    #[arg(long, short, env = "LASTN_USER", value_name = "ROLE")]
+    pub user: Option<String>,
+    /// Its password, which is asked for if this is left out
+    #[arg(long, short, env = "LASTN_PASSWORD", hide_env_values = true)]
+    pub password: Option<String>,
+    /// Use TLS, and trust the certificates in this PEM file
+    #[arg(long, env = "LASTN_TLS_CA", value_name = "FILE")]
+    pub tls_ca: Option<PathBuf>,
+    /// The zone of times that name none, such as Europe/Paris or +01:00 [default: the machine's]
+    #[arg(long, env = "LASTN_TIMEZONE", value_name = "ZONE", value_parser = parse_zone, allow_hyphen_values = true)]
+    pub timezone: Option<TimeZone>,
+}
+
+fn parse_zone(name: &str) -> Result<TimeZone, &'static str> {
+    let fixed = || jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+    TimeZone::get(name)
+        .or_else(|_| fixed())
+        .map_err(|_| "expected a zone such as UTC, Europe/Paris or +01:00")
+}
+
+pub struct Client {
+    connection: Connection,
+    pub address: String,
+    pub options: ConnectOptions,
+    pub zone: TimeZone,
+    pub consistency: Consistency,
+    /// After the connection, so that it stops with no client left.
+    _local: Option<LocalServer>,
+}
+
+impl Destination {
+    /// Makes the data directory if there is none.
+    pub fn open_or_create(&self) -> Result<Client> {
+        let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
+        let local =
+            self.data_dir.as_deref().map(|directory| LocalServer::start(directory, &zone)).transpose()?;
+        let address = match (&local, &self.connect) {
+            (Some(local), _) => local.address(),
+            (None, Some(host)) if !host.contains(':') => format!("{host}:9042"),
+            (None, address) => address.as_deref().unwrap_or(DEFAULT_ADDRESS).into(),
+        };
+        let mut options = ConnectOptions::default();
+        if local.is_none() {
+            options.login =
+                self.user.as_deref().map(|role| login(role, self.password.clone())).transpose()?;
+            options.tls_authorities = self.tls_ca.clone();
+        }
+        let connection = Connection::open(&address, &options).map_err(|error| match error.kind() {
+            ErrorKind::Io if self.connect.is_none() => explained(
+                &error,
+                format_args!("{error}\nStart a server with `lastn serve`, name one with --connect, or work on a directory with --data-dir."),
+            ),
+            _ => error,
+        })?;
+        Ok(Client { connection, address, options, zone, consistency: Consistency::ONE, _local: local })
+    }
+
+    /// Tells this destination from any other, and stays the same from run to run.
+    pub fn describe(&self) -> String {
+        match &self.data_dir {
+            Some(directory) => directory.canonicalize().as_deref().unwrap_or(directory).display().to_string(),
+            None => self.connect.as_deref().unwrap_or(DEFAULT_ADDRESS).into(),
+        }
+    }
+
+    pub fn open(&self) -> Result<Client> {
+        match &self.data_dir {
+            Some(directory) if !directory.is_dir() => {
+                Err(error::config(format_args!("there is no data directory at {}", directory.display())))
+            }
+            _ => self.open_or_create(),
+        }
+    }
+}
+
+/// The same kind of error, in other words.
+pub fn explained(error: &Error, message: impl std::fmt::Display) -> Error {
+    error::new(error.kind(), message)
+}
+
+pub fn login(role: &str, password: Option<String>) -> Result<(String, String)> {
+    if password.is_none() && !io::stdin().is_terminal() {
+        return Err(error::config(format_args!(
+            "{role} needs a password, and there is no terminal to ask for it on"
+        )));
+    }
+    let asked = || {
+        ask_password(role).map_err(|cause| error::io("read a password from", "the terminal".as_ref(), cause))
+    };
+    Ok((role.into(), password.map_or_else(asked, Ok)?))
+}
+
+fn ask_password(role: &str) -> io::Result<String> {
+    let echoing = termios::tcgetattr(io::stdin())?;
+    let mut silent = echoing.clone();
+    silent.local_modes = silent.local_modes.difference(LocalModes::ECHO).union(LocalModes::ECHONL);
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &silent)?;
+    eprint!("Password for {role}: ");
+    let mut line = String::new();
+    let read = io::stdin().read_line(&mut line);
+    termios::tcsetattr(io::stdin(), OptionalActions::Now, &echoing)?;
+    read.map(|_| line.trim_end_matches(['\r', '\n']).into())
+}
+
+impl Client {
+    pub fn reconnect(&mut self) -> Result<()> {
+        self.connection = Connection::open(&self.address, &self.options)?;
+        Ok(())
+    }
+
+    pub fn parameters(&self) -> Parameters<'static> {
+        Parameters { consistency: self.consistency, ..Parameters::default() }
+    }
+
+    pub fn each_page(&mut self, query: &str, mut take: impl FnMut(&Reply) -> Result<()>) -> Result<()> {
+        let mut state = None;
+        loop {
+            let parameters = Parameters {
+                page_size: Some(PAGE_ROWS),
+                paging_state: state.as_deref(),
+                ..self.parameters()
+            };
+            let reply = self.connection.query(query, parameters)?;
+            take(&reply)?;
+            state = reply.paging_state().map(Vec::from);
+            if state.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    /// For results that are known to be small.
+    pub fn select<T>(&mut self, query: &str, mut read: impl FnMut(Row) -> T) -> Result<Vec<T>> {
+        let mut items = Vec::new();
+        self.each_page(query, |reply| {
+            items.extend(reply.rows().map(|values| read(Row(&values))));
+            Ok(())
+        })?;
+        Ok(items)
+    }
+
+    /// Whether the server is lastn, and not Cassandra.
+    pub fn is_lastn(&mut self) -> bool {
+        self.prepare("SELECT sstable FROM system_views.catalog").is_ok()
+    }
+}
+
+impl Deref for Client {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        &self.connection
+    }
+}
+
+impl DerefMut for Client {
+    fn deref_mut(&mut self) -> &mut Connection {
+        &mut self.connection
+    }
+}
+
+/// A row of a query whose column types are known.
+#[derive(Clone, Copy)]
+pub struct Row<'a>(pub &'a [Option<&'a [u8]>]);
+
+impl<'a> Row<'a> {
+    pub fn bytes(self, index: usize) -> Option<&'a [u8]> {
+        *self.0.get(index)?
+    }
+
+    /// Empty for null.
+    pub fn text(self, index: usize) -> String {
+        String::from_utf8_lossy(self.bytes(index).unwrap_or_default()).into_owned()
+    }
+
+    pub fn integer(self, index: usize) -> Option<i64> {
+        types::integer(self.bytes(index)?)
+    }
+}
+
+struct LocalServer;
+
+impl LocalServer {
+    fn start(_directory: &Path, _zone: &TimeZone) -> Result<Self> {
+        Err(error::config("--data-dir needs the server"))
+    }
+
+    fn address(&self) -> String {
+        String::new()
+    }
+}

@@ -1,0 +1,85 @@
+//! Rows as CSV or JSON Lines, in the form that import reads back.
+
+use lastn::unstable::ingest::{self, Dialect};
+use lastn::unstable::query::ColumnSpec;
+use lastn::unstable::types::{self, DataType};
+
+#[derive(Clone, Debug)]
+pub enum RecordFormat {
+    Delimited {
+        dialect: Dialect,
+        null: String,
+        /// Put an apostrophe before text that a spreadsheet would run as a formula.
+        for_spreadsheet: bool,
+    },
+    JsonLines,
+}
+
+impl RecordFormat {
+    pub fn csv() -> Self {
+        let dialect = Dialect { delimiter: b',', quote: Some(b'"'), escape: None };
+        Self::Delimited { dialect, null: String::new(), for_spreadsheet: false }
+    }
+}
+
+/// Makes lines, without their ends.
+pub struct RecordWriter {
+    format: RecordFormat,
+    line: String,
+    cell: String,
+    /// How many cells a spreadsheet would run as formulas, and were written as they are.
+    pub formulas: u64,
+}
+
+impl RecordWriter {
+    pub fn new(format: RecordFormat) -> Self {
+        Self { format, line: String::new(), cell: String::new(), formulas: 0 }
+    }
+
+    /// JSON Lines has none.
+    pub fn header(&mut self, columns: &[ColumnSpec]) -> Option<&str> {
+        let names = columns.iter().map(|column| (&DataType::Text, Some(column.name.as_bytes())));
+        matches!(self.format, RecordFormat::Delimited { .. }).then(|| self.delimited(names))
+    }
+
+    pub fn row(&mut self, columns: &[ColumnSpec], values: &[Option<&[u8]>]) -> &str {
+        if matches!(self.format, RecordFormat::Delimited { .. }) {
+            return self
+                .delimited(columns.iter().map(|column| &column.data_type).zip(values.iter().copied()));
+        }
+        self.line.clear();
+        for (column, value) in columns.iter().zip(values) {
+            self.line.push(if self.line.is_empty() { '{' } else { ',' });
+            types::write_json_string(&column.name, &mut self.line);
+            self.line.push(':');
+            ingest::write_json(&column.data_type, *value, &mut self.line);
+        }
+        self.line.push('}');
+        &self.line
+    }
+
+    fn delimited<'a>(&mut self, values: impl Iterator<Item = (&'a DataType, Option<&'a [u8]>)>) -> &str {
+        self.line.clear();
+        let RecordFormat::Delimited { dialect, null, for_spreadsheet } = &self.format else { return "" };
+        for (index, (data_type, value)) in values.enumerate() {
+            if index > 0 {
+                self.line.push(char::from(dialect.delimiter));
+            }
+            let Some(wire) = value else {
+                self.line.push_str(null);
+                continue;
+            };
+            self.cell.clear();
+            ingest::write_text(data_type, wire, &mut self.cell);
+            if matches!(data_type, DataType::Text | DataType::Ascii) && is_formula(&self.cell) {
+                if *for_spreadsheet { self.cell.insert(0, '\'') } else { self.formulas += 1 }
+            }
+            dialect.write(&self.cell, null, &mut self.line);
+        }
+        &self.line
+    }
+}
+
+fn is_formula(text: &str) -> bool {
+    text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@'])
+}

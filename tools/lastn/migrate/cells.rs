@@ -1,0 +1,149 @@
+//! A row as its cells, each with the write time and expiry that `writetime()` and `ttl()` show.
+
+use std::collections::HashMap;
+use std::iter;
+
+use lastn::Result;
+use lastn::unstable::cql::quote_name;
+use lastn::unstable::error;
+use lastn::unstable::ingest::Target;
+use lastn::unstable::types::{self, DataType};
+
+/// Expiry is known through two clocks that count whole seconds.
+pub const EXPIRY_SLACK_SECONDS: i64 = 2;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    pub written_micros: i64,
+    pub expires_seconds: Option<i64>,
+}
+
+impl Stamp {
+    pub fn lasts_past(self, second: i64) -> bool {
+        self.expires_seconds.is_none_or(|expires| expires > second)
+    }
+}
+
+/// What a cell holds, and where.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Content<'a> {
+    pub column: usize,
+    /// In a user type that is not frozen.
+    pub field: usize,
+    /// In a map that is not frozen.
+    pub key: &'a [u8],
+    pub value: &'a [u8],
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cell<'a> {
+    pub content: Content<'a>,
+    /// A counter has none that can be copied.
+    pub stamp: Stamp,
+}
+
+/// What is selected for a column.
+pub fn selectors(column: &Target) -> Vec<String> {
+    let name = quote_name(&column.name);
+    if column.is_key() || column.data_type == DataType::Counter {
+        return vec![name.into()];
+    }
+    vec![name.to_string(), format!("writetime({name})"), format!("ttl({name})")]
+}
+
+/// Appends the cells in the values of a column's `selectors`.
+pub fn split<'a>(
+    index: usize,
+    column: &Target,
+    values: &[Option<&'a [u8]>],
+    read_at: i64,
+    cells: &mut Vec<Cell<'a>>,
+) -> Result<()> {
+    let Some(whole) = values[0] else { return Ok(()) };
+    let content = |field, key, value| Content { column: index, field, key, value };
+    if column.data_type == DataType::Counter {
+        cells.push(Cell { content: content(0, &[], whole), stamp: Stamp::default() });
+        return Ok(());
+    }
+    let mut push = |content, written: Option<&[u8]>, ttl: Option<&[u8]>| {
+        let undated = || error::protocol(format_args!("the server gave no write time for {}", column.name));
+        let written_micros = written.and_then(types::integer).ok_or_else(undated)?;
+        let expires_seconds = ttl.and_then(types::integer).map(|ttl| read_at + ttl);
+        cells.push(Cell { content, stamp: Stamp { written_micros, expires_seconds } });
+        Ok(())
+    };
+    if !column.data_type.is_multi_cell() {
+        return push(content(0, &[], whole), values[1], values[2]);
+    }
+    let parts: Vec<Option<Content>> = match column.data_type {
+        DataType::Map { .. } => {
+            types::entries(whole).map(|(key, value)| Some(content(0, key, value))).collect()
+        }
+        DataType::User { .. } => {
+            types::fields(whole).enumerate().map(|(field, value)| Some(content(field, &[], value?))).collect()
+        }
+        _ => types::elements(whole).map(|value| Some(content(0, &[], value?))).collect(),
+    };
+    let each = |list: Option<&'a [u8]>| types::elements(list.unwrap_or_default()).chain(iter::repeat(None));
+    let mut dated = parts.into_iter().zip(each(values[1]).zip(each(values[2])));
+    dated.try_for_each(|(part, (written, ttl))| part.map_or(Ok(()), |content| push(content, written, ttl)))
+}
+
+/// The cells of `wanted` that have no match in `held`. Each of those matches once, as a list may repeat a value.
+pub fn lacking<'a>(wanted: &[Cell<'a>], held: &[Cell]) -> Vec<Cell<'a>> {
+    let mut counts = HashMap::new();
+    held.iter().for_each(|cell| *counts.entry((cell.content, cell.stamp.written_micros)).or_insert(0) += 1);
+    let is_lacking = |cell: &&Cell<'a>| {
+        let count = counts.get_mut(&(cell.content, cell.stamp.written_micros)).filter(|count| **count > 0);
+        count.map(|count| *count -= 1).is_none()
+    };
+    wanted.iter().filter(is_lacking).copied().collect()
+}
+
+/// The first column in which two rows differ, and how. A cell about to expire may be in only one.
+pub fn difference(source: &[Cell], copy: &[Cell], now: i64) -> Option<(usize, &'static str)> {
+    let (mut source, mut copy) = (source.iter().peekable(), copy.iter().peekable());
+    let is_fading = |cell: &&Cell| !cell.stamp.lasts_past(now + EXPIRY_SLACK_SECONDS);
+    loop {
+        let (column, how) = match (source.peek(), copy.peek()) {
+            (None, None) => return None,
+            (Some(one), None) | (None, Some(one)) => (one.content.column, "value"),
+            (Some(a), Some(b)) if a.content != b.content => (a.content.column.min(b.content.column), "value"),
+            (Some(a), Some(b)) if a.stamp.written_micros != b.stamp.written_micros => {
+                (a.content.column, "write time")
+            }
+            (Some(a), Some(b)) => {
+                let [ours, theirs] = [a, b].map(|cell| cell.stamp.expires_seconds.unwrap_or(i64::MAX));
+                if ours.abs_diff(theirs) > EXPIRY_SLACK_SECONDS as u64 {
+                    return Some((a.content.column, "expiry"));
+                }
+                let _ = (source.next(), copy.next());
+                continue;
+            }
+        };
+        if source.next_if(is_fading).or_else(|| copy.next_if(is_fading)).is_none() {
+            return Some((column, how));
+        }
+    }
+}
+
+/// Cells that one statement can write, since they share a stamp. The elements of a list stay in order.
+pub fn groups<'a>(cells: &[Cell<'a>], columns: &[Target]) -> Vec<(Stamp, Vec<Content<'a>>)> {
+    let mut groups: Vec<(Stamp, Vec<Content>)> = Vec::new();
+    let mut latest_with = HashMap::new();
+    let mut previous = None;
+    for &Cell { content, stamp } in cells {
+        let is_list = matches!(columns[content.column].data_type, DataType::List { frozen: false, .. });
+        let earliest =
+            previous.filter(|&(column, _)| is_list && column == content.column).map_or(0, |(_, group)| group);
+        let group =
+            latest_with.get(&stamp).copied().filter(|&group| group >= earliest).unwrap_or_else(|| {
+                groups.push((stamp, Vec::new()));
+                latest_with.insert(stamp, groups.len() - 1);
+                groups.len() - 1
+            });
+        groups[group].1.push(content);
+        previous = Some((content.column, group));
+    }
+    groups
+}

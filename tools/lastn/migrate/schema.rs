@@ -1,0 +1,79 @@
+//! The keyspace's definitions, as Cassandra's DESCRIBE gives them.
+
+use lastn::unstable::cql::{self, quote_name};
+use lastn::unstable::error;
+use lastn::{ErrorKind, Result};
+
+use crate::connect::{Client, explained};
+use crate::display;
+
+struct Definition {
+    kind: String,
+    name: String,
+    statement: String,
+}
+
+/// In an order in which they can be made.
+pub struct Definitions(Vec<Definition>);
+
+pub fn read(source: &mut Client, keyspace: &str) -> Result<Definitions> {
+    let described = source.select(&format!("DESCRIBE KEYSPACE {}", quote_name(keyspace)), |row| Definition {
+        kind: row.text(1),
+        name: row.text(2),
+        statement: row.text(3),
+    });
+    described.map(Definitions).map_err(|error| match error.kind() {
+        ErrorKind::Syntax => {
+            explained(&error, "the source cannot DESCRIBE; migrate needs Cassandra 4.0 or later")
+        }
+        _ => explained(&error, format_args!("{}: {error}", source.address)),
+    })
+}
+
+pub fn check_servers(source: &mut Client, target: &mut Client) -> Result<()> {
+    let read = |client: &mut Client| {
+        let rows = client.select("SELECT host_id, partitioner FROM system.local", |row| {
+            (row.bytes(0).map(Vec::from), row.text(1))
+        });
+        rows.map(|mut rows| rows.pop().unwrap_or_default())
+    };
+    let ((source_id, partitioner), (target_id, _)) = (read(source)?, read(target)?);
+    if !partitioner.ends_with("Murmur3Partitioner") {
+        return Err(error::config(format_args!(
+            "the source uses {partitioner}, and only Murmur3Partitioner can be read"
+        )));
+    }
+    if source_id == target_id {
+        return Err(error::config(
+            "--from names the server that is to be written; name that one with --connect",
+        ));
+    }
+    Ok(())
+}
+
+impl Definitions {
+    pub fn tables(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|definition| definition.kind == "table").map(|definition| &*definition.name)
+    }
+
+    /// Makes what is missing. The rows need only the keyspace, its types and its tables.
+    pub fn create(&self, target: &mut Client) -> Result<()> {
+        for Definition { kind, name, statement } in &self.0 {
+            let noun = cql::tokens(statement).find(|word| word.is(kind));
+            let (start, rest) = statement.split_at(noun.map_or(0, |noun| noun.offset + noun.text.len()));
+            let guard = if noun.is_some() { " IF NOT EXISTS" } else { "" };
+            match target.run(&format!("{start}{guard}{rest}")) {
+                Ok(_) => {}
+                Err(error)
+                    if ["keyspace", "type", "table"].contains(&&**kind) || error.kind() == ErrorKind::Io =>
+                {
+                    return Err(explained(&error, format_args!("cannot create the {kind} {name}: {error}")));
+                }
+                Err(error) => {
+                    display::warn(format_args!("the {} {name} is left out: {error}", kind.replace('_', " ")))
+                }
+            }
+        }
+        Ok(())
+    }
+}

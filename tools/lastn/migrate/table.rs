@@ -1,0 +1,328 @@
+//! Writes and compares one table's pages.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use lastn::Result;
+use lastn::unstable::client::{
+    BatchItem, BatchKind, Bound, Command, Parameters, Reply, Source, Statement, ValueBuffer,
+};
+use lastn::unstable::cql::quote_name;
+use lastn::unstable::error;
+use lastn::unstable::ingest::{Role, Target};
+use lastn::unstable::types::{self, DataType};
+
+use super::cells::{self, Cell, Content, EXPIRY_SLACK_SECONDS, Stamp};
+use super::scan::{self, Page, RANGES, steady_second};
+use crate::catalog::{TableName, insert_statement, joined, key_markers, list};
+use crate::connect::{Client, Row, explained};
+
+const IN_FLIGHT: usize = 128;
+const BATCH_STATEMENTS_MAX: usize = 1000;
+
+/// A partition's statics, or the rest of a row: each has a key and cells of its own.
+struct Part {
+    role: Role,
+    key_columns: usize,
+    lookup: Statement,
+    /// The row marker, and the columns that are one cell.
+    insert: Option<Statement>,
+    update: Option<Statement>,
+}
+
+/// One part of a row that was read.
+struct Piece<'a> {
+    part: &'a Part,
+    key: Vec<&'a [u8]>,
+    cells: Vec<Cell<'a>>,
+}
+
+pub struct TableCopy {
+    /// Prepared on the source.
+    pub scan: Statement,
+    count: Statement,
+    columns: Vec<Target>,
+    /// Where each column's selectors are in a row.
+    spans: Vec<Range<usize>>,
+    parts: Vec<Part>,
+    has_counters: bool,
+}
+
+impl TableCopy {
+    pub fn prepare(table: &TableName, source: &mut Client, target: &mut Client) -> Result<Self> {
+        let columns = table.columns(source, "")?;
+        let existing = table.columns(target, " to compare")?;
+        let keys =
+            |columns: &[Target]| columns.iter().filter(|column| column.is_key()).cloned().collect::<Vec<_>>();
+        if keys(&columns) != keys(&existing) || !columns.iter().all(|column| existing.contains(column)) {
+            return Err(error::invalid(
+                "the table exists here with other columns or another key; drop it first",
+            ));
+        }
+        let selectors: Vec<_> = columns.iter().map(cells::selectors).collect();
+        let spans = selectors
+            .iter()
+            .scan(0, |end, own| Some(std::mem::replace(end, *end + own.len())..*end))
+            .collect();
+        let select = format!("SELECT {} FROM {table}", list(selectors.iter().flatten()));
+        let having = |role| columns.iter().filter(move |column| column.role == role);
+        let token =
+            format!("token({})", list(having(Role::PartitionKey).map(|column| quote_name(&column.name))));
+        let in_range = format!("WHERE {token} >= ? AND {token} <= ?");
+        let has_counters = columns.iter().any(|column| column.data_type == DataType::Counter);
+
+        let mut parts = Vec::new();
+        for (role, key_role) in [(Role::Static, Role::PartitionKey), (Role::Regular, Role::Clustering)] {
+            let key = || columns.iter().filter(|column| column.role <= key_role);
+            let assignments = list(having(role).flat_map(assignments));
+            let using = if has_counters { "" } else { "USING TIMESTAMP ? AND TTL ? " };
+            let update = (!assignments.is_empty())
+                .then(|| format!("UPDATE {table} {using}SET {assignments} WHERE {}", key_markers(key())));
+            let single_cells = having(role).filter(|column| !column.data_type.is_multi_cell());
+            let insert = (role == Role::Regular && !has_counters)
+                .then(|| insert_statement(table, key().chain(single_cells)));
+            if insert.is_some() || update.is_some() {
+                parts.push(Part {
+                    role,
+                    key_columns: key().count(),
+                    lookup: target.prepare(&format!("{select} WHERE {} LIMIT 1", key_markers(key())))?,
+                    insert: insert.map(|text| target.prepare(&text)).transpose()?,
+                    update: update.map(|text| target.prepare(&text)).transpose()?,
+                });
+            }
+        }
+        let scan = source.prepare(&format!("{select} {in_range}")).map_err(|error| {
+            explained(
+                &error,
+                format_args!("{error} (the write times in a collection can be read from Cassandra 5.0 on)"),
+            )
+        })?;
+        let count = target.prepare(&format!("SELECT count(*) FROM {table} {in_range}"))?;
+        Ok(Self { scan, count, columns, spans, parts, has_counters })
+    }
+
+    /// Gives the number of rows that had no cell to take a write time from.
+    pub fn copy(&self, page: &Page, target: &mut Client) -> Result<u64> {
+        let pieces = self.pieces(page)?;
+        // An increment or an append would count twice if sent twice, so only what the copy lacks is sent.
+        let is_list = |column: &Target| matches!(column.data_type, DataType::List { frozen: false, .. });
+        let held = if self.has_counters || self.columns.iter().any(is_list) {
+            look_up(&pieces, target)?
+        } else {
+            Vec::new()
+        };
+        let mut undated = 0;
+        for (index, piece) in pieces.iter().enumerate() {
+            let held = held.get(index).map(|page| self.held_cells(piece.part, page)).transpose()?.flatten();
+            let expires = piece.cells.iter().any(|cell| cell.stamp.expires_seconds.is_some());
+            let now = if expires { steady_second(target)? } else { 0 };
+            let writes = self.writes(piece, held.as_deref(), now);
+            undated += u64::from(piece.cells.is_empty());
+            for writes in writes.chunks(BATCH_STATEMENTS_MAX) {
+                let items = writes.iter().map(|(statement, values)| BatchItem {
+                    source: Source::Id(&statement.id),
+                    values: values.values(),
+                });
+                let items: Vec<_> = items.collect();
+                target.send(&match items[..] {
+                    [only] => Command::Run(only.source, Parameters::with(only.values)),
+                    _ => Command::Batch(BatchKind::Unlogged, items, Parameters::default()),
+                })?;
+                // The next piece of a long list must not overtake this one.
+                settle(target, if writes.len() == BATCH_STATEMENTS_MAX { 0 } else { IN_FLIGHT })?;
+            }
+        }
+        settle(target, 0).map(|()| undated)
+    }
+
+    /// Says how each row that differs does so.
+    pub fn compare(&self, page: &Page, target: &mut Client) -> Result<Vec<String>> {
+        let pieces = self.pieces(page)?;
+        let mut differences = Vec::new();
+        for (piece, found) in pieces.iter().zip(look_up(&pieces, target)?) {
+            let lasts = |cell: &Cell| cell.stamp.lasts_past(found.read_at + EXPIRY_SLACK_SECONDS);
+            let problem = match self.held_cells(piece.part, &found)? {
+                None if piece.cells.is_empty() || piece.cells.iter().any(lasts) => Some("is missing".into()),
+                None => None,
+                Some(held) => cells::difference(&piece.cells, &held, found.read_at)
+                    .map(|(column, how)| format!("differs in the {how} of {}", self.columns[column].name)),
+            };
+            let literal = |(column, value): (&Target, &&[u8])| {
+                format!("{} = {}", quote_name(&column.name), column.data_type.to_literal(value))
+            };
+            let key = || joined(self.columns.iter().zip(&piece.key).map(literal), " AND ");
+            differences.extend(problem.map(|problem| format!("the row with {} {problem}", key())));
+        }
+        Ok(differences)
+    }
+
+    pub fn count_rows(&self, target: &mut Client) -> Result<u64> {
+        let count = |range| {
+            let reply = target.execute(&self.count, Parameters::with(scan::bounds(range).values()))?;
+            Ok(reply.rows().find_map(|values| Row(&values).integer(0)).unwrap_or(0).unsigned_abs())
+        };
+        (0..RANGES).map(count).sum()
+    }
+
+    fn pieces<'a>(&'a self, page: &'a Page) -> Result<Vec<Piece<'a>>> {
+        let (mut pieces, mut partition) = (Vec::new(), Vec::new());
+        for row in page.reply.rows() {
+            for part in &self.parts {
+                // A partition with only statics comes as a row with no clustering key.
+                let Some(key) = row[..part.key_columns].iter().copied().collect::<Option<Vec<_>>>() else {
+                    continue;
+                };
+                if part.role == Role::Static && std::mem::replace(&mut partition, key.clone()) == key {
+                    continue;
+                }
+                let cells = self.cells(part, &row, page.read_at)?;
+                if part.role == Role::Regular || !cells.is_empty() {
+                    pieces.push(Piece { part, key, cells });
+                }
+            }
+        }
+        Ok(pieces)
+    }
+
+    fn own_columns(&self, part: &Part) -> impl Iterator<Item = (usize, &Target)> {
+        self.columns.iter().enumerate().filter(|(_, column)| column.role == part.role)
+    }
+
+    fn cells<'a>(&self, part: &Part, row: &[Option<&'a [u8]>], read_at: i64) -> Result<Vec<Cell<'a>>> {
+        let mut cells = Vec::new();
+        for (index, column) in self.own_columns(part) {
+            cells::split(index, column, &row[self.spans[index].clone()], read_at, &mut cells)?;
+        }
+        Ok(cells)
+    }
+
+    /// None if the lookup found no row.
+    fn held_cells<'a>(&self, part: &Part, found: &'a Page) -> Result<Option<Vec<Cell<'a>>>> {
+        found.reply.rows().next().map(|row| self.cells(part, &row, found.read_at)).transpose()
+    }
+
+    /// The statements that bring the copy from `held` to the piece.
+    fn writes<'a>(
+        &self,
+        piece: &Piece<'a>,
+        held: Option<&[Cell]>,
+        now: i64,
+    ) -> Vec<(&'a Statement, ValueBuffer)> {
+        let mut lacking = held.map_or_else(|| piece.cells.clone(), |held| cells::lacking(&piece.cells, held));
+        lacking.retain(|cell| cell.stamp.lasts_past(now));
+        let mut groups = cells::groups(&lacking, &self.columns);
+        let push_key =
+            |values: &mut ValueBuffer| piece.key.iter().for_each(|value| values.push(Bound::Value(value)));
+        let mut writes = Vec::new();
+
+        // CQL does not show the row marker. It is given the stamp of the cells that last longest.
+        let lifetime =
+            |stamp: &Stamp| (stamp.expires_seconds.unwrap_or(i64::MAX), Reverse(stamp.written_micros));
+        let marked = groups.iter_mut().max_by_key(|(stamp, _)| lifetime(stamp));
+        if let Some(insert) = piece
+            .part
+            .insert
+            .as_ref()
+            .filter(|_| held.is_none() && (marked.is_some() || piece.cells.is_empty()))
+        {
+            let mut values = ValueBuffer::default();
+            push_key(&mut values);
+            let contents = marked.as_ref().map_or(&[][..], |group| &group.1);
+            for (index, column) in
+                self.own_columns(piece.part).filter(|(_, column)| !column.data_type.is_multi_cell())
+            {
+                push_column(index, column, contents, &[], &mut values);
+            }
+            push_stamp(marked.as_ref().map(|group| group.0), now, &mut values);
+            writes.push((insert, values));
+            if let Some((_, contents)) = marked {
+                contents.retain(|content| self.columns[content.column].data_type.is_multi_cell());
+            }
+        }
+        for (stamp, contents) in groups.iter().filter(|(_, contents)| !contents.is_empty()) {
+            let mut values = ValueBuffer::default();
+            if !self.has_counters {
+                push_stamp(Some(*stamp), now, &mut values);
+            }
+            for (index, column) in self.own_columns(piece.part) {
+                push_column(index, column, contents, held.unwrap_or_default(), &mut values);
+            }
+            push_key(&mut values);
+            writes.extend(piece.part.update.as_ref().map(|update| (update, values)));
+        }
+        writes
+    }
+}
+
+/// Additions, not replacements, which would write a tombstone for each collection.
+fn assignments(column: &Target) -> Vec<String> {
+    let name = quote_name(&column.name);
+    match &column.data_type {
+        DataType::User { definition, frozen: false } => {
+            definition.fields.iter().map(|(field, _)| format!("{name}.{} = ?", quote_name(field))).collect()
+        }
+        other if other.is_multi_cell() || *other == DataType::Counter => vec![format!("{name} = {name} + ?")],
+        _ => vec![format!("{name} = ?")],
+    }
+}
+
+/// Binds the markers of a column's `assignments`.
+fn push_column(index: usize, column: &Target, contents: &[Content], held: &[Cell], values: &mut ValueBuffer) {
+    let own = || contents.iter().filter(|content| content.column == index);
+    let bound = |content: Option<&Content<'_>>, values: &mut ValueBuffer| {
+        values.push(content.map_or(Bound::Unset, |content| Bound::Value(content.value)))
+    };
+    match (&column.data_type, own().next()) {
+        (DataType::User { definition, frozen: false }, _) => {
+            (0..definition.fields.len())
+                .for_each(|field| bound(own().find(|content| content.field == field), values));
+        }
+        (DataType::Counter, Some(total)) => {
+            let before = held.iter().find(|cell| cell.content.column == index).map(|cell| cell.content.value);
+            let [total, before] =
+                [Some(total.value), before].map(|wire| wire.and_then(types::integer).unwrap_or(0));
+            values.push(Bound::Value(&total.wrapping_sub(before).to_be_bytes()));
+        }
+        (DataType::Map { frozen: false, .. }, Some(_)) => {
+            values
+                .push(Bound::Value(&types::pack_entries(own().map(|content| (content.key, content.value)))));
+        }
+        (other, Some(_)) if other.is_multi_cell() => {
+            values.push(Bound::Value(&types::pack_elements(own().map(|content| content.value))));
+        }
+        (_, content) => bound(content, values),
+    }
+}
+
+fn push_stamp(stamp: Option<Stamp>, now: i64, values: &mut ValueBuffer) {
+    let Some(stamp) = stamp else { return (0..2).for_each(|_| values.push(Bound::Unset)) };
+    let ttl = stamp.expires_seconds.map_or(0, |expires| expires - now) as i32;
+    values.push(Bound::Value(&stamp.written_micros.to_be_bytes()));
+    values.push(Bound::Value(&ttl.to_be_bytes()));
+}
+
+/// Waits until at most so many writes are in flight.
+fn settle(target: &mut Client, left: usize) -> Result<()> {
+    while target.in_flight() > left {
+        target.receive()?.1.into_reply()?;
+    }
+    Ok(())
+}
+
+/// What the copy holds for each piece.
+fn look_up(pieces: &[Piece], target: &mut Client) -> Result<Vec<Page>> {
+    let mut found = Vec::with_capacity(pieces.len());
+    for pieces in pieces.chunks(IN_FLIGHT) {
+        let read_at = steady_second(target)?;
+        let send = |piece: &Piece| {
+            let key = ValueBuffer::of(&piece.key);
+            target.send(&Command::Run(Source::Id(&piece.part.lookup.id), Parameters::with(key.values())))
+        };
+        let streams = pieces.iter().map(send).collect::<Result<Vec<_>>>()?;
+        let receive = |_| target.receive().and_then(|(stream, answer)| Ok((stream, answer.into_reply()?)));
+        let mut replies: Vec<(i16, Reply)> = streams.iter().map(receive).collect::<Result<_>>()?;
+        replies.sort_by_cached_key(|(stream, _)| streams.iter().position(|sent| sent == stream));
+        found.extend(replies.into_iter().map(|(_, reply)| Page { reply, read_at }));
+    }
+    Ok(found)
+}

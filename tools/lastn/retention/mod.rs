@@ -1,0 +1,73 @@
+//! `lastn retention`: what is on disk and when it will go, or a cut by age.
+
+mod cut;
+mod report;
+
+use lastn::Result;
+use lastn::unstable::error;
+use lastn::unstable::ingest::EpochUnit;
+
+use crate::catalog::TableName;
+use crate::connect::Destination;
+use crate::display::Screen;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The table [default: report on all]
+    #[arg(value_name = "KS.TABLE")]
+    table: Option<String>,
+    /// Delete the rows older than this: an age such as 30d, 12h or 6mo, or a date
+    #[arg(long, value_name = "AGE", requires = "table", allow_hyphen_values = true)]
+    older_than: Option<String>,
+    /// What tells a row's age: the first clustering column, or writetime [default: that column, if it is a time]
+    #[arg(long, value_name = "COLUMN", requires = "older_than")]
+    by: Option<String>,
+    /// The unit of a column that keeps time as a number since 1970
+    #[arg(long, value_name = "s|ms|us|ns", requires = "older_than")]
+    unit: Option<EpochUnit>,
+    /// Show what would go, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// How the result is shown
+    #[arg(long, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Table,
+    /// One object a line
+    Json,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let table = args.table.as_deref().map(|name| TableName::parse(name, None)).transpose()?;
+    let (mut client, mut screen) = (args.destination.open()?, Screen::new());
+    if !client.is_lastn() {
+        return Err(error::config(format_args!(
+            "the server at {} is not lastn, and has no retention",
+            client.address
+        )));
+    }
+    let columns = table.as_ref().map(|table| table.columns(&mut client, "")).transpose()?;
+    match (table.as_ref().zip(columns), &args.older_than) {
+        (Some((table, columns)), Some(age)) => {
+            cut::run(&mut client, table, &columns, age, &args, &mut screen)?
+        }
+        _ => report::show(&report::windows(&mut client, table.as_ref())?, args.format, &mut screen)?,
+    }
+    screen.flush()
+}
+
+/// `2026-01-31T18:30:00Z`.
+fn utc(millis: i64) -> String {
+    let mut text = String::new();
+    lastn::unstable::ingest::write_text(
+        &lastn::unstable::types::DataType::Timestamp,
+        &millis.to_be_bytes(),
+        &mut text,
+    );
+    text
+}

@@ -1,0 +1,118 @@
+//! The bytes of each table and time window, and what keeps them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use indicatif::HumanBytes;
+use lastn::Result;
+use serde_json::json;
+
+use super::{Format, utc};
+use crate::catalog::TableName;
+use crate::connect::Client;
+use crate::display::{self, Screen, Style, count, escape};
+
+const BAR_WIDTH: u64 = 20;
+
+#[derive(Default)]
+pub struct Window {
+    pub sstables: u64,
+    pub rows: u64,
+    pub bytes: u64,
+    expired_bytes: u64,
+    /// When the last SSTable that will go is due to.
+    due_millis: Option<i64>,
+    has_lasting_data: bool,
+    held_by: BTreeSet<String>,
+}
+
+/// By table, and then by the window's start. A table in size tiers has one window, with no start.
+pub type Windows = BTreeMap<TableName, BTreeMap<Option<i64>, Window>>;
+
+pub fn windows(client: &mut Client, table: Option<&TableName>) -> Result<Windows> {
+    let condition = table.map(|table| format!(" WHERE {}", table.condition())).unwrap_or_default();
+    let columns = "keyspace_name, table_name, window_start, rows, bytes, expired_bytes, due_at, held_by";
+    let mut tables = Windows::new();
+    client.select(&format!("SELECT {columns} FROM system_views.retention{condition}"), |row| {
+        let name = TableName { keyspace: row.text(0), table: row.text(1) };
+        let window = tables.entry(name).or_default().entry(row.integer(2)).or_default();
+        let amount = |index| row.integer(index).unwrap_or(0).unsigned_abs();
+        window.sstables += 1;
+        window.rows += amount(3);
+        window.bytes += amount(4);
+        window.expired_bytes += amount(5);
+        window.due_millis = window.due_millis.max(row.integer(6));
+        window.has_lasting_data |= row.integer(6).is_none();
+        window.held_by.extend(row.bytes(7).map(|_| row.text(7)));
+    })?;
+    Ok(tables)
+}
+
+pub fn show(tables: &Windows, format: Format, screen: &mut Screen) -> Result<()> {
+    if tables.is_empty() {
+        display::note("there are no SSTables; rows that are only in memory show here after a FLUSH");
+    }
+    for (index, (table, windows)) in tables.iter().enumerate() {
+        if format == Format::Table {
+            (0..index.min(1)).try_for_each(|_| screen.line(""))?;
+            chart(table, windows, screen)?;
+            continue;
+        }
+        for (start, window) in windows {
+            let object = json!({
+                "keyspace": table.keyspace,
+                "table": table.table,
+                "window_start": start.map(utc),
+                "sstables": window.sstables,
+                "rows": window.rows,
+                "bytes": window.bytes,
+                "expired_bytes": window.expired_bytes,
+                "due_at": window.due_millis.filter(|_| !window.has_lasting_data).map(utc),
+                "held_by": window.held_by,
+            });
+            screen.data_line(&object.to_string())?;
+        }
+    }
+    Ok(())
+}
+
+fn chart(table: &TableName, windows: &BTreeMap<Option<i64>, Window>, screen: &mut Screen) -> Result<()> {
+    let sum = |amount: fn(&Window) -> u64| windows.values().map(amount).sum::<u64>();
+    let (bytes, expired) =
+        (HumanBytes(sum(|window| window.bytes)), HumanBytes(sum(|window| window.expired_bytes)));
+    let (name, files) = (screen.paint(Style::Bold, table), count(sum(|window| window.sstables), "SSTable"));
+    screen.line(format_args!("{name}: {bytes} in {files}, about {expired} of it expired"))?;
+    let heading = format!(
+        "  {:<16}  {:<20} {:>10} {:>7}  {}",
+        "window (UTC)", "█ live  ░ expired", "size", "expired", "all gone by"
+    );
+    screen.line(screen.paint(Style::Dim, heading))?;
+
+    let minute = |millis| utc(millis).replace('T', " ").chars().take(16).collect::<String>();
+    let largest = windows.values().map(|window| window.bytes).max().unwrap_or(0).max(1);
+    let mut reasons_above = None;
+    for (start, window) in windows {
+        let marks = |bytes: u64| (bytes * BAR_WIDTH).div_ceil(largest) as usize;
+        let (all, live) = (marks(window.bytes), marks(window.bytes.saturating_sub(window.expired_bytes)));
+        let due = match window.due_millis {
+            Some(due) if !window.has_lasting_data => minute(due),
+            _ => "never".into(),
+        };
+        screen.line(format_args!(
+            "  {:<16}  {}{}{} {:>10} {:>6}%  {due}",
+            start.map_or("all".into(), minute),
+            screen.paint(Style::Good, "█".repeat(live)),
+            screen.paint(Style::Warning, "░".repeat(all - live)),
+            " ".repeat(BAR_WIDTH as usize - all),
+            HumanBytes(window.bytes).to_string(),
+            window.expired_bytes * 100 / window.bytes.max(1),
+        ))?;
+        if reasons_above.replace(&window.held_by) != Some(&window.held_by) {
+            for reason in &window.held_by {
+                screen.line(screen.paint(Style::Dim, format_args!("    held: {}", escape(reason))))?;
+            }
+        } else if !window.held_by.is_empty() {
+            screen.line(screen.paint(Style::Dim, "    held: as above"))?;
+        }
+    }
+    Ok(())
+}

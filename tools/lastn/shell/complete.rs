@@ -1,0 +1,135 @@
+//! What may come next in a statement.
+
+use std::collections::BTreeSet;
+
+use lastn::unstable::client::Consistency;
+use lastn::unstable::cql::{self, KEYWORDS, Token, TokenKind, quote_name};
+
+use super::commands::{self, COMMANDS};
+use super::script;
+use crate::catalog::{Names, TableName};
+
+const STARTERS: [&str; 16] = [
+    "ALTER", "BEGIN", "COMPACT", "CREATE", "DELETE", "DESCRIBE", "DROP", "FLUSH", "GRANT", "INSERT", "LIST",
+    "REVOKE", "SELECT", "TRUNCATE", "UPDATE", "USE",
+];
+const BEFORE_TABLE: [&str; 10] =
+    ["COMPACT", "COPY", "DESCRIBE", "EXISTS", "FLUSH", "FROM", "INTO", "ON", "TABLE", "TRUNCATE"];
+
+fn name_of(token: &Token) -> String {
+    if token.kind == TokenKind::QuotedName { token.unquoted() } else { token.text.to_lowercase() }
+}
+
+fn precedes_table(before: &[Token]) -> bool {
+    match before {
+        [only] if only.is("DESC") => true,
+        [.., last] => last.is("UPDATE") || BEFORE_TABLE.iter().any(|word| last.is(word)),
+        [] => false,
+    }
+}
+
+impl Names {
+    /// The names that fit after the words `before`, as CQL writes them. A keyspace that leads to a table has its dot.
+    pub(super) fn candidates(
+        &self,
+        before: &[Token],
+        statement: &[Token],
+        keyspace: Option<&str>,
+    ) -> BTreeSet<String> {
+        let quoted = |name: &String| quote_name(name).into_owned();
+        let keyspaces = self.0.keys().map(|name| quoted(&name.keyspace));
+        let tables_in = |keyspace: Option<&str>| {
+            let tables =
+                self.0.keys().filter(|name| Some(&*name.keyspace) == keyspace && !name.table.is_empty());
+            tables.map(|name| quoted(&name.table)).collect::<BTreeSet<_>>()
+        };
+        match before {
+            [.., keyspace, dot] if dot.is(".") => tables_in(Some(&name_of(keyspace))),
+            [.., last] if last.is("USE") || last.is("KEYSPACE") => keyspaces.collect(),
+            _ if precedes_table(before) => {
+                keyspaces.map(|name| name + ".").chain(tables_in(keyspace)).collect()
+            }
+            _ => match table_of(statement, keyspace) {
+                Some(table) => self.0.get(&table).into_iter().flatten().map(quoted).collect(),
+                // After SELECT the table is not yet known.
+                None => {
+                    let in_keyspace = self.0.iter().filter(|(name, _)| Some(&*name.keyspace) == keyspace);
+                    in_keyspace.flat_map(|(_, columns)| columns).map(quoted).collect()
+                }
+            },
+        }
+    }
+}
+
+fn table_of(statement: &[Token], keyspace: Option<&str>) -> Option<TableName> {
+    (1..statement.len()).filter(|&at| precedes_table(&statement[..at])).find_map(|at| {
+        match &statement[at..] {
+            [first, ..] if first.is("(") => None,
+            [keyspace, dot, table, ..] if dot.is(".") => {
+                Some(TableName { keyspace: name_of(keyspace), table: name_of(table) })
+            }
+            [table, ..] => Some(TableName { keyspace: keyspace?.into(), table: name_of(table) }),
+            [] => None,
+        }
+    })
+}
+
+/// The keywords that fit after these words, where they are few.
+fn keywords_after(before: &[Token]) -> Option<Vec<&'static str>> {
+    let upper: Vec<_> = before.iter().map(|word| word.text.to_ascii_uppercase()).collect();
+    Some(match upper.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        [] | ["HELP"] => [&STARTERS[..], &COMMANDS].concat(),
+        ["TRACING" | "EXPAND" | "TIMING" | "PAGING"] => vec!["ON", "OFF"],
+        ["FORMAT"] => vec!["TABLE", "CSV", "JSON"],
+        ["CONSISTENCY"] => Consistency::NAMES.into(),
+        ["CREATE" | "ALTER" | "DROP"] => vec!["INDEX", "KEYSPACE", "ROLE", "TABLE", "TYPE"],
+        ["INSERT"] => vec!["INTO"],
+        [.., "ALLOW"] => vec!["FILTERING"],
+        [.., "ORDER" | "GROUP"] => vec!["BY"],
+        [.., "PRIMARY"] => vec!["KEY"],
+        [.., "*"] => vec!["FROM"],
+        _ => return None,
+    })
+}
+
+/// Where the word at the cursor starts, and what it may become.
+pub fn complete(text: &str, cursor: usize, names: &Names, keyspace: Option<&str>) -> (usize, Vec<String>) {
+    let partial = cql::tokens(&text[..cursor])
+        .last()
+        .filter(|token| !token.is_blank() && token.kind != TokenKind::Symbol);
+    let (start, typed) = partial.map_or((cursor, ""), |token| (token.offset, token.text));
+    let (_, statement_start) = script::statements(&text[..start], false);
+    let before = commands::words(&text[statement_start..start]);
+    let statement = commands::words(&text[statement_start..]);
+
+    let mut choices = BTreeSet::new();
+    let keywords = keywords_after(&before).unwrap_or_else(|| {
+        choices = names.candidates(&before, &statement, keyspace);
+        let wants_name =
+            precedes_table(&before) || before.last().is_some_and(|last| last.is(".") || last.is("USE"));
+        match &before[..] {
+            [only] if only.is("DESC") || only.is("DESCRIBE") => {
+                vec!["KEYSPACES", "SCHEMA", "TABLES", "TYPES"]
+            }
+            _ if wants_name || typed.is_empty() => Vec::new(),
+            _ => KEYWORDS.into(),
+        }
+    });
+    let fits = |choice: &String| {
+        choice
+            .trim_start_matches('"')
+            .to_lowercase()
+            .starts_with(&typed.trim_start_matches('"').to_lowercase())
+    };
+    choices.retain(fits);
+    // Where a value or a column is due, a column that fits is likelier than any keyword.
+    let wants_column = before.last().is_some_and(|last| {
+        ["SELECT", "WHERE", "AND", "OR", "BY", "SET", ",", "("].iter().any(|it| last.is(it))
+    });
+    if choices.is_empty() || !wants_column {
+        let in_lower_case = typed.contains(|c: char| c.is_ascii_lowercase());
+        let cased = |keyword: &str| if in_lower_case { keyword.to_lowercase() } else { keyword.into() } + " ";
+        choices.extend(keywords.into_iter().map(cased).filter(fits));
+    }
+    (start, choices.into_iter().collect())
+}

@@ -1,0 +1,98 @@
+//! HELP.
+
+use lastn::unstable::error;
+use lastn::{Error, Result};
+
+use crate::display::{Screen, Style, nearest};
+
+/// A form, which starts with its topic, and what it does.
+type Entry = (&'static str, &'static str);
+
+const COMMANDS: &[Entry] = &[
+    ("DESCRIBE TABLES | KEYSPACES | name", "list things, or show their CQL"),
+    ("TRACING ON | OFF", "show what each query read and skipped"),
+    ("EXPAND ON | OFF", "show each column on a line of its own"),
+    ("PAGING ON | OFF | rows", "pause after each screenful"),
+    ("TIMING ON | OFF", "show how long each statement took"),
+    ("FORMAT TABLE | CSV | JSON", "choose how rows are shown"),
+    ("CONSISTENCY [level]", "set the level, for a Cassandra cluster"),
+    ("SERIAL CONSISTENCY [level]", "the same for conditional writes"),
+    ("COPY table FROM | TO 'file'", "import or export CSV"),
+    ("SOURCE 'file'", "run a script"),
+    ("LOGIN role ['password']", "become another role"),
+    ("SHOW VERSION | HOST", "show the shell's version or the server"),
+    ("CLEAR", "clear the screen"),
+    ("EXIT", "leave, as Ctrl-D does"),
+];
+
+/// A topic and its examples.
+const EXAMPLES: &[Entry] = &[
+    (
+        "SELECT",
+        "SELECT * FROM t WHERE sensor = 1 ORDER BY ts DESC LIMIT 10;
+SELECT * FROM t ORDER BY ts DESC LIMIT 10;      -- across partitions
+SELECT * FROM t WHERE status >= 500 ORDER BY ts DESC LIMIT 10 ALLOW FILTERING;
+SELECT * FROM t ORDER BY value DESC LIMIT 10;   -- by any column
+SELECT * FROM t WHERE sensor = 1 LIMIT 10 OFFSET 20;
+SELECT avg(value) FROM (SELECT value FROM t ORDER BY ts DESC LIMIT 1000);",
+    ),
+    ("INSERT", "INSERT INTO t (sensor, ts, value) VALUES (1, '2026-01-31 18:30', 2.5)\n  USING TTL 86400;"),
+    ("UPDATE", "UPDATE t SET value = 3 WHERE sensor = 1 AND ts = '2026-01-31 18:30';"),
+    ("DELETE", "DELETE FROM t WHERE sensor = 1 AND ts < '2026-01-01';"),
+    (
+        "CREATE",
+        "CREATE KEYSPACE ks
+  WITH replication = {'class': 'SimpleStrategy', 'replication_factor': 1};
+CREATE TABLE ks.t (sensor int, ts timestamp, status int, value double,
+  PRIMARY KEY (sensor, ts)) WITH CLUSTERING ORDER BY (ts DESC);
+CREATE INDEX ON ks.t (status);",
+    ),
+    ("ALTER", "ALTER TABLE t ADD note text;\nALTER TABLE t WITH retention = {'keep': '30d', 'by': 'ts'};"),
+    ("DROP", "DROP TABLE t;\nDROP KEYSPACE ks;"),
+    (
+        "TRUNCATE",
+        "TRUNCATE t;\nTRUNCATE t WHERE ts < '2026-01-01';\nTRUNCATE t WHERE writetime() < '2026-01-01';",
+    ),
+    ("USE", "USE ks;"),
+    ("FLUSH", "FLUSH t;      -- writes the rows in memory to SSTables"),
+    ("COMPACT", "COMPACT t;    -- merges SSTables, and drops what is deleted or expired"),
+    (
+        "COPY",
+        "COPY t (sensor, ts, value) FROM 'in.csv' WITH HEADER = true AND NULL = 'NA';
+COPY t TO 'out.csv' WITH HEADER = true AND DELIMITER = ';';
+COPY t TO STDOUT;
+-- FROM also takes QUOTE, ESCAPE, DECIMALSEP, ENCODING and ERRFILE",
+    ),
+];
+
+fn command(topic: &str) -> Option<&'static Entry> {
+    COMMANDS.iter().find(|entry| entry.0.split(' ').next() == Some(topic))
+}
+
+pub fn usage(topic: &str) -> Error {
+    error::invalid(format_args!("write it as: {}", command(topic).map_or(topic, |entry| entry.0)))
+}
+
+/// `topic` is in capitals.
+pub fn show(topic: Option<&str>, screen: &mut Screen) -> Result<()> {
+    let describe = |(form, purpose): &Entry, screen: &mut Screen| {
+        screen.line(format_args!("  {} {purpose}", screen.paint(Style::Keyword, format_args!("{form:<35}"))))
+    };
+    let Some(topic) = topic else {
+        COMMANDS.iter().try_for_each(|entry| describe(entry, screen))?;
+        screen.line("\nCQL ends with a semicolon. Tab completes, Ctrl-R searches, Ctrl-C cancels.")?;
+        return screen.line("For examples: HELP SELECT, CREATE, INSERT, ALTER, TRUNCATE, COPY and so on.");
+    };
+    let (entry, examples) = (command(topic), EXAMPLES.iter().find(|entry| entry.0 == topic));
+    if entry.is_none() && examples.is_none() {
+        let topics = COMMANDS.iter().chain(EXAMPLES).filter_map(|entry| entry.0.split(' ').next());
+        let hint = nearest(topic, topics)
+            .map_or("HELP lists the topics".into(), |near| format!("did you mean {near}?"));
+        return Err(error::invalid(format_args!("there is no help on {topic}; {hint}")));
+    }
+    entry.map_or(Ok(()), |entry| describe(entry, screen))?;
+    examples
+        .iter()
+        .flat_map(|entry| entry.1.lines())
+        .try_for_each(|line| screen.line(format_args!("  {line}")))
+}

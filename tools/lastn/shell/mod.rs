@@ -1,0 +1,118 @@
+//! `lastn shell`: CQL at a prompt or from a script.
+
+mod commands;
+mod complete;
+mod copy;
+mod diagnose;
+mod help;
+mod interrupt;
+mod prompt;
+mod results;
+mod script;
+
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use lastn::Result;
+use lastn::unstable::client::Consistency;
+use lastn::unstable::cql::quote_name;
+
+pub use self::results::{fetch_trace, text_columns, text_rows};
+use crate::connect::{Client, Destination, PAGE_ROWS};
+use crate::display::Screen;
+
+/// At a prompt, few rows are fetched that nobody will look at.
+const PROMPT_PAGE_ROWS: u32 = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Run these statements and exit
+    #[arg(long, short, value_name = "CQL", allow_hyphen_values = true)]
+    execute: Vec<String>,
+    /// Run this script and exit; - is standard input
+    #[arg(long, short, conflicts_with = "execute")]
+    file: Option<PathBuf>,
+    /// The keyspace to start in
+    #[arg(long, short, env = "LASTN_KEYSPACE")]
+    keyspace: Option<String>,
+    /// Show each statement's trace, as TRACING ON does
+    #[arg(long)]
+    trace: bool,
+    /// How rows are shown
+    #[arg(long, default_value = "table")]
+    format: Format,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+enum Format {
+    Table,
+    Csv,
+    /// One object a line
+    Json,
+}
+
+struct Shell {
+    client: Client,
+    screen: Screen,
+    at_prompt: bool,
+    keyspace: Option<String>,
+    format: Format,
+    tracing: bool,
+    expand: bool,
+    timing: bool,
+    /// None turns the pauses off.
+    page_rows: Option<u32>,
+    serial_consistency: Option<Consistency>,
+    /// The scripts that are running, one inside the other.
+    source_depth: usize,
+    /// Whether the names that the prompt completes are out of date.
+    schema_changed: bool,
+    has_ended: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let at_prompt = args.execute.is_empty() && args.file.is_none() && io::stdin().is_terminal();
+    let mut shell = Shell {
+        client: args.destination.open_or_create()?,
+        screen: Screen::new(),
+        at_prompt,
+        keyspace: None,
+        format: args.format,
+        tracing: false,
+        expand: false,
+        timing: false,
+        page_rows: Some(if at_prompt { PROMPT_PAGE_ROWS } else { PAGE_ROWS }),
+        serial_consistency: None,
+        source_depth: 0,
+        schema_changed: true,
+        has_ended: false,
+    };
+    if let Some(keyspace) = &args.keyspace {
+        shell.run_cql(&format!("USE {keyspace}"))?;
+    }
+    (shell.tracing, shell.timing) = (args.trace, at_prompt);
+    match &args.file {
+        _ if at_prompt => prompt::run(&mut shell, args.destination.data_dir.as_deref()),
+        Some(path) if path.as_os_str() != "-" => shell.run_file(path),
+        _ if args.execute.is_empty() => shell.run_script(io::stdin(), None),
+        _ => args.execute.iter().try_for_each(|text| shell.run_script(text.as_bytes(), None)),
+    }
+}
+
+impl Shell {
+    /// Runs a statement or one of the shell's own commands.
+    fn run(&mut self, statement: &str) -> Result<()> {
+        let outcome = self.run_command(statement).unwrap_or_else(|| self.run_cql(statement));
+        outcome.and(self.screen.flush())
+    }
+
+    fn reconnect(&mut self) -> Result<()> {
+        self.client.reconnect()?;
+        // The keyspace may be gone, or closed to a new role.
+        self.keyspace =
+            self.keyspace.take().filter(|name| self.client.run(&format!("USE {}", quote_name(name))).is_ok());
+        Ok(())
+    }
+}

@@ -1,0 +1,183 @@
+//! Sends CQL to the server, and shows what comes back.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use jiff::tz::TimeZone;
+use lastn::unstable::client::{Outcome, Parameters, Reply};
+use lastn::unstable::query::ColumnSpec;
+use lastn::unstable::{cql, error};
+use lastn::{ErrorKind, Result};
+
+use super::{Format, Shell, prompt};
+use crate::connect::{Client, PAGE_ROWS, Row};
+use crate::display::trace::{Event, Trace};
+use crate::display::{self, RecordFormat, RecordWriter, Style, Table, TextColumn, count, escape};
+
+/// Cassandra writes a trace some time after it answers.
+const TRACE_WAIT: Duration = Duration::from_secs(10);
+
+enum Layout {
+    Table(Table),
+    Records(RecordWriter),
+    /// What DESCRIBE gives: statements, or names under their keyspace.
+    Description {
+        keyspace: String,
+    },
+}
+
+impl Shell {
+    pub(super) fn run_cql(&mut self, statement: &str) -> Result<()> {
+        let describes =
+            cql::tokens(statement).next().is_some_and(|first| first.is("DESC") || first.is("DESCRIBE"));
+        self.screen.set_pauses(self.at_prompt && self.page_rows.is_some());
+        let (mut layout, mut state, mut rows, mut waited) = (None, None, 0, Duration::ZERO);
+        let mut traces = Vec::new();
+        loop {
+            let parameters = Parameters {
+                page_size: Some(self.page_rows.unwrap_or(PAGE_ROWS)),
+                paging_state: state.as_deref(),
+                serial_consistency: self.serial_consistency,
+                tracing: self.tracing && !describes,
+                ..self.client.parameters()
+            };
+            let started = Instant::now();
+            let reply = self.client.query(statement, parameters)?;
+            waited += started.elapsed();
+            reply.warnings.iter().for_each(display::warn);
+            // A server keeps only so many traces, so each is fetched at once.
+            traces.extend(reply.trace_id.map(|id| fetch_trace(&mut self.client, id)));
+            match &reply.outcome {
+                Outcome::Void => {}
+                Outcome::SetKeyspace(keyspace) => self.keyspace = Some(keyspace.clone()),
+                Outcome::SchemaChange(_) => self.schema_changed = true,
+                Outcome::Rows(page) => {
+                    rows += u64::from(page.row_count);
+                    if page.row_count > 0 || (rows == 0 && page.paging_state.is_none()) {
+                        self.show_page(&mut layout, &page.columns.specs, &reply, describes)?;
+                    }
+                }
+            }
+            state = reply.paging_state().map(Vec::from);
+            if state.is_none() {
+                break;
+            }
+        }
+        let time = self.timing.then(|| format!("{:.1} ms", waited.as_secs_f64() * 1000.0));
+        match (layout, time) {
+            (Some(Layout::Table(_)), time) => {
+                let time = time.map(|time| format!(", {time}")).unwrap_or_default();
+                self.screen.line("")?;
+                self.remark(&self.screen.paint(Style::Dim, format_args!("({}{time})", count(rows, "row"))))?;
+            }
+            (Some(Layout::Description { .. }), _) | (_, None) => {}
+            (_, Some(time)) => {
+                self.remark(&self.screen.paint(Style::Dim, format_args!("Done in {time}.")))?
+            }
+        }
+        traces.into_iter().try_for_each(|trace| self.show_trace(trace))
+    }
+
+    fn show_page(
+        &mut self,
+        layout: &mut Option<Layout>,
+        columns: &[ColumnSpec],
+        reply: &Reply,
+        describes: bool,
+    ) -> Result<()> {
+        let position = |name: &str| columns.iter().position(|column| column.name == name);
+        let is_first = layout.is_none();
+        let layout = layout.get_or_insert_with(|| match self.format {
+            Format::Csv => Layout::Records(RecordWriter::new(RecordFormat::csv())),
+            Format::Json => Layout::Records(RecordWriter::new(RecordFormat::JsonLines)),
+            Format::Table if describes && position("name").is_some() => {
+                Layout::Description { keyspace: String::new() }
+            }
+            Format::Table => Layout::Table(Table::new(text_columns(columns), self.expand)),
+        });
+        let screen = &mut self.screen;
+        match layout {
+            Layout::Table(table) => table.draw(&text_rows(reply, &self.client.zone), screen)?,
+            Layout::Records(writer) => {
+                writer
+                    .header(columns)
+                    .filter(|_| is_first)
+                    .map_or(Ok(()), |header| screen.data_line(header))?;
+                reply.rows().try_for_each(|values| screen.data_line(writer.row(columns, &values)))?;
+            }
+            Layout::Description { keyspace: heading } => {
+                for values in reply.rows() {
+                    let text =
+                        |name| position(name).map(|index| Row(&values).text(index)).unwrap_or_default();
+                    if position("create_statement").is_some() {
+                        let statement = display::escape_lines(&text("create_statement"));
+                        let statement = if screen.colour { prompt::highlight(&statement) } else { statement };
+                        statement.lines().chain([""]).try_for_each(|line| screen.line(line))?;
+                    } else if text("type") == "keyspace" {
+                        screen.line(escape(&text("name")))?;
+                    } else {
+                        if *heading != text("keyspace_name") {
+                            *heading = text("keyspace_name");
+                            screen.line(screen.paint(Style::Bold, escape(heading)))?;
+                        }
+                        screen.line(format_args!("  {}", escape(&text("name"))))?;
+                    }
+                }
+            }
+        }
+        screen.flush()
+    }
+
+    fn show_trace(&mut self, trace: Result<Trace>) -> Result<()> {
+        match trace {
+            Ok(trace) => [String::new()]
+                .iter()
+                .chain(&trace.lines(&self.screen))
+                .try_for_each(|line| self.remark(line)),
+            Err(error) if error.kind() == ErrorKind::Io => Err(error),
+            Err(error) => {
+                self.screen.flush().map(|()| display::warn(format_args!("cannot show the trace: {error}")))
+            }
+        }
+    }
+
+    /// A line that belongs under a table, but would spoil CSV or JSON.
+    fn remark(&mut self, line: &str) -> Result<()> {
+        if self.format == Format::Table || self.screen.is_terminal {
+            return self.screen.line(line);
+        }
+        self.screen.flush().map(|()| display::say(line))
+    }
+}
+
+pub fn text_columns(columns: &[ColumnSpec]) -> impl Iterator<Item = TextColumn> {
+    columns
+        .iter()
+        .map(|column| TextColumn { name: column.name.clone(), is_number: column.data_type.is_number() })
+}
+
+pub fn text_rows(reply: &Reply, zone: &TimeZone) -> Vec<Vec<Option<String>>> {
+    let columns = reply.page().map_or(&[][..], |page| &page.columns.specs);
+    let text = |(value, column): (Option<&[u8]>, &ColumnSpec)| Some(column.data_type.to_text(value?, zone));
+    reply.rows().map(|values| values.into_iter().zip(columns).map(text).collect()).collect()
+}
+
+pub fn fetch_trace(client: &mut Client, id: [u8; 16]) -> Result<Trace> {
+    let condition = format!("WHERE session_id = {}", uuid::Uuid::from_bytes(id));
+    let (started, mut pause) = (Instant::now(), Duration::from_millis(2));
+    let duration_micros = loop {
+        let session = client.run(&format!("SELECT duration FROM system_traces.sessions {condition}"))?;
+        match session.rows().find_map(|values| Row(&values).integer(0)) {
+            Some(duration) => break duration,
+            None if started.elapsed() > TRACE_WAIT => {
+                return Err(error::new(ErrorKind::Timeout, "the server has not stored it"));
+            }
+            None => thread::sleep(pause),
+        }
+        pause *= 2;
+    };
+    let events =
+        client.run(&format!("SELECT activity, source_elapsed FROM system_traces.events {condition}"))?;
+    let event = |row: Row| Event { activity: row.text(0), elapsed_micros: row.integer(1).unwrap_or(0) };
+    Ok(Trace { events: events.rows().map(|values| event(Row(&values))).collect(), duration_micros })
+}
