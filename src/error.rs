@@ -60,6 +60,8 @@ pub enum Detail {
         argument_types: Vec<String>,
     },
     StatementId(Vec<u8>),
+    /// The file is not damaged, but comes from a later release.
+    NewerFormat,
     /// The request had no effect, and must be run again on a thread that may wait.
     WouldBlock,
 }

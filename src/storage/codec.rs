@@ -11,6 +11,13 @@ pub fn ensure(holds: bool) -> Decoded<()> {
     if holds { Ok(()) } else { Err(Malformed) }
 }
 
+pub fn from_json<T: serde::de::DeserializeOwned>(json: &[u8]) -> Decoded<T> {
+    let mut input = serde_json::Deserializer::from_slice(json);
+    // CQL's types can nest deeper than the default limit.
+    input.disable_recursion_limit();
+    T::deserialize(&mut input).map_err(|_| Malformed)
+}
+
 pub trait Encoder {
     fn put_varint(&mut self, value: u64);
     fn put_signed(&mut self, value: i64);

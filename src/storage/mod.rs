@@ -1,19 +1,34 @@
 //! The engine. It knows no CQL text and no sockets.
-#![allow(dead_code)]
+//!
+//! A write goes from the [`commitlog`] to a [`memtable`], is flushed to an [`sstable`] that the
+//! [`manifest`] lists, and is merged and at last dropped by [`compaction`]. A [`read`] searches the
+//! [`summary`] trees of all of these. The [`engine`] ties them together.
 
 mod batch;
 mod budget;
 mod codec;
+mod commitlog;
+mod compaction;
 mod engine;
+mod files;
+mod layout;
+mod manifest;
+mod memtable;
 mod predicate;
 mod read;
 mod row;
+mod sstable;
+mod summary;
+mod view;
 
 pub use batch::Batch;
 pub use budget::Budget;
+pub use commitlog::Ticket;
 pub use engine::*;
-pub use predicate::{Comparison, Filter, Operand, Test};
+pub use manifest::Cut;
+pub use predicate::{Comparison, Filter, Operand, Predicate, Test};
 pub use read::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};
 pub use row::{
-    Cell, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, write_clustering,
+    Cell, Head, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, write_clustering,
 };
+pub use sstable::{Entry, SstableId};

@@ -1,110 +1,119 @@
-//! Signatures only.
-#![allow(unused_variables, dead_code)]
+//! The engine's front door, and the state that its parts share.
+//!
+//! Locks, outermost first: `compacting`, `flushing`, `manifest`, `gate`, `publishing`. Readers take none.
+
+mod background;
+mod backup;
+mod catalog;
+mod flush;
+mod maintenance;
+mod open;
 mod options;
-use super::*;
-use crate::{env::*, error::Result, schema::*};
+mod repair;
+mod write;
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use arc_swap::ArcSwap;
+use parking_lot::{Mutex, RwLock};
+
+pub use catalog::{EngineMetrics, RetentionInfo, SstableInfo};
 pub use options::{EngineOptions, Shape, SyncMode};
-use std::{ops::ControlFlow, path::Path, sync::Arc};
+pub use repair::{Inspection, NodeInfo, Verified, salvage, verify};
+pub use write::PartitionLocks;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct SstableId(pub u64);
-/// A log position. Later tickets are greater, so waiting for the greatest covers all.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Ticket(u64);
-pub struct PartitionLocks<'a>(&'a ());
-
-/// A table-wide deletion of what was logged before it.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Cut {
-    /// The rows in a slice, in every partition. Statics stay.
-    Rows(Slice),
-    /// Whatever was written at this time or earlier.
-    WrittenThrough(WriteTime),
-}
-impl Cut {
-    pub const EVERYTHING: Self = Self::WrittenThrough(WriteTime::MAX);
-}
-
-#[derive(Clone, Debug)]
-pub struct SstableInfo {
-    pub id: SstableId,
-    pub window_start: Option<UnixMicros>,
-    /// The clustering values of the first and last row, in the table's own order.
-    pub first_clustering: Vec<Vec<u8>>,
-    pub last_clustering: Vec<Vec<u8>>,
-    pub oldest_write: WriteTime,
-    pub newest_write: WriteTime,
-    /// When the last live cell expires; `None` for never.
-    pub expires_at: Option<UnixSeconds>,
-    pub partitions: u64,
-    pub rows: u64,
-    pub tombstones: u64,
-    pub bytes: u64,
-}
-
-#[derive(Clone, Debug)]
-pub struct RetentionInfo {
-    pub sstable: SstableInfo,
-    /// An estimate, from a sample of the rows.
-    pub expired_bytes: u64,
-    /// When all of it is due to go, by TTL, grace or the table's retention; `None` for never.
-    pub due_at: Option<UnixSeconds>,
-    /// For people: why it, or its dead part, is still here.
-    pub held_by: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct EngineMetrics {
-    pub sstables: u64,
-    pub sstable_bytes: u64,
-    pub log_bytes: u64,
-    pub memtable_bytes: u64,
-    pub cache_bytes: u64,
-    pub cache_misses: u64,
-    /// Tables for which a compaction or a clean-up is due.
-    pub compaction_backlog: u64,
-    pub flushed_bytes: u64,
-    pub compacted_bytes: u64,
-    /// Why writes are refused, if they are.
-    pub failure: Option<String>,
-}
+use self::background::{Alarm, Threads};
+use self::maintenance::Chores;
+use super::commitlog::{CommitLog, Waiters};
+use super::files::FileStore;
+use super::layout::Layout;
+use super::manifest::{Contents, Edit, Manifest};
+use super::memtable::Memtable;
+use super::read::{self, Found, Read, ReadStats};
+use super::view::TableView;
+use crate::env::{Env, UnixMicros};
+use crate::error::{self, Error, Result};
+use crate::schema::{Schema, TableId};
 
 /// Share it in an `Arc`. Dropping it stops its threads and releases the directory.
-pub struct Engine;
+pub struct Engine {
+    // Dropped first, so that the threads end before anything else does.
+    _threads: Threads,
+    shared: Arc<Shared>,
+}
+
+struct Shared {
+    env: Env,
+    options: EngineOptions,
+    state: ArcSwap<State>,
+    store: Arc<FileStore>,
+    log: CommitLog,
+    sync_waiters: Waiters,
+
+    /// Held for the whole of a merge.
+    compacting: Mutex<()>,
+    /// Held for the whole of a flush. It keeps the log position at which each frozen memtable ends.
+    flushing: Mutex<HashMap<TableId, u64>>,
+    manifest: Mutex<Manifest>,
+    /// Writers share it from logging to applying, so a memtable is frozen between whole writes.
+    gate: RwLock<()>,
+    /// Held while `state` is replaced.
+    publishing: Mutex<()>,
+    partition_locks: Box<[Mutex<()>]>,
+
+    /// Of all memtables that anything still holds.
+    memtable_bytes: Arc<AtomicUsize>,
+    flush_failure: Mutex<Option<Error>>,
+    chores: Mutex<HashMap<TableId, Chores>>,
+    flush_alarm: Alarm,
+    compaction_alarm: Alarm,
+    is_stopping: AtomicBool,
+    flushed_bytes: AtomicU64,
+    compacted_bytes: AtomicU64,
+    _directory_lock: Box<dyn Send + Sync>,
+}
+
+#[derive(Clone, Default)]
+struct State {
+    schema: Arc<Schema>,
+    tables: BTreeMap<TableId, Arc<TableView>>,
+}
+
+impl State {
+    #[inline]
+    fn table(&self, id: TableId) -> Result<&Arc<TableView>> {
+        self.tables.get(&id).ok_or_else(|| error::invalid("the table has been dropped"))
+    }
+}
+
 impl Engine {
-    pub fn open(env: Env, directory: &Path, options: EngineOptions) -> Result<Self> {
-        unimplemented!()
-    }
     pub fn now(&self) -> UnixMicros {
-        unimplemented!()
+        self.shared.env.clock.now()
     }
+
     pub fn schema(&self) -> Arc<Schema> {
-        unimplemented!()
+        self.shared.state.load().schema.clone()
     }
+
+    /// Whether this is the current schema. Unlike a clone of it, this writes no shared memory.
+    pub fn has_schema(&self, schema: &Arc<Schema>) -> bool {
+        Arc::ptr_eq(&self.shared.state.load().schema, schema)
+    }
+
     /// One change at a time, durable on return. A table that is gone from the schema loses its data.
     pub fn alter_schema<T>(&self, change: impl FnOnce(&mut Schema) -> Result<T>) -> Result<T> {
-        unimplemented!()
+        let mut manifest = self.shared.manifest.lock();
+        let mut schema = Schema::clone(&manifest.contents.schema);
+        let outcome = change(&mut schema)?;
+        if schema != *manifest.contents.schema {
+            self.shared.commit(&mut manifest, vec![Edit::Schema(Arc::new(schema))])?;
+        }
+        Ok(outcome)
     }
-    /// Logs and applies. An empty batch gives a ticket for everything logged so far.
-    pub fn write(&self, batch: &Batch, budget: Budget) -> Result<Ticket> {
-        unimplemented!()
-    }
-    /// Hold these from the read to the write of a condition or counter. Plain writes take none.
-    pub fn lock<'k>(
-        &self,
-        partitions: impl IntoIterator<Item = (TableId, &'k PartitionKey)>,
-        budget: Budget,
-    ) -> Result<PartitionLocks<'_>> {
-        unimplemented!()
-    }
-    /// Blocks until the write may be acknowledged.
-    pub fn wait(&self, ticket: Ticket) -> Result<()> {
-        unimplemented!()
-    }
-    /// The same without blocking on an fsync.
-    pub async fn durable(&self, ticket: Ticket) -> Result<()> {
-        unimplemented!()
-    }
+
     /// After `would_block`, discard what the sink was given.
     pub fn read(
         &self,
@@ -112,52 +121,87 @@ impl Engine {
         stats: &mut ReadStats,
         sink: &mut dyn FnMut(Found) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        unimplemented!()
+        self.run(read, stats, Some(sink)).map(drop)
     }
+
     /// How many rows the read would give, from summaries where that is exact.
     pub fn count(&self, read: &Read, stats: &mut ReadStats) -> Result<u64> {
-        unimplemented!()
+        self.run(read, stats, None)
     }
-    pub fn flush(&self, table: TableId) -> Result<()> {
-        unimplemented!()
-    }
-    /// Flushes, then merges everything that overlaps and purges what may go.
-    pub fn compact(&self, table: TableId) -> Result<()> {
-        unimplemented!()
-    }
-    pub fn truncate(&self, table: TableId, cut: Cut) -> Result<()> {
-        unimplemented!()
-    }
-    /// Does all the background work that is due now.
-    pub fn maintain(&self) -> Result<()> {
-        unimplemented!()
-    }
-    /// Flushes every table, so that the next start has no log to replay.
-    pub fn drain(&self) -> Result<()> {
-        unimplemented!()
-    }
-    pub fn catalog(&self, table: TableId) -> Vec<SstableInfo> {
-        unimplemented!()
-    }
-    pub fn retention(&self, table: TableId) -> Vec<RetentionInfo> {
-        unimplemented!()
-    }
-    pub fn metrics(&self) -> EngineMetrics {
-        unimplemented!()
-    }
-    /// Copies a consistent state into an empty directory, which then is a data directory itself.
-    pub fn backup(&self, directory: &Path) -> Result<()> {
-        unimplemented!()
+
+    fn run(&self, read: &Read, stats: &mut ReadStats, sink: Option<&mut read::Sink>) -> Result<u64> {
+        let outcome = read::run(self.shared.state.load().table(read.table.id)?, read, stats, sink)?;
+        if let Some(sstables) = outcome.cluttered {
+            self.shared.chores.lock().entry(read.table.id).or_default().cluttered = Some(sstables);
+            self.shared.compaction_alarm.ring();
+        }
+        Ok(outcome.count)
     }
 }
 
-pub struct Predicate<'a>(&'a ());
-impl<'a> Predicate<'a> {
-    pub fn new(filter: &Filter<'a>) -> Self {
-        unimplemented!()
+impl Shared {
+    fn view(&self, table: TableId) -> Result<Arc<TableView>> {
+        self.state.load().table(table).cloned()
     }
-    /// For rows that are not the engine's, such as a subquery's.
-    pub fn accepts<'v>(&self, value_of: impl Fn(&Column) -> Option<&'v [u8]>) -> bool {
-        unimplemented!()
+
+    fn table_ids(&self) -> Vec<TableId> {
+        self.state.load().tables.keys().copied().collect()
+    }
+
+    fn new_memtable(&self) -> Arc<Memtable> {
+        Arc::new(Memtable::new(self.memtable_bytes.clone()))
+    }
+
+    /// Makes edits durable, and then visible.
+    fn commit(&self, manifest: &mut Manifest, edits: Vec<Edit>) -> Result<()> {
+        if !edits.is_empty() {
+            let before = manifest.contents.clone();
+            manifest.commit(edits)?;
+            self.publish(&before, &manifest.contents);
+            self.compaction_alarm.ring();
+        }
+        Ok(())
+    }
+
+    /// A table whose replay position moved loses its frozen memtable in the same step.
+    fn publish(&self, before: &Contents, after: &Contents) {
+        let changed = after
+            .tables
+            .iter()
+            .filter(|(id, files)| before.tables.get(id).is_none_or(|old| !Arc::ptr_eq(old, files)));
+        let versions: HashMap<_, _> = changed.map(|(id, files)| (*id, Arc::new(files.version()))).collect();
+        self.replace_state(|state| {
+            let old_views = std::mem::take(&mut state.tables);
+            for table in after.schema.tables() {
+                let old = old_views.get(&table.id);
+                let layout =
+                    old.map(|old| old.layout.clone()).filter(|layout| Arc::ptr_eq(&layout.table, table));
+                let version = versions.get(&table.id).or(old.map(|old| &old.version));
+                let mut view = TableView {
+                    layout: layout.unwrap_or_else(|| Arc::new(Layout::new(table.clone()))),
+                    memtables: old.map_or_else(|| vec![self.new_memtable()], |old| old.memtables.clone()),
+                    version: version.expect("a new table counts as changed").clone(),
+                };
+                if before
+                    .tables
+                    .get(&table.id)
+                    .is_some_and(|old| old.replay_from < after.tables[&table.id].replay_from)
+                {
+                    view.memtables.drain(..view.memtables.len() - 1);
+                }
+                state.tables.insert(table.id, Arc::new(view));
+            }
+            state.schema = after.schema.clone();
+        });
+    }
+
+    fn replace_state(&self, change: impl FnOnce(&mut State)) {
+        let publishing = self.publishing.lock();
+        let mut state = State::clone(&self.state.load());
+        change(&mut state);
+        let old = self.state.swap(Arc::new(state));
+        // Freeing a memtable takes a while.
+        drop(publishing);
+        drop(old);
     }
 }

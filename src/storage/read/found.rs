@@ -96,6 +96,7 @@ impl<'a> Found<'a> {
     }
 }
 
+#[derive(Clone)]
 pub(super) struct Bookmark {
     pub partition: PartitionKey,
     pub key: Option<Key>,

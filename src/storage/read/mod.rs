@@ -1,6 +1,113 @@
+//! Reading: one best-first search over trees of summaries.
+//!
+//! The [search] keeps a frontier of unopened nodes under their bounds and of cursors under their
+//! next rows, and always takes the best. It stops at the limit, so what lies beyond is never opened.
+//! The [reader] decides which nodes can be passed over, and completes the rows that come up.
+//! [`by_partition`], [`by_clustering`] and [`by_value`] start and drive it for each order.
+
+mod by_clustering;
+mod by_partition;
+mod by_value;
+mod cursor;
 mod found;
+mod heads;
+mod order;
+mod partition_scan;
+mod reader;
 mod request;
+mod search;
 mod stats;
+mod top;
+mod walk;
+
+use std::ops::ControlFlow;
+
 pub use found::Found;
 pub use request::{Columns, Order, Partitions, Read};
 pub use stats::{ReadStats, Visit};
+
+use self::found::Bookmark;
+use self::reader::Reader;
+use self::search::Search;
+use super::row::{PartitionKey, Row, Slice};
+use super::sstable::SstableId;
+use super::view::TableView;
+use crate::env::UnixSeconds;
+use crate::error::Result;
+
+pub type Sink<'s> = dyn FnMut(Found) -> Result<ControlFlow<()>> + 's;
+
+/// Where a search's rows go: first `skip` of them nowhere, then `left` to the sink.
+struct Output<'o, 's> {
+    skip: u64,
+    left: u64,
+    /// Whether only the number of rows matters, and not which are skipped.
+    is_count: bool,
+    sink: &'o mut Sink<'s>,
+}
+
+impl Output<'_, '_> {
+    #[inline]
+    fn is_full(&self) -> bool {
+        self.skip == 0 && self.left == 0
+    }
+
+    #[inline]
+    fn push(&mut self, found: Found) -> Result<()> {
+        if self.skip > 0 {
+            self.skip -= 1;
+        } else {
+            self.left = if (self.sink)(found)?.is_break() { 0 } else { self.left - 1 };
+        }
+        Ok(())
+    }
+}
+
+pub struct Outcome {
+    /// For a read with no sink, how many rows it has.
+    pub count: u64,
+    /// If the read waded through deletions, the SSTables whose merge would spare the next one that.
+    pub cluttered: Option<Vec<SstableId>>,
+}
+
+/// Merges into `row`, which has its key, what the memtables and some SSTables store of it, dead or not.
+pub fn read_stored_row(
+    view: &TableView,
+    sstables: impl Iterator<Item = usize>,
+    partition: &PartitionKey,
+    now: UnixSeconds,
+    row: &mut Row,
+) -> Result<()> {
+    let (slices, mut stats) = ([Slice::all()], ReadStats::default());
+    let read = Read::new(&view.layout.table, Partitions::ALL, &slices, now);
+    Reader::new(view, &read, &mut stats).complete_from(sstables, partition, true, row)
+}
+
+/// Hands the rows to the sink or, with none, counts them.
+pub fn run(view: &TableView, read: &Read, stats: &mut ReadStats, sink: Option<&mut Sink>) -> Result<Outcome> {
+    let after = read.after.map(Bookmark::decode).transpose()?;
+    let (is_count, mut sink, mut returned) = (sink.is_none(), sink, 0);
+    let mut counted_sink = |found: Found| {
+        returned += 1;
+        sink.as_mut().map_or(Ok(ControlFlow::Continue(())), |sink| sink(found))
+    };
+    let (skip, left) =
+        if is_count { (read.offset.saturating_add(read.limit), 0) } else { (read.offset, read.limit) };
+    let mut output = Output { skip, left, is_count, sink: &mut counted_sink };
+    let mut search = Search::new(Reader::new(view, read, stats));
+    match read.order {
+        _ if read.limit == 0 => {}
+        Order::Partition { reversed } => by_partition::read(&mut search, reversed, after, &mut output)?,
+        // A count is the same in any order.
+        _ if is_count && after.is_none() => by_partition::read(&mut search, false, None, &mut output)?,
+        Order::Clustering { reversed, columns } => {
+            by_clustering::read(&mut search, reversed, columns, after, &mut output)?
+        }
+        Order::Value { column, descending } => {
+            by_value::read(&mut search, column, descending, after, &mut output)?
+        }
+    }
+    let count = (skip - output.skip).saturating_sub(read.offset);
+    let cluttered = search.finish().finish(returned);
+    Ok(Outcome { count, cluttered })
+}

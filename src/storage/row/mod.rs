@@ -6,7 +6,7 @@ mod key;
 mod record;
 mod stamp;
 
-pub use deletions::{Deletions, Head};
+pub use deletions::Head;
 pub use key::{PartitionKey, Slice, clustering_key, compare_keys, write_clustering};
 pub use record::{Cell, Row};
 pub use stamp::{Stamp, WriteTime};

@@ -59,12 +59,25 @@ const HAS_PATH: u64 = 1;
 const HAS_STAMP: u64 = 2;
 
 impl Row {
+    pub fn with_room_for(cells: usize) -> Self {
+        Self { slots: Vec::with_capacity(cells), bytes: Vec::with_capacity(32 * cells), ..Self::default() }
+    }
+
     #[inline]
     pub fn clear(&mut self) {
         self.key.clear();
         self.clustering.clear();
         self.slots.clear();
         self.bytes.clear();
+    }
+
+    /// Like `clone_from`, but it keeps its buffers.
+    pub fn copy_from(&mut self, other: &Self) {
+        self.clear();
+        self.key.extend_from_slice(&other.key);
+        self.clustering.extend(other.clustering.iter().cloned());
+        self.slots.extend_from_slice(&other.slots);
+        self.bytes.extend_from_slice(&other.bytes);
     }
 
     pub fn push_clustering(&mut self, column: &Column, value: &[u8]) {

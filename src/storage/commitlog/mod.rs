@@ -1,0 +1,265 @@
+//! The commit log: one sequence of records for all tables, cut into segment files.
+//!
+//! A position counts bytes from the log's beginning. A segment is named by the position of its first
+//! byte, and starts where the records of the one before it end.
+//!
+//! A record passes three marks. It is *appended* in memory, under a short lock; *written* to the
+//! operating system; and *synced*. Whoever needs a mark moved moves it for everyone before them.
+
+mod replay;
+mod waiters;
+
+use std::collections::VecDeque;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+pub use replay::{OnDamage, replay};
+pub use waiters::Waiters;
+
+use super::files::records::{Payload, preallocate};
+use super::files::{HEADER_BYTES, header};
+use crate::env::{Disk, DiskFile};
+use crate::error::{self, Error, ErrorKind, Result};
+
+pub const DIRECTORY: &str = "log";
+const MAGIC: &[u8; 8] = b"lastnLOG";
+const PREALLOCATED_BYTES: u64 = 512 << 10;
+
+/// A place in the log. Later tickets are greater, so waiting for the greatest covers all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(pub(super) u64);
+
+pub struct CommitLog {
+    disk: Arc<dyn Disk>,
+    directory: PathBuf,
+    salt: u32,
+    segment_bytes: u64,
+    tail: Mutex<Tail>,
+    /// Held while writing out. It keeps the spare buffer.
+    writing: Mutex<Vec<u8>>,
+    /// Held while syncing. It keeps the start of the newest segment whose name is durable.
+    syncing: Mutex<Option<u64>>,
+    written: AtomicU64,
+    synced: AtomicU64,
+    /// After a failed write or sync nobody knows what the disk holds, so it is final.
+    failure: OnceLock<Error>,
+}
+
+struct Tail {
+    /// The records that end at `end`, all in the open segment.
+    buffer: Vec<u8>,
+    end: u64,
+    open: Option<Arc<Segment>>,
+    allocated: u64,
+    /// Closed and written, but not yet synced.
+    unsynced: Vec<Arc<Segment>>,
+    /// Of all segments on disk, oldest first.
+    starts: VecDeque<u64>,
+    /// Whether no write has followed the last seal.
+    sealed: bool,
+}
+
+struct Segment {
+    start: u64,
+    file: Arc<dyn DiskFile>,
+}
+
+pub fn segment_path(directory: &Path, start: u64) -> PathBuf {
+    directory.join(format!("{start:016x}.log"))
+}
+
+impl CommitLog {
+    /// A log with no segments that goes on from `start`.
+    pub fn new(disk: Arc<dyn Disk>, directory: PathBuf, salt: u32, start: u64, segment_bytes: u64) -> Self {
+        let (buffer, unsynced, starts) = Default::default();
+        Self {
+            disk,
+            directory,
+            salt,
+            segment_bytes,
+            tail: Mutex::new(Tail {
+                buffer,
+                end: start,
+                open: None,
+                allocated: 0,
+                unsynced,
+                starts,
+                sealed: true,
+            }),
+            writing: Mutex::default(),
+            syncing: Mutex::default(),
+            written: AtomicU64::new(start),
+            synced: AtomicU64::new(start),
+            failure: OnceLock::new(),
+        }
+    }
+
+    pub fn end(&self) -> Ticket {
+        Ticket(self.tail.lock().end)
+    }
+
+    pub fn bytes(&self) -> u64 {
+        let tail = self.tail.lock();
+        tail.starts.front().map_or(0, |oldest| tail.end - oldest)
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Returns where the record starts, and its ticket. After an error the log is as it was.
+    pub fn append(&self, payload: &[u8]) -> Result<(u64, Ticket)> {
+        let payload = Payload::new(payload);
+        let mut tail = self.tail.lock();
+        tail.sealed = false;
+        self.append_to(&mut tail, payload)
+    }
+
+    fn append_to(&self, tail: &mut Tail, payload: Payload) -> Result<(u64, Ticket)> {
+        self.check()?;
+        if tail.open.as_ref().is_some_and(|open| tail.end - open.start >= self.segment_bytes) {
+            self.close_segment(tail)?;
+        }
+        if tail.open.is_none() {
+            self.open_segment(tail)?;
+        }
+        let Some(open) = &tail.open else { unreachable!("it was just opened") };
+        let (start, end) = (tail.end, tail.end + payload.record_bytes());
+        preallocate(&*open.file, &mut tail.allocated, end - open.start, PREALLOCATED_BYTES)
+            .map_err(|cause| error::io("extend", &segment_path(&self.directory, open.start), cause))?;
+        payload.write_record(self.salt, self.synced.load(Ordering::Relaxed), &mut tail.buffer);
+        tail.end = end;
+        Ok((start, Ticket(end)))
+    }
+
+    fn open_segment(&self, tail: &mut Tail) -> Result<()> {
+        let (start, path) = (tail.end, segment_path(&self.directory, tail.end));
+        let created =
+            self.disk.create(&path).and_then(|file| file.write_at(0, &header(MAGIC)).map(|()| file));
+        let file = created.map_err(|cause| error::io("create", &path, cause))?;
+        tail.open = Some(Arc::new(Segment { start, file }));
+        tail.starts.push_back(start);
+        tail.allocated = HEADER_BYTES as u64;
+        tail.end += HEADER_BYTES as u64;
+        Ok(())
+    }
+
+    fn close_segment(&self, tail: &mut Tail) -> Result<()> {
+        if let Some(open) = tail.open.take() {
+            self.write(&open, tail.end, &tail.buffer)?;
+            tail.buffer.clear();
+            tail.unsynced.push(open);
+        }
+        Ok(())
+    }
+
+    fn write(&self, segment: &Segment, end: u64, records: &[u8]) -> Result<()> {
+        if records.is_empty() {
+            return Ok(());
+        }
+        let written = segment.file.write_at(end - records.len() as u64 - segment.start, records);
+        written.map_err(|cause| self.fail("write", &segment_path(&self.directory, segment.start), cause))
+    }
+
+    fn fail(&self, action: &str, path: &Path, cause: std::io::Error) -> Error {
+        let failure = self.failure.get_or_init(|| {
+            let cause = error::io(action, path, cause);
+            tracing::error!("writes have stopped: {cause}");
+            error::new(ErrorKind::Io, format_args!("writes have stopped until lastn is restarted: {cause}"))
+        });
+        failure.clone()
+    }
+
+    /// Returns once the operating system has everything up to the ticket.
+    pub fn write_out(&self, Ticket(position): Ticket) -> Result<()> {
+        if self.written.load(Ordering::Acquire) >= position {
+            return Ok(());
+        }
+        let mut records = self.writing.lock();
+        if self.written.load(Ordering::Acquire) >= position {
+            return Ok(());
+        }
+        records.clear();
+        records.shrink_to(PREALLOCATED_BYTES as usize);
+        let (open, end) = {
+            let mut tail = self.tail.lock();
+            self.check()?;
+            std::mem::swap(&mut tail.buffer, &mut records);
+            (tail.open.clone(), tail.end)
+        };
+        open.map_or(Ok(()), |open| self.write(&open, end, &records))?;
+        self.written.store(end, Ordering::Release);
+        Ok(())
+    }
+
+    pub fn is_synced(&self, Ticket(position): Ticket) -> bool {
+        self.synced.load(Ordering::Acquire) >= position
+    }
+
+    /// Returns once everything up to the ticket is durable.
+    pub fn sync(&self, ticket: Ticket) -> Result<()> {
+        if self.is_synced(ticket) {
+            return Ok(());
+        }
+        let mut newest_named = self.syncing.lock();
+        if self.is_synced(ticket) {
+            return Ok(());
+        }
+        self.check()?;
+        let (segments, end) = {
+            let mut tail = self.tail.lock();
+            let mut segments = std::mem::take(&mut tail.unsynced);
+            segments.extend(tail.open.clone());
+            (segments, Ticket(tail.end))
+        };
+        self.write_out(end)?;
+        for segment in &segments {
+            segment
+                .file
+                .sync()
+                .map_err(|cause| self.fail("sync", &segment_path(&self.directory, segment.start), cause))?;
+        }
+        let newest = segments.last().map(|segment| segment.start);
+        if newest > *newest_named {
+            self.disk
+                .sync_directory(&self.directory)
+                .map_err(|cause| self.fail("sync", &self.directory, cause))?;
+            *newest_named = newest;
+        }
+        self.synced.store(end.0, Ordering::Release);
+        Ok(())
+    }
+
+    /// If the log is idle, appends an empty record that vouches for all before it. Without one,
+    /// damage to the last writes would look like a torn tail.
+    pub fn seal(&self) -> Result<()> {
+        let mut tail = self.tail.lock();
+        if tail.sealed || tail.open.is_none() || !self.is_synced(Ticket(tail.end)) {
+            return Ok(());
+        }
+        let (_, ticket) = self.append_to(&mut tail, Payload::new(&[]))?;
+        tail.sealed = true;
+        drop(tail);
+        self.write_out(ticket)
+    }
+
+    /// Removes the segments that end at `floor` or before, which is synced and is in the manifest.
+    pub fn release(&self, floor: u64) {
+        let mut tail = self.tail.lock();
+        let mut released = Vec::new();
+        while !tail.starts.is_empty() && *tail.starts.get(1).unwrap_or(&tail.end) <= floor {
+            released.extend(tail.starts.pop_front());
+        }
+        if tail.starts.is_empty() {
+            tail.open = None;
+        }
+        drop(tail);
+        for start in released {
+            // What this leaves behind goes at the next start.
+            let _ = self.disk.remove(&segment_path(&self.directory, start));
+        }
+    }
+}

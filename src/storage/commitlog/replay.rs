@@ -1,0 +1,84 @@
+//! Reads the log back after a stop.
+
+use std::path::{Path, PathBuf};
+
+use super::{MAGIC, segment_path};
+use crate::env::Disk;
+use crate::error::{self, Error, Result};
+use crate::storage::files::records::Record;
+use crate::storage::files::{HEADER_BYTES, has_header};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum OnDamage {
+    Stop,
+    /// Goes on with every whole record after it.
+    Salvage,
+}
+
+pub struct Replayed {
+    pub segments: Vec<PathBuf>,
+    /// Past every byte of every segment.
+    pub end: u64,
+    pub damage: Option<Error>,
+}
+
+/// Hands over each payload from `floor` on, with its position and its file. A torn tail is left out.
+pub fn replay(
+    disk: &dyn Disk,
+    directory: &Path,
+    salt: u32,
+    floor: u64,
+    on_damage: OnDamage,
+    mut apply: impl FnMut(u64, &[u8], &Path) -> Result<()>,
+) -> Result<Replayed> {
+    let names = disk.list(directory).map_err(|cause| error::io("list", directory, cause))?;
+    let start_in = |name: &String| u64::from_str_radix(name.strip_suffix(".log")?, 16).ok();
+    let mut starts: Vec<u64> = names.iter().filter_map(start_in).filter(|start| *start < 1 << 62).collect();
+    starts.sort_unstable();
+
+    let mut replayed = Replayed { segments: Vec::new(), end: floor, damage: None };
+    // The records are whole up to here. Once `is_broken`, it moves no more.
+    let (mut reached, mut is_broken) = (floor, false);
+    let mut reached_in = segment_path(directory, floor);
+    for (index, start) in starts.iter().copied().enumerate() {
+        let path = segment_path(directory, start);
+        replayed.segments.push(path.clone());
+        let next_start = starts.get(index + 1).copied();
+        if next_start.is_some_and(|next| next <= floor) {
+            continue;
+        }
+        // After a mere kill these bytes may not be durable yet, and a flush is about to rely on them.
+        let bytes = disk.open(&path).and_then(|file| file.sync()).and_then(|()| disk.read(&path));
+        let bytes = bytes.map_err(|cause| error::io("read", &path, cause))?;
+        replayed.end = replayed.end.max(start + bytes.len() as u64 + 1);
+
+        is_broken |= start > reached;
+        let mut offset = 0;
+        if !is_broken {
+            reached_in.clone_from(&path);
+            offset = ((reached - start) as usize).min(bytes.len());
+            if has_header(&path, &bytes, MAGIC)? {
+                offset = offset.max(HEADER_BYTES);
+                while let Some(record) = Record::parse(salt, &bytes[offset..]) {
+                    apply(start + offset as u64, record.payload, &path)?;
+                    offset += record.bytes();
+                }
+                reached = reached.max(start + offset as u64);
+            }
+            is_broken = next_start != Some(reached);
+        }
+        let later = || Record::scavenge(salt, &bytes[offset..]);
+        if is_broken && replayed.damage.is_none() && later().any(|record| record.synced > reached) {
+            let problem =
+                format_args!("writes from log position {reached:#x} on were synced, but cannot be read");
+            replayed.damage = Some(error::corrupt(&reached_in, problem));
+        }
+        if replayed.damage.is_some() && on_damage == OnDamage::Salvage {
+            for record in later() {
+                let position = start + (record.payload.as_ptr().addr() - bytes.as_ptr().addr()) as u64;
+                apply(position - (record.bytes() - record.payload.len()) as u64, record.payload, &path)?;
+            }
+        }
+    }
+    Ok(replayed)
+}

@@ -1,0 +1,50 @@
+//! Tasks that wait for a sync, and the thread that does it for them.
+
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+use super::{CommitLog, Ticket};
+use crate::error::Result;
+
+#[derive(Default)]
+pub struct Waiters {
+    waiting: Mutex<Vec<(Ticket, Waker)>>,
+    wanted: Condvar,
+}
+
+impl Waiters {
+    pub fn poll(&self, log: &CommitLog, ticket: Ticket, context: &Context) -> Poll<Result<()>> {
+        let mut waiting = self.waiting.lock();
+        if log.is_synced(ticket) {
+            return Poll::Ready(Ok(()));
+        }
+        log.check()?;
+        waiting.push((ticket, context.waker().clone()));
+        self.wanted.notify_one();
+        Poll::Pending
+    }
+
+    /// Syncs as soon as anyone waits, or else after `period`. Those who arrive during one sync share
+    /// the next.
+    pub fn serve(&self, log: &CommitLog, period: Duration, is_stopping: impl Fn() -> bool) {
+        let mut waiting = self.waiting.lock();
+        let is_idle =
+            waiting.is_empty() && !is_stopping() && self.wanted.wait_for(&mut waiting, period).timed_out();
+        drop(waiting);
+        if is_idle {
+            // On a full disk it is tried again next time.
+            let _ = log.seal();
+        }
+        let has_failed = log.sync(log.end()).is_err();
+        let is_done = |(ticket, _): &mut (Ticket, Waker)| has_failed || log.is_synced(*ticket);
+        let done: Vec<_> = self.waiting.lock().extract_if(.., is_done).collect();
+        done.into_iter().for_each(|(_, waker)| waker.wake());
+    }
+
+    pub fn interrupt(&self) {
+        let _waiting = self.waiting.lock();
+        self.wanted.notify_all();
+    }
+}

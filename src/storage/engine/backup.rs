@@ -1,0 +1,38 @@
+//! A consistent copy of a running store.
+
+use std::path::Path;
+
+use super::Engine;
+use super::open::{create_directories, list};
+use crate::error::{self, Result};
+use crate::storage::files::FileStore;
+use crate::storage::manifest::Manifest;
+
+impl Engine {
+    /// Copies every table, as of one position in the log, into an empty directory. That is then a
+    /// data directory itself. Its manifest comes last, so half a backup never opens.
+    pub fn backup(&self, directory: &Path) -> Result<()> {
+        let (shared, disk) = (&*self.shared, &*self.shared.env.disk);
+        disk.create_directory(directory).map_err(|cause| error::io("create", directory, cause))?;
+        if !list(disk, directory)?.is_empty() {
+            return Err(error::invalid(format_args!(
+                "{} is not empty: back up into a new directory",
+                directory.display()
+            )));
+        }
+        create_directories(disk, directory)?;
+        let contents = {
+            let mut flushing = shared.flushing.lock();
+            shared.flush_locked(&mut flushing, &shared.table_ids())?;
+            shared.manifest.lock().contents.clone()
+        };
+        let copies = FileStore::new(shared.env.disk.clone(), directory, 0);
+        copies.skip_numbers_below(shared.store.next_number());
+        for file in contents.files() {
+            let copy = copies.directory.join(file.path().file_name().unwrap_or_default());
+            disk.copy(file.path(), &copy).map_err(|cause| error::io("copy to", &copy, cause))?;
+        }
+        copies.sync_directory()?;
+        Manifest::empty(&copies, directory).write(&[], &contents)
+    }
+}

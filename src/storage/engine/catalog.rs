@@ -1,0 +1,127 @@
+//! What the engine tells about itself.
+
+use std::sync::atomic::Ordering;
+
+use super::Engine;
+use super::maintenance::due_merge;
+use crate::env::{UnixMicros, UnixSeconds};
+use crate::schema::{Table, TableId};
+use crate::storage::compaction::expiry::Prospect;
+use crate::storage::compaction::window::Window;
+use crate::storage::sstable::Sstable;
+use crate::storage::view::TableView;
+use crate::storage::{SstableId, WriteTime};
+
+#[derive(Clone, Debug)]
+pub struct SstableInfo {
+    pub id: SstableId,
+    pub window_start: Option<UnixMicros>,
+    /// The clustering values of the first and last row, in the table's own order.
+    pub first_clustering: Vec<Vec<u8>>,
+    pub last_clustering: Vec<Vec<u8>>,
+    pub oldest_write: WriteTime,
+    pub newest_write: WriteTime,
+    /// When the last live cell expires; `None` for never.
+    pub expires_at: Option<UnixSeconds>,
+    pub partitions: u64,
+    pub rows: u64,
+    pub tombstones: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct RetentionInfo {
+    pub sstable: SstableInfo,
+    /// An estimate, from a sample of the rows.
+    pub expired_bytes: u64,
+    /// When all of it is due to go, by TTL, grace or the table's retention; `None` for never.
+    pub due_at: Option<UnixSeconds>,
+    /// For people: why it, or its dead part, is still here.
+    pub held_by: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct EngineMetrics {
+    pub sstables: u64,
+    pub sstable_bytes: u64,
+    pub log_bytes: u64,
+    pub memtable_bytes: u64,
+    pub cache_bytes: u64,
+    pub cache_misses: u64,
+    /// Tables for which a merge is due.
+    pub compaction_backlog: u64,
+    pub flushed_bytes: u64,
+    pub compacted_bytes: u64,
+    /// Why writes or flushes fail, if they do.
+    pub failure: Option<String>,
+}
+
+impl SstableInfo {
+    pub(super) fn of(sstable: &Sstable, table: &Table) -> Self {
+        let (meta, lifetime, windows) =
+            (&sstable.meta, sstable.meta.lifetime(), table.options.compaction.windows);
+        // A file of tombstones has had nothing live since it was made.
+        let live_until = if lifetime.live_until.0 == 0 { meta.origin.created } else { lifetime.live_until };
+        Self {
+            id: sstable.id(),
+            window_start: windows.map(|length| Window::of_sstable(meta, windows).start(length)),
+            first_clustering: meta.first_clustering.clone(),
+            last_clustering: meta.last_clustering.clone(),
+            oldest_write: lifetime.oldest_write,
+            newest_write: lifetime.newest_write,
+            expires_at: Some(live_until).filter(|until| *until != UnixSeconds::NEVER),
+            partitions: meta.partitions,
+            rows: meta.summary.rows,
+            tombstones: lifetime.tombstones,
+            bytes: sstable.bytes(),
+        }
+    }
+}
+
+impl Engine {
+    pub fn catalog(&self, table: TableId) -> Vec<SstableInfo> {
+        self.describe(table, |view, sstable| SstableInfo::of(sstable, &view.layout.table))
+    }
+
+    pub fn retention(&self, table: TableId) -> Vec<RetentionInfo> {
+        let now = self.now().seconds();
+        self.describe(table, |view, sstable| {
+            let prospect = Prospect::new(view, sstable, now);
+            RetentionInfo {
+                sstable: SstableInfo::of(sstable, &view.layout.table),
+                expired_bytes: prospect.dead_bytes(),
+                due_at: prospect.due_at(),
+                held_by: prospect.explanation(),
+            }
+        })
+    }
+
+    fn describe<T>(&self, table: TableId, describe: impl Fn(&TableView, &Sstable) -> T) -> Vec<T> {
+        let Ok(view) = self.shared.view(table) else { return Vec::new() };
+        view.version.sstables.iter().map(|sstable| describe(&view, sstable)).collect()
+    }
+
+    pub fn metrics(&self) -> EngineMetrics {
+        let (shared, state, now) = (&self.shared, self.shared.state.load_full(), self.now().seconds());
+        let sstables = || state.tables.values().flat_map(|view| &view.version.sstables);
+        let is_behind =
+            |view: &TableView| view.layout.table.options.compaction.enabled && due_merge(view, now).is_some();
+        EngineMetrics {
+            sstables: sstables().count() as u64,
+            sstable_bytes: sstables().map(|sstable| sstable.bytes()).sum(),
+            log_bytes: shared.log.bytes(),
+            memtable_bytes: shared.memtable_bytes.load(Ordering::Relaxed) as u64,
+            cache_bytes: shared.store.cache.bytes(),
+            cache_misses: shared.store.cache.misses(),
+            compaction_backlog: state.tables.values().filter(|view| is_behind(view)).count() as u64,
+            flushed_bytes: shared.flushed_bytes.load(Ordering::Relaxed),
+            compacted_bytes: shared.compacted_bytes.load(Ordering::Relaxed),
+            failure: shared
+                .log
+                .check()
+                .err()
+                .or(shared.flush_failure.lock().clone())
+                .map(|failure| failure.to_string()),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! Turning memtables into SSTables, and letting go of the log behind them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Engine, Shared};
+use crate::error::Result;
+use crate::schema::TableId;
+use crate::storage::Ticket;
+use crate::storage::compaction::Workbench;
+use crate::storage::manifest::Edit;
+use crate::storage::view::TableView;
+
+impl Engine {
+    /// Returns when the table's writes so far are in SSTables, with their value filters.
+    pub fn flush(&self, table: TableId) -> Result<()> {
+        self.shared.view(table)?;
+        self.shared.flush(&[table])?;
+        self.shared.finish_value_filters(table)
+    }
+
+    /// Flushes every table, so that the next start has no log to replay.
+    pub fn drain(&self) -> Result<()> {
+        self.shared.flush(&self.shared.table_ids())
+    }
+}
+
+impl Shared {
+    pub(super) fn workbench<'a>(&'a self, view: &'a TableView) -> Workbench<'a> {
+        let now = self.env.clock.now().seconds();
+        Workbench { store: &self.store, view, shape: self.options.shape, now, is_stopping: &self.is_stopping }
+    }
+
+    pub(super) fn flush(&self, tables: &[TableId]) -> Result<()> {
+        self.flush_locked(&mut self.flushing.lock(), tables)
+    }
+
+    /// Flushes the tables up to one position in the log.
+    pub(super) fn flush_locked(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> Result<()> {
+        // What a failed flush left comes first, so that no table has two frozen memtables.
+        let flushed = self.write_frozen(frozen, None).and_then(|()| {
+            let position = self.freeze(frozen, tables);
+            self.write_frozen(frozen, Some(position))
+        });
+        *self.flush_failure.lock() = flushed.clone().err();
+        flushed
+    }
+
+    fn freeze(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> u64 {
+        let _gate = self.gate.write();
+        let Ticket(position) = self.log.end();
+        self.replace_state(|state| {
+            for (id, view) in state
+                .tables
+                .iter_mut()
+                .filter(|(id, view)| tables.contains(id) && !view.active_memtable().is_empty())
+            {
+                Arc::make_mut(view).memtables.push(self.new_memtable());
+                frozen.insert(*id, position);
+            }
+        });
+        position
+    }
+
+    /// Every write before `applied` is known to be in a memtable or an SSTable.
+    fn write_frozen(&self, frozen: &mut HashMap<TableId, u64>, applied: Option<u64>) -> Result<()> {
+        let Some(applied) = frozen.values().copied().chain(applied).max() else { return Ok(()) };
+        // Or a crash could keep the half of a batch that was flushed, and lose the other.
+        self.log.sync(Ticket(applied))?;
+        let state = self.state.load_full();
+        let mut runs = Vec::new();
+        for (table, view) in state.tables.iter().filter(|(table, _)| frozen.contains_key(table)) {
+            runs.push((*table, self.workbench(view).flush(&view.memtables[0])?));
+        }
+        let unflushed = state
+            .tables
+            .iter()
+            .flat_map(|(table, view)| &view.memtables[usize::from(frozen.contains_key(table))..]);
+        let floor = unflushed.filter_map(|memtable| memtable.first_position()).fold(applied, u64::min);
+
+        let mut manifest = self.manifest.lock();
+        let (mut edits, mut bytes) = (Vec::new(), 0);
+        for (table, run) in runs {
+            let Some(files) = manifest.contents.tables.get(&table) else { continue };
+            for mut sstable in run {
+                sstable.meta.origin.cuts_seen = files.cuts.made;
+                bytes += sstable.bytes();
+                edits.push(Edit::Add(table, Arc::new(sstable)));
+            }
+            edits.push(Edit::Flushed { table, replay_from: frozen[&table] });
+        }
+        edits.extend((floor > manifest.contents.log_floor).then_some(Edit::LogFloor(floor)));
+        self.commit(&mut manifest, edits)?;
+        drop(manifest);
+        frozen.clear();
+        self.flushed_bytes.fetch_add(bytes, Ordering::Relaxed);
+        self.log.release(floor);
+        Ok(())
+    }
+
+    /// Flushes the largest memtables while they take half of their budget, and the one that pins
+    /// the oldest segment while the log is twice that budget.
+    pub(super) fn flush_for_room(&self) -> Result<()> {
+        if self.flush_failure.lock().is_some() {
+            self.flush(&[])?;
+        }
+        for _ in 0..self.table_ids().len().max(1) {
+            let state = self.state.load_full();
+            let active = || state.tables.iter().map(|(table, view)| (*table, view.active_memtable()));
+            let most_log_bytes =
+                (2 * self.options.memtable_bytes as u64).max(4 * self.options.shape.log_segment_bytes);
+            let victim = if active().map(|(_, memtable)| memtable.bytes()).sum::<usize>()
+                >= self.options.memtable_bytes / 2
+            {
+                active().max_by_key(|(_, memtable)| memtable.bytes())
+            } else if self.log.bytes() > most_log_bytes {
+                active().min_by_key(|(_, memtable)| memtable.first_position().unwrap_or(u64::MAX))
+            } else {
+                break;
+            };
+            let victim = victim.map(|(table, _)| table);
+            drop(state);
+            self.flush(victim.as_slice())?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,248 @@
+//! Carries out what the policies in [`compaction`](crate::storage::compaction) decide.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use super::{Engine, Shared};
+use crate::env::UnixSeconds;
+use crate::error::{Error, Result};
+use crate::schema::{Column, TableId};
+use crate::storage::compaction::expiry::Prospect;
+use crate::storage::compaction::{Merge, policy, retention};
+use crate::storage::manifest::{Cut, Cuts, Edit};
+use crate::storage::sstable::{Sstable, SstableId, ValueFilter};
+use crate::storage::view::TableView;
+
+/// The least time between two flushes for expiry's sake, or two merges for a read's.
+const CHORE_INTERVAL_SECONDS: u32 = 20;
+const FILTERS_PER_COMMIT: usize = 32;
+
+/// What is remembered of a table between rounds.
+#[derive(Default)]
+pub(super) struct Chores {
+    /// From the last read that met many tombstones.
+    pub cluttered: Option<Vec<SstableId>>,
+    next_declutter: UnixSeconds,
+    next_expiry_flush: UnixSeconds,
+    last_retention_cut: Option<Cut>,
+}
+
+impl Engine {
+    /// Flushes, then merges everything that overlaps and purges what may go.
+    pub fn compact(&self, table: TableId) -> Result<()> {
+        let shared = &*self.shared;
+        shared.flush(&[table])?;
+        let compacting = shared.compacting.lock();
+        let view = shared.view(table)?;
+        let merges = policy::full_merges(&view.version.sstables, &view.layout.table.options.compaction);
+        drop(view);
+        merges.into_iter().try_for_each(|merge| shared.merge(table, merge, None))?;
+        drop(compacting);
+        shared.finish_value_filters(table)
+    }
+
+    /// Durable and visible on return. It writes one manifest edit, and flushes first only if the
+    /// memtable has something to cut.
+    pub fn truncate(&self, table: TableId, cut: Cut) -> Result<()> {
+        self.shared.truncate(table, cut)
+    }
+
+    /// Does all the background work that is due now.
+    pub fn maintain(&self) -> Result<()> {
+        self.shared.flush_for_room()?;
+        for table in self.shared.table_ids() {
+            self.shared.expire(table)?;
+            while self.shared.compact_once(table)? {}
+            self.shared.expire(table)?;
+        }
+        Ok(())
+    }
+}
+
+impl Shared {
+    fn with_chores<T>(&self, table: TableId, access: impl FnOnce(&mut Chores) -> T) -> T {
+        access(self.chores.lock().entry(table).or_default())
+    }
+
+    fn truncate(&self, table: TableId, cut: Cut) -> Result<()> {
+        if self
+            .view(table)?
+            .memtables
+            .iter()
+            .any(|memtable| cut.touches(&memtable.summary(), &memtable.lifetime()))
+        {
+            self.flush(&[table])?;
+        }
+        let mut manifest = self.manifest.lock();
+        let Some(files) = manifest.contents.tables.get(&table) else { return Ok(()) };
+        let mut cuts = Cuts { made: files.cuts.made + 1, active: files.cuts.active.clone() };
+        let numbered = (cuts.made, cut);
+        if !files.sstables.values().any(|sstable| Cuts::applies(&numbered, &sstable.meta)) {
+            return Ok(());
+        }
+        cuts.active.retain(|(_, earlier)| !numbered.1.includes(earlier));
+        cuts.active.push(numbered);
+        let (covered, left): (Vec<_>, Vec<_>) =
+            files.sstables.values().partition(|sstable| cuts.cover(&sstable.meta));
+        cuts.active.retain(|cut| left.iter().any(|sstable| Cuts::applies(cut, &sstable.meta)));
+        let removals = covered.iter().map(|sstable| Edit::Remove(table, sstable.id()));
+        let edits = removals.chain([Edit::Cuts(table, cuts)]).collect();
+        self.commit(&mut manifest, edits)
+    }
+
+    /// The quick work: retention, flushing a memtable whose rows expire, and unlinking dead files.
+    pub(super) fn expire(&self, table: TableId) -> Result<()> {
+        let now = self.env.clock.now().seconds();
+        let Some(view) = self.view(table).ok().filter(|view| view.layout.table.options.compaction.enabled)
+        else {
+            return Ok(());
+        };
+        let (cut, memtable) = (retention::cut(&view.layout.table, now), view.active_memtable().summary());
+        drop(view);
+        if let Some(cut) = cut
+            .filter(|cut| self.with_chores(table, |chores| chores.last_retention_cut.as_ref() != Some(cut)))
+        {
+            self.truncate(table, cut.clone())?;
+            self.with_chores(table, |chores| chores.last_retention_cut = Some(cut));
+        }
+        let has_expired = memtable.lifetime.first_expiry <= now;
+        if has_expired && self.with_chores(table, |chores| is_turn(&mut chores.next_expiry_flush, now)) {
+            self.flush(&[table])?;
+        }
+
+        let Ok(view) = self.view(table) else { return Ok(()) };
+        let sstables = view.version.sstables.iter();
+        let dead = sstables.filter(|sstable| Prospect::new(&view, sstable, now).can_unlink());
+        let dead: Vec<_> = dead.map(|sstable| Edit::Remove(table, sstable.id())).collect();
+        if dead.is_empty() { Ok(()) } else { self.commit(&mut self.manifest.lock(), dead) }
+    }
+
+    /// Does one piece of slow work, if any is due.
+    pub(super) fn compact_once(&self, table: TableId) -> Result<bool> {
+        let _compacting = self.compacting.lock();
+        if self.build_value_filters(table)? {
+            return Ok(true);
+        }
+        let now = self.env.clock.now().seconds();
+        let Some(view) = self.view(table).ok().filter(|view| view.layout.table.options.compaction.enabled)
+        else {
+            return Ok(false);
+        };
+        let cluttered = self.with_chores(table, |chores| {
+            chores.cluttered.take_if(|_| is_turn(&mut chores.next_declutter, now))
+        });
+        if let Some(cluttered) = cluttered {
+            return self.declutter(table, view, &cluttered).map(|()| true);
+        }
+        let Some(merge) = due_merge(&view, now) else { return Ok(false) };
+        drop(view);
+        self.merge(table, merge, None).map(|()| true)
+    }
+
+    /// Brings deletions together with the rows that they delete, whatever their windows.
+    fn declutter(&self, table: TableId, before: Arc<TableView>, cluttered: &[SstableId]) -> Result<()> {
+        let first_new = SstableId(self.store.next_number());
+        let has_tombstones = before.memtables.iter().any(|memtable| memtable.lifetime().tombstones > 0);
+        drop(before);
+        if has_tombstones {
+            self.flush(&[table])?;
+        }
+        let is_involved =
+            |sstable: &&Arc<Sstable>| cluttered.contains(&sstable.id()) || sstable.id() >= first_new;
+        let inputs: Vec<_> = self.view(table)?.version.sstables.iter().filter(is_involved).cloned().collect();
+        // The files of one run have nothing to say to each other.
+        if inputs.iter().all(|input| input.meta.origin.run == inputs[0].meta.origin.run) {
+            return Ok(());
+        }
+        self.merge(table, Merge { inputs, splits_windows: true, settles: false }, None)
+    }
+
+    /// The caller holds `compacting`. If a cut or expiry takes an input meanwhile, the merge is dropped.
+    pub(super) fn merge(&self, table: TableId, merge: Merge, damage: Option<&mut Vec<Error>>) -> Result<()> {
+        let view = self.view(table)?;
+        let is_current = |input: &Arc<Sstable>| {
+            view.version.sstables.binary_search_by_key(&input.id(), |s| s.id()).is_ok()
+        };
+        if !merge.inputs.iter().all(is_current) {
+            return Ok(());
+        }
+        let outputs = self.workbench(&view).merge(&merge, damage)?;
+        let bytes = outputs.iter().map(Sstable::bytes).sum();
+        let mut manifest = self.manifest.lock();
+        let files = manifest.contents.tables.get(&table);
+        if files
+            .is_some_and(|files| merge.inputs.iter().all(|input| files.sstables.contains_key(&input.id())))
+        {
+            let removals = merge.inputs.iter().map(|input| Edit::Remove(table, input.id()));
+            let edits = removals
+                .chain(outputs.into_iter().map(|output| Edit::Add(table, Arc::new(output))))
+                .collect();
+            self.commit(&mut manifest, edits)?;
+            self.compacted_bytes.fetch_add(bytes, Ordering::Relaxed);
+        }
+        Ok(())
+    }
+
+    pub(super) fn finish_value_filters(&self, table: TableId) -> Result<()> {
+        let view = self.view(table)?;
+        if view.version.sstables.iter().any(|sstable| lacks_filters(&view, sstable)) {
+            let _compacting = self.compacting.lock();
+            while self.build_value_filters(table)? {}
+        }
+        Ok(())
+    }
+
+    /// Gives some SSTables the value filters of the table's indexes and no others, if any need that.
+    fn build_value_filters(&self, table: TableId) -> Result<bool> {
+        let Ok(view) = self.view(table) else { return Ok(false) };
+        let mut changed = Vec::new();
+        for sstable in
+            view.version.sstables.iter().rev().filter(|s| lacks_filters(&view, s)).take(FILTERS_PER_COMMIT)
+        {
+            let filter_for =
+                |column: &Column| match sstable.value_filters.iter().find(|f| f.column == column.id) {
+                    Some(existing) => Ok(existing.clone()),
+                    None => ValueFilter::build(sstable, &view.layout, column).map(Arc::new),
+                };
+            let columns = view.layout.indexed_columns.iter().filter_map(|id| view.layout.column(*id));
+            changed.push(sstable.with_value_filters(columns.map(filter_for).collect::<Result<_>>()?));
+        }
+        if changed.is_empty() {
+            return Ok(false);
+        }
+        self.store.sync_directory()?;
+        let mut manifest = self.manifest.lock();
+        let files = manifest.contents.tables.get(&table);
+        changed.retain(|sstable| files.is_some_and(|files| files.sstables.contains_key(&sstable.id())));
+        self.commit(
+            &mut manifest,
+            changed.into_iter().map(|sstable| Edit::Add(table, Arc::new(sstable))).collect(),
+        )?;
+        Ok(true)
+    }
+}
+
+pub(super) fn due_merge(view: &TableView, now: UnixSeconds) -> Option<Merge> {
+    let sstables = &view.version.sstables;
+    policy::next_merge(sstables, &view.layout.table.options.compaction, now).or_else(|| {
+        let wants_rewrite = |prospect: Prospect| prospect.wants_rewrite() && !prospect.can_unlink();
+        let sstable = sstables.iter().find(|sstable| wants_rewrite(Prospect::new(view, sstable, now)))?;
+        Some(Merge {
+            inputs: vec![sstable.clone()],
+            splits_windows: false,
+            settles: sstable.meta.origin.settled,
+        })
+    })
+}
+
+fn lacks_filters(view: &TableView, sstable: &Sstable) -> bool {
+    !sstable.value_filters.iter().map(|filter| &filter.column).eq(&view.layout.indexed_columns)
+}
+
+fn is_turn(next: &mut UnixSeconds, now: UnixSeconds) -> bool {
+    let is_due = *next <= now;
+    if is_due {
+        *next = now.plus(CHORE_INTERVAL_SECONDS);
+    }
+    is_due
+}

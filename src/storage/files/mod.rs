@@ -1,0 +1,84 @@
+//! The two kinds of file: immutable ones made of checksummed parts, and logs of checksummed records.
+
+mod cache;
+mod immutable;
+pub mod records;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+pub use cache::Cache;
+pub use immutable::{Extent, FileKind, FileWriter, Sections, StoredFile};
+
+use crate::env::{Disk, DiskFile};
+use crate::error::{self, ErrorKind, Result};
+
+/// The one version of all our formats. A release that changes any of them raises it.
+pub const FORMAT_VERSION: u32 = 1;
+
+/// Every file starts with `magic: [u8; 8] | format version: u32`.
+pub const HEADER_BYTES: usize = 12;
+
+/// Few enough for the usual limit of 1,024 to leave room for connections.
+const OPEN_FILES: usize = 256;
+
+pub fn header(magic: &[u8; 8]) -> Vec<u8> {
+    [magic.as_slice(), &FORMAT_VERSION.to_le_bytes()].concat()
+}
+
+/// Whether `bytes` start with the header that we write. One from a later release is an error.
+pub fn has_header(path: &Path, bytes: &[u8], magic: &[u8; 8]) -> Result<bool> {
+    let version =
+        bytes.strip_prefix(magic).and_then(<[u8]>::first_chunk).map(|word| u32::from_le_bytes(*word));
+    match version {
+        Some(version) if version > FORMAT_VERSION => Err(error::detailed(
+            ErrorKind::Corrupt,
+            format_args!(
+                "{} has format version {version}, and this release reads up to {FORMAT_VERSION}: use a newer lastn",
+                path.display()
+            ),
+            error::Detail::NewerFormat,
+        )),
+        _ => Ok(version == Some(FORMAT_VERSION)),
+    }
+}
+
+/// The directory of immutable files, with what all of them share.
+pub struct FileStore {
+    pub disk: Arc<dyn Disk>,
+    pub directory: PathBuf,
+    pub cache: Cache,
+    handles: quick_cache::sync::Cache<u64, Arc<dyn DiskFile>>,
+    next_number: AtomicU64,
+}
+
+impl FileStore {
+    pub const DIRECTORY: &str = "sstables";
+
+    pub fn new(disk: Arc<dyn Disk>, data_directory: &Path, cache_bytes: usize) -> Arc<Self> {
+        Arc::new(Self {
+            disk,
+            directory: data_directory.join(Self::DIRECTORY),
+            cache: Cache::new(cache_bytes),
+            handles: quick_cache::sync::Cache::new(OPEN_FILES),
+            next_number: AtomicU64::new(1),
+        })
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.next_number.load(Ordering::Relaxed)
+    }
+
+    pub fn take_number(&self) -> u64 {
+        self.next_number.fetch_add(1, Ordering::Relaxed)
+    }
+
+    pub fn skip_numbers_below(&self, next: u64) {
+        self.next_number.fetch_max(next, Ordering::Relaxed);
+    }
+
+    pub fn sync_directory(&self) -> Result<()> {
+        self.disk.sync_directory(&self.directory).map_err(|cause| error::io("sync", &self.directory, cause))
+    }
+}

@@ -1,0 +1,99 @@
+//! The records of the commit log and of the manifest.
+//!
+//! `len: u32 | synced: u64 | payload crc: u32 | header crc: u32 | payload`
+//!
+//! `synced` is the position up to which the log was durable when the record was made. A bad record
+//! is a torn tail, unless a later one vouches for it that way. The header's checksum starts from a
+//! salt that clients never see, so no value can pose as a record.
+
+use std::io;
+
+use crate::env::DiskFile;
+use crate::storage::codec::Decoder;
+
+pub const RECORD_HEADER_BYTES: usize = 20;
+
+pub struct Record<'a> {
+    pub synced: u64,
+    pub payload: &'a [u8],
+}
+
+/// A payload with its checksum, which can be worked out before any lock is taken.
+#[derive(Clone, Copy)]
+pub struct Payload<'a> {
+    bytes: &'a [u8],
+    crc: u32,
+}
+
+fn header_crc(salt: u32, fields: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(salt);
+    hasher.update(fields);
+    hasher.finalize()
+}
+
+impl<'a> Payload<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, crc: crc32fast::hash(bytes) }
+    }
+
+    pub fn record_bytes(&self) -> u64 {
+        (RECORD_HEADER_BYTES + self.bytes.len()) as u64
+    }
+
+    pub fn write_record(&self, salt: u32, synced: u64, out: &mut Vec<u8>) {
+        let start = out.len();
+        out.extend_from_slice(&(self.bytes.len() as u32).to_le_bytes());
+        out.extend_from_slice(&synced.to_le_bytes());
+        out.extend_from_slice(&self.crc.to_le_bytes());
+        out.extend_from_slice(&header_crc(salt, &out[start..]).to_le_bytes());
+        out.extend_from_slice(self.bytes);
+    }
+}
+
+impl<'a> Record<'a> {
+    /// The record that `bytes` start with, if it is whole.
+    pub fn parse(salt: u32, bytes: &'a [u8]) -> Option<Self> {
+        let (header, rest) = bytes.split_first_chunk::<RECORD_HEADER_BYTES>()?;
+        let mut fields = Decoder(header);
+        let len = u32::from_le_bytes(fields.array().ok()?);
+        let synced = u64::from_le_bytes(fields.array().ok()?);
+        let payload_crc = u32::from_le_bytes(fields.array().ok()?);
+        let payload = rest.get(..len as usize).filter(|_| *header != [0; RECORD_HEADER_BYTES])?;
+        let is_whole = header_crc(salt, &header[..16]) == u32::from_le_bytes(fields.array().ok()?)
+            && crc32fast::hash(payload) == payload_crc;
+        is_whole.then_some(Self { synced, payload })
+    }
+
+    /// Every whole record in `bytes`, wherever it starts.
+    pub fn scavenge(salt: u32, mut bytes: &'a [u8]) -> impl Iterator<Item = Self> {
+        std::iter::from_fn(move || {
+            while !bytes.is_empty() {
+                let record = Self::parse(salt, bytes);
+                bytes = &bytes[record.as_ref().map_or(1, Self::bytes)..];
+                if record.is_some() {
+                    return record;
+                }
+            }
+            None
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        RECORD_HEADER_BYTES + self.payload.len()
+    }
+}
+
+/// Fills a log file with zeros ahead of its records, from `allocated` to at least `needed`. A full
+/// disk then shows before a record is accepted, and a sync need not update the file's size.
+pub fn preallocate(file: &dyn DiskFile, allocated: &mut u64, needed: u64, most_ahead: u64) -> io::Result<()> {
+    static ZEROS: [u8; 64 << 10] = [0; _];
+    if needed > *allocated {
+        let target = needed + needed.min(most_ahead);
+        while *allocated < target {
+            let len = (target - *allocated).min(ZEROS.len() as u64);
+            file.write_at(*allocated, &ZEROS[..len as usize])?;
+            *allocated += len;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,192 @@
+//! What the manifest says, and the edits that change it.
+//!
+//! An edit is `next file number: varint | (tag: u8 | body: bytes) …`. A snapshot is the edit that
+//! makes the contents from nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Cut, Cuts, Version};
+use crate::schema::{ColumnId, Schema, TableId};
+use crate::storage::codec::{self, Decoded, Decoder, Encoder, Malformed};
+use crate::storage::files::{FileKind, FileStore, StoredFile};
+use crate::storage::sstable::{Meta, Sstable, SstableId, ValueFilter};
+
+#[derive(Clone, Default)]
+pub struct Contents {
+    pub schema: Arc<Schema>,
+    /// One for each table of the schema.
+    pub tables: BTreeMap<TableId, Arc<TableFiles>>,
+    /// The commit log before this position is no longer needed.
+    pub log_floor: u64,
+}
+
+#[derive(Clone, Default)]
+pub struct TableFiles {
+    pub sstables: BTreeMap<SstableId, Arc<Sstable>>,
+    pub cuts: Cuts,
+    /// The table's writes before this log position are in its SSTables.
+    pub replay_from: u64,
+}
+
+#[derive(Clone)]
+pub enum Edit {
+    /// A table that is gone from it loses its files.
+    Schema(Arc<Schema>),
+    /// Also replaces an SSTable of the same id.
+    Add(TableId, Arc<Sstable>),
+    Remove(TableId, SstableId),
+    Flushed {
+        table: TableId,
+        replay_from: u64,
+    },
+    Cuts(TableId, Cuts),
+    LogFloor(u64),
+}
+
+const SCHEMA: u8 = 1;
+const ADD: u8 = 2;
+const REMOVE: u8 = 3;
+const FLUSHED: u8 = 4;
+const CUTS: u8 = 5;
+const LOG_FLOOR: u8 = 6;
+
+impl TableFiles {
+    pub fn version(&self) -> Version {
+        Version::new(self.sstables.values().cloned().collect(), self.cuts.clone())
+    }
+}
+
+impl Contents {
+    pub fn files(&self) -> impl Iterator<Item = &StoredFile> {
+        self.tables.values().flat_map(|table| table.sstables.values()).flat_map(|sstable| sstable.files())
+    }
+
+    pub fn apply(&mut self, edit: Edit) {
+        match edit {
+            Edit::Schema(schema) => {
+                let files = |id| (id, self.tables.get(&id).cloned().unwrap_or_default());
+                self.tables = schema.tables().map(|table| files(table.id)).collect();
+                self.schema = schema;
+            }
+            Edit::Add(table, sstable) => {
+                self.change(table, |files| drop(files.sstables.insert(sstable.id(), sstable)))
+            }
+            Edit::Remove(table, id) => self.change(table, |files| drop(files.sstables.remove(&id))),
+            Edit::Flushed { table, replay_from } => {
+                self.change(table, |files| files.replay_from = replay_from)
+            }
+            Edit::Cuts(table, cuts) => self.change(table, |files| files.cuts = cuts),
+            Edit::LogFloor(position) => self.log_floor = position,
+        }
+    }
+
+    fn change(&mut self, table: TableId, change: impl FnOnce(&mut TableFiles)) {
+        if let Some(files) = self.tables.get_mut(&table) {
+            change(Arc::make_mut(files));
+        }
+    }
+
+    pub fn snapshot(&self) -> Vec<Edit> {
+        let mut edits = vec![Edit::Schema(self.schema.clone()), Edit::LogFloor(self.log_floor)];
+        for (&table, files) in &self.tables {
+            edits.push(Edit::Flushed { table, replay_from: files.replay_from });
+            edits.push(Edit::Cuts(table, files.cuts.clone()));
+            edits.extend(files.sstables.values().map(|sstable| Edit::Add(table, sstable.clone())));
+        }
+        edits
+    }
+}
+
+impl Edit {
+    pub(super) fn encode_all(edits: &[Self], store: &FileStore) -> Vec<u8> {
+        let (mut out, mut body) = (Vec::new(), Vec::new());
+        out.put_varint(store.next_number());
+        for edit in edits {
+            body.clear();
+            out.push(edit.encode(&mut body));
+            out.put_bytes(&body);
+        }
+        out
+    }
+
+    pub(super) fn decode_all(payload: &[u8], store: &Arc<FileStore>) -> Decoded<Vec<Self>> {
+        let (mut input, mut edits) = (Decoder(payload), Vec::new());
+        store.skip_numbers_below(input.varint()?);
+        while !input.is_empty() {
+            edits.push(Self::decode(input.byte()?, &mut Decoder(input.bytes()?), store)?);
+        }
+        Ok(edits)
+    }
+
+    fn encode(&self, out: &mut Vec<u8>) -> u8 {
+        let mut put = |numbers: &[u64]| numbers.iter().for_each(|number| out.put_varint(*number));
+        match self {
+            Self::Schema(schema) => {
+                serde_json::to_writer(out, schema).expect("a schema has a JSON form");
+                SCHEMA
+            }
+            Self::Add(table, sstable) => {
+                put(&[
+                    table.0.into(),
+                    sstable.file.number,
+                    sstable.file.bytes,
+                    sstable.value_filters.len() as u64,
+                ]);
+                for filter in &sstable.value_filters {
+                    put(&[filter.column.0.into(), filter.file.number, filter.file.bytes]);
+                }
+                sstable.meta.encode(out);
+                ADD
+            }
+            Self::Remove(table, id) => {
+                put(&[table.0.into(), id.0]);
+                REMOVE
+            }
+            Self::Flushed { table, replay_from } => {
+                put(&[table.0.into(), *replay_from]);
+                FLUSHED
+            }
+            Self::Cuts(table, cuts) => {
+                put(&[table.0.into(), cuts.made, cuts.active.len() as u64]);
+                for (number, cut) in &cuts.active {
+                    out.put_varint(*number);
+                    cut.encode(out);
+                }
+                CUTS
+            }
+            Self::LogFloor(position) => {
+                put(&[*position]);
+                LOG_FLOOR
+            }
+        }
+    }
+
+    fn decode(tag: u8, input: &mut Decoder, store: &Arc<FileStore>) -> Decoded<Self> {
+        let file = |kind, input: &mut Decoder| {
+            Ok(StoredFile::existing(store, kind, input.varint()?, input.varint()?))
+        };
+        let table = |input: &mut Decoder| input.number().map(TableId);
+        Ok(match tag {
+            SCHEMA => Self::Schema(codec::from_json(input.0)?),
+            ADD => {
+                let (table, data) = (table(input)?, file(FileKind::Sstable, input)?);
+                let filters = input.list(|input| {
+                    Ok(Arc::new(ValueFilter::new(
+                        ColumnId(input.number()?),
+                        file(FileKind::ValueFilter, input)?,
+                    )))
+                })?;
+                Self::Add(table, Arc::new(Sstable::new(Meta::decode(input)?, data, filters)))
+            }
+            REMOVE => Self::Remove(table(input)?, SstableId(input.varint()?)),
+            FLUSHED => Self::Flushed { table: table(input)?, replay_from: input.varint()? },
+            CUTS => {
+                let (table, made) = (table(input)?, input.varint()?);
+                Self::Cuts(table, Cuts { made, active: input.list(|i| Ok((i.varint()?, Cut::decode(i)?)))? })
+            }
+            LOG_FLOOR => Self::LogFloor(input.varint()?),
+            _ => return Err(Malformed),
+        })
+    }
+}

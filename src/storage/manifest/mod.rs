@@ -1,0 +1,181 @@
+//! The manifest: the schema, the live SSTables with their summaries, and where to replay the log from.
+//!
+//! `header | salt: u32 | record …`. The first record is a snapshot and the others are edits. When
+//! the edits outgrow it, a new file takes its place by a rename.
+
+mod contents;
+mod cut;
+mod version;
+
+use std::hash::{BuildHasher, RandomState};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+pub use contents::{Contents, Edit};
+pub use cut::{Cut, Cuts, Mask};
+pub use version::Version;
+
+use super::files::records::{Payload, RECORD_HEADER_BYTES, Record, preallocate};
+use super::files::{FileStore, HEADER_BYTES, StoredFile, has_header, header};
+use crate::env::DiskFile;
+use crate::error::{self, Error, Result};
+
+pub const FILE_NAME: &str = "manifest";
+const MAGIC: &[u8; 8] = b"lastnMAN";
+/// Room for the edits that free space on a full disk.
+const RESERVE_BYTES: u64 = 16 << 10;
+
+pub struct Manifest {
+    store: Arc<FileStore>,
+    directory: PathBuf,
+    /// For the records of this file and of the commit log.
+    pub salt: u32,
+    pub contents: Contents,
+    pub damage: Option<Error>,
+    /// `None` if the next commit must write a new file, because the end of this one is in doubt.
+    file: Option<OpenFile>,
+    /// Edits that failed and may be on disk all the same. Their files stay until a commit succeeds.
+    doubtful: Vec<Edit>,
+}
+
+struct OpenFile {
+    handle: Arc<dyn DiskFile>,
+    snapshot_bytes: u64,
+    end: u64,
+    allocated: u64,
+}
+
+impl Manifest {
+    /// One that is not on disk until its first commit.
+    pub fn empty(store: &Arc<FileStore>, directory: &Path) -> Self {
+        Self {
+            store: store.clone(),
+            directory: directory.to_owned(),
+            salt: RandomState::new().hash_one(()) as u32,
+            contents: Contents::default(),
+            damage: None,
+            file: None,
+            doubtful: Vec::new(),
+        }
+    }
+
+    /// Reads the file. If it is damaged, this notes that and takes every record that is whole.
+    pub fn load(&mut self) -> Result<()> {
+        let (disk, path) = (&self.store.disk, self.directory.join(FILE_NAME));
+        // After a mere kill the last edit may not be durable yet, and files are about to go on its word.
+        let synced =
+            disk.open(&path).and_then(|file| file.sync()).and_then(|()| disk.sync_directory(&self.directory));
+        let bytes =
+            synced.and_then(|()| disk.read(&path)).map_err(|cause| error::io("read", &path, cause))?;
+        let is_ours = has_header(&path, &bytes, MAGIC)?;
+        let (salt, records) =
+            bytes.get(HEADER_BYTES..).and_then(<[u8]>::split_first_chunk).unwrap_or((&[0; 4], &[]));
+        self.salt = u32::from_le_bytes(*salt);
+
+        let (mut rest, mut whole) = (records, Vec::new());
+        while let Some(record) = Record::parse(self.salt, rest) {
+            rest = &rest[record.bytes()..];
+            whole.push(record);
+        }
+        let offset = (bytes.len() - rest.len()) as u64;
+        if !is_ours {
+            self.damage = Some(error::corrupt(&path, "its header is wrong"));
+        } else if whole.is_empty() || Record::scavenge(self.salt, rest).any(|record| record.synced > offset) {
+            self.damage =
+                Some(error::corrupt(&path, format_args!("the record at byte {offset} cannot be read")));
+            whole.extend(Record::scavenge(self.salt, rest));
+        }
+        for record in whole.iter().filter(|record| !record.payload.is_empty()) {
+            match Edit::decode_all(record.payload, &self.store) {
+                Ok(edits) => edits.into_iter().for_each(|edit| self.contents.apply(edit)),
+                Err(_) => self.damage = Some(error::corrupt(&path, "a record cannot be decoded")),
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes all the edits durable, or none. A file that they drop goes once no reader holds it.
+    pub fn commit(&mut self, edits: Vec<Edit>) -> Result<()> {
+        let mut contents = self.contents.clone();
+        edits.iter().for_each(|edit| contents.apply(edit.clone()));
+        if let Err(failure) = self.write(&edits, &contents) {
+            if self.file.is_none() {
+                added_files(&edits).for_each(|file| file.keep(true));
+                self.doubtful.extend(edits);
+            }
+            return Err(failure);
+        }
+        // Nothing is dropped while a file is marked wrongly, since all of them are held here.
+        added_files(&self.doubtful).chain(self.contents.files()).for_each(|file| file.keep(false));
+        contents.files().for_each(|file| file.keep(true));
+        self.doubtful.clear();
+        self.contents = contents;
+        Ok(())
+    }
+
+    /// Makes `contents` durable, by appending the edits that lead to them or in a new file.
+    pub fn write(&mut self, edits: &[Edit], contents: &Contents) -> Result<()> {
+        let path = self.directory.join(FILE_NAME);
+        let failed = |cause| error::io("write", &path, cause);
+        let is_outgrown = |file: &OpenFile| file.end > 2 * file.snapshot_bytes + 8 * RESERVE_BYTES;
+        if self.file.as_ref().is_none_or(is_outgrown) {
+            match self.replace(contents) {
+                // With no room for a snapshot, an edit may still fit.
+                Err(_) if self.file.is_some() => {}
+                replaced => return replaced.map_err(failed),
+            }
+        }
+        let Some(file) = &mut self.file else { unreachable!("a missing file is replaced above") };
+        let payload = Edit::encode_all(edits, &self.store);
+        let needed = file.end + (payload.len() + 2 * RECORD_HEADER_BYTES) as u64;
+        let only_frees = edits.iter().all(|edit| !matches!(edit, Edit::Add(..)));
+        let reserve = if only_frees { 0 } else { RESERVE_BYTES };
+        preallocate(&*file.handle, &mut file.allocated, needed + reserve, RESERVE_BYTES).map_err(failed)?;
+        let appended = file.append(self.salt, &payload);
+        self.file.take_if(|_| appended.is_err());
+        appended.map_err(failed)
+    }
+
+    fn replace(&mut self, contents: &Contents) -> std::io::Result<()> {
+        let (disk, draft) = (&self.store.disk, self.directory.join(format!("{FILE_NAME}.new")));
+        let start = [header(MAGIC), self.salt.to_le_bytes().to_vec()].concat();
+        let (handle, end) = (disk.create(&draft)?, start.len() as u64);
+        handle.write_at(0, &start)?;
+        let snapshot = Edit::encode_all(&contents.snapshot(), &self.store);
+        let mut file = OpenFile { handle, snapshot_bytes: snapshot.len() as u64, end, allocated: end };
+        preallocate(&*file.handle, &mut file.allocated, end + file.snapshot_bytes + RESERVE_BYTES, 0)?;
+        file.append(self.salt, &snapshot)?;
+        self.file = None;
+        disk.rename(&draft, &self.directory.join(FILE_NAME))?;
+        disk.sync_directory(&self.directory)?;
+        self.file = Some(file);
+        Ok(())
+    }
+}
+
+impl OpenFile {
+    /// Appends and syncs a record, and follows it with an empty one that vouches for it.
+    fn append(&mut self, salt: u32, payload: &[u8]) -> std::io::Result<()> {
+        let mut bytes = Vec::new();
+        // The empty record before this one is not synced yet.
+        Payload::new(payload).write_record(
+            salt,
+            self.end.saturating_sub(RECORD_HEADER_BYTES as u64),
+            &mut bytes,
+        );
+        self.handle.write_at(self.end, &bytes)?;
+        self.handle.sync()?;
+        self.end += bytes.len() as u64;
+        bytes.clear();
+        Payload::new(&[]).write_record(salt, self.end, &mut bytes);
+        self.handle.write_at(self.end, &bytes)?;
+        self.end += bytes.len() as u64;
+        Ok(())
+    }
+}
+
+fn added_files(edits: &[Edit]) -> impl Iterator<Item = &StoredFile> {
+    let added =
+        edits.iter().filter_map(|edit| if let Edit::Add(_, sstable) = edit { Some(sstable) } else { None });
+    added.flat_map(|sstable| sstable.files())
+}

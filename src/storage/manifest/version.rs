@@ -1,0 +1,118 @@
+//! A table's SSTables at one moment, indexed for reading. Readers hold one, and nothing blocks them.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::Cuts;
+use crate::storage::row::Slice;
+use crate::storage::sstable::{Meta, Sstable};
+use crate::storage::summary::{Lifetime, Summary};
+
+pub struct Version {
+    /// By id. The fields below, and a read's bookkeeping, name SSTables by their index here.
+    pub sstables: Vec<Arc<Sstable>>,
+    pub cuts: Cuts,
+    /// Those with partition or range deletions, newest first.
+    pub with_deletions: Vec<usize>,
+    /// Those with statics, newest first.
+    pub with_statics: Vec<usize>,
+    by_first: Lineup,
+    by_last: Lineup,
+}
+
+/// The SSTables that have rows, in the order in which a read in one direction meets them.
+struct Lineup {
+    order: Vec<usize>,
+    /// A binary tree over `order`, rooted at 1. Each node names the SSTable under it that reaches furthest.
+    furthest: Vec<Option<usize>>,
+}
+
+impl Lineup {
+    fn new<K: Ord>(order: Vec<usize>, reach: impl Fn(usize) -> K) -> Self {
+        let leaves = order.len().next_power_of_two();
+        let mut furthest = vec![None; 2 * leaves];
+        furthest[leaves..].iter_mut().zip(&order).for_each(|(leaf, index)| *leaf = Some(*index));
+        for node in (1..leaves).rev() {
+            furthest[node] =
+                std::cmp::max_by_key(furthest[2 * node], furthest[2 * node + 1], |index| index.map(&reach));
+        }
+        Self { order, furthest }
+    }
+
+    /// The first place from `from` on whose SSTable reaches far enough.
+    #[inline]
+    fn next(&self, from: usize, reaches: impl Fn(usize) -> bool) -> Option<usize> {
+        let leaves = self.furthest.len() / 2;
+        let holds_one = |node: usize| self.furthest[node].is_some_and(&reaches);
+        let mut node = Some(leaves + from).filter(|_| from < self.order.len())?;
+        while !holds_one(node) {
+            // The largest subtree that starts right after this one.
+            node = Some((node + 1) >> (node + 1).trailing_zeros()).filter(|next| *next != 1)?;
+        }
+        while node < leaves {
+            node = 2 * node + usize::from(!holds_one(2 * node));
+        }
+        Some(node - leaves)
+    }
+}
+
+impl Version {
+    pub fn new(sstables: Vec<Arc<Sstable>>, cuts: Cuts) -> Self {
+        let summary = |index: usize| &sstables[index].meta.summary;
+        let mut by_first: Vec<_> = (0..sstables.len()).filter(|index| summary(*index).rows > 0).collect();
+        let mut by_last = by_first.clone();
+        by_first.sort_by_key(|index| &summary(*index).first);
+        by_last.sort_by_key(|index| Reverse(&summary(*index).last));
+        let newest_first = |part: fn(&Meta) -> &Lifetime| {
+            let mut having: Vec<_> =
+                (0..sstables.len()).filter(|i| !part(&sstables[*i].meta).is_empty()).collect();
+            having.sort_by_key(|index| Reverse(part(&sstables[*index].meta).newest_write));
+            having
+        };
+        Self {
+            with_deletions: newest_first(|meta| &meta.deletions),
+            with_statics: newest_first(|meta| &meta.statics),
+            by_first: Lineup::new(by_first, |index| &summary(index).last),
+            by_last: Lineup::new(by_last, |index| Reverse(&summary(index).first)),
+            sstables,
+            cuts,
+        }
+    }
+
+    #[inline]
+    pub fn summary(&self, index: usize) -> &Summary {
+        &self.sstables[index].meta.summary
+    }
+
+    /// The next SSTable with rows in `keys`: by least key or, if `reversed`, by greatest. `place`
+    /// starts at zero.
+    #[inline]
+    pub fn next_overlapping(&self, place: &mut usize, keys: &Slice, reversed: bool) -> Option<usize> {
+        let lineup = if reversed { &self.by_last } else { &self.by_first };
+        let reaches = |index| {
+            let summary = self.summary(index);
+            if reversed { summary.first < keys.end } else { summary.last >= keys.start }
+        };
+        let found = lineup.next(*place, reaches)?;
+        *place = found + 1;
+        let summary = self.summary(lineup.order[found]);
+        keys.overlaps(&summary.first, &summary.last).then_some(lineup.order[found])
+    }
+
+    pub fn overlapping(&self, keys: Slice, reversed: bool) -> impl Iterator<Item = usize> {
+        let mut place = 0;
+        std::iter::from_fn(move || self.next_overlapping(&mut place, &keys, reversed))
+    }
+
+    /// The other SSTables whose rows may share a key with this one's.
+    pub fn neighbours(&self, index: usize) -> impl Iterator<Item = usize> {
+        let summary = self.summary(index);
+        let keys = Slice { start: summary.first.clone(), end: Slice::after(&summary.last) };
+        self.overlapping(keys, false).filter(move |other| {
+            let tokens = self.summary(*other);
+            *other != index
+                && tokens.first_token <= summary.last_token
+                && summary.first_token <= tokens.last_token
+        })
+    }
+}

@@ -1,0 +1,186 @@
+//! The rows of one partition in memory: encoded, in sorted chunks that are copied on write.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::storage::codec::{Decoded, Decoder};
+use crate::storage::row::{Row, compare_keys};
+
+const CHUNK_ROWS: usize = 64;
+const CHUNK_BYTES: usize = 16 << 10;
+
+#[derive(Clone, Default)]
+pub struct Rows {
+    /// None is empty. Time series grow at one end or the other.
+    chunks: Arc<VecDeque<Arc<Chunk>>>,
+}
+
+/// A row's place, or the place after the last.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Spot {
+    chunk: usize,
+    slot: usize,
+}
+
+#[derive(Clone, Default)]
+struct Chunk {
+    /// Where each row starts and ends in `bytes`, in key order.
+    slots: Vec<(u32, u32)>,
+    /// In order of arrival, replaced versions included.
+    bytes: Vec<u8>,
+}
+
+#[inline]
+fn key_of(encoded: &[u8]) -> &[u8] {
+    Decoder(encoded).bytes().unwrap_or_default()
+}
+
+impl Chunk {
+    fn of<'a>(rows: impl Iterator<Item = &'a [u8]> + Clone) -> Self {
+        let bytes = Vec::with_capacity(rows.clone().map(<[u8]>::len).sum());
+        let mut chunk = Self { slots: Vec::new(), bytes };
+        rows.for_each(|row| chunk.insert(chunk.slots.len(), row));
+        chunk
+    }
+
+    #[inline]
+    fn at(&self, (start, end): (u32, u32)) -> &[u8] {
+        &self.bytes[start as usize..end as usize]
+    }
+
+    fn rows(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.slots.iter().map(|slot| self.at(*slot))
+    }
+
+    #[inline]
+    fn key(&self, slot: usize) -> &[u8] {
+        key_of(self.at(self.slots[slot]))
+    }
+
+    #[inline]
+    fn last_key(&self) -> &[u8] {
+        self.key(self.slots.len() - 1)
+    }
+
+    fn insert(&mut self, slot: usize, encoded: &[u8]) {
+        let start = self.bytes.len() as u32;
+        self.bytes.extend_from_slice(encoded);
+        self.slots.insert(slot, (start, self.bytes.len() as u32));
+    }
+
+    fn is_full(&self) -> bool {
+        self.slots.len() >= CHUNK_ROWS || self.bytes.len() >= CHUNK_BYTES
+    }
+
+    fn heap_bytes(&self) -> usize {
+        size_of::<Self>() + 32 + self.bytes.capacity() + self.slots.capacity() * size_of::<(u32, u32)>()
+    }
+}
+
+impl Rows {
+    pub fn end(&self) -> Spot {
+        Spot { chunk: self.chunks.len(), slot: 0 }
+    }
+
+    /// The first row whose key is at least `position`.
+    #[inline]
+    pub fn seek(&self, position: &[u8]) -> Spot {
+        let is_before = |key: &[u8]| compare_keys(key, position).is_lt();
+        match (self.chunks.front(), self.chunks.back()) {
+            (Some(first), _) if !is_before(first.key(0)) => Spot::default(),
+            (_, Some(last)) if !is_before(last.last_key()) => {
+                let index = self.chunks.partition_point(|chunk| is_before(chunk.last_key()));
+                let chunk = &self.chunks[index];
+                Spot {
+                    chunk: index,
+                    slot: chunk.slots.partition_point(|slot| is_before(key_of(chunk.at(*slot)))),
+                }
+            }
+            _ => self.end(),
+        }
+    }
+
+    #[inline]
+    pub fn after(&self, spot: Spot) -> Spot {
+        match spot.slot + 1 {
+            slot if slot < self.chunks[spot.chunk].slots.len() => Spot { slot, ..spot },
+            _ => Spot { chunk: spot.chunk + 1, slot: 0 },
+        }
+    }
+
+    #[inline]
+    pub fn before(&self, spot: Spot) -> Spot {
+        match spot.slot.checked_sub(1) {
+            Some(slot) => Spot { slot, ..spot },
+            None => Spot { chunk: spot.chunk - 1, slot: self.chunks[spot.chunk - 1].slots.len() - 1 },
+        }
+    }
+
+    #[inline]
+    pub fn key(&self, spot: Spot) -> &[u8] {
+        self.chunks[spot.chunk].key(spot.slot)
+    }
+
+    /// Replaces `row` with the one at `spot`.
+    #[inline]
+    pub fn read(&self, spot: Spot, row: &mut Row) {
+        let chunk = &self.chunks[spot.chunk];
+        row.decode(chunk.at(chunk.slots[spot.slot])).expect("it was decoded on the way in");
+    }
+
+    pub fn find(&self, key: &[u8]) -> Option<Spot> {
+        Some(self.seek(key)).filter(|spot| *spot < self.end() && self.key(*spot) == key)
+    }
+
+    pub fn spots(&self) -> impl Iterator<Item = Spot> {
+        let slots =
+            |(chunk, rows): (usize, &Arc<Chunk>)| (0..rows.slots.len()).map(move |slot| Spot { chunk, slot });
+        self.chunks.iter().enumerate().flat_map(slots)
+    }
+
+    /// Merges in a row, given in both forms, and returns the bytes that this added.
+    pub fn insert(&mut self, row: &Row, encoded: &[u8]) -> Decoded<usize> {
+        let mut spot = self.seek(row.key());
+        let (is_last, replaces) = (spot == self.end(), spot < self.end() && self.key(spot) == row.key());
+        let chunks = Arc::make_mut(&mut self.chunks);
+        if let (true, Some(last)) = (is_last, chunks.back()) {
+            spot = Spot { chunk: chunks.len() - 1, slot: last.slots.len() };
+        }
+        let is_at_edge = !replaces && (is_last || spot == Spot::default());
+        if is_at_edge && chunks.get(spot.chunk).is_none_or(|chunk| chunk.is_full()) {
+            // The next chunk is likely to need what the full one did.
+            let like = chunks.get(spot.chunk).filter(|full| full.slots.len() >= CHUNK_ROWS);
+            let (slots, bytes) =
+                like.map_or((0, 0), |full| (CHUNK_ROWS, full.bytes.len() + full.bytes.len() / 32));
+            let mut chunk = Chunk { slots: Vec::with_capacity(slots), bytes: Vec::with_capacity(bytes) };
+            chunk.insert(0, encoded);
+            let added = chunk.heap_bytes();
+            chunks.insert(if is_last { chunks.len() } else { 0 }, Arc::new(chunk));
+            return Ok(added);
+        }
+        let chunk = Arc::make_mut(&mut chunks[spot.chunk]);
+        let before = chunk.heap_bytes();
+        if replaces {
+            let (mut merged, mut bytes) = (Row::default(), Vec::with_capacity(2 * encoded.len()));
+            merged.decode(chunk.at(chunk.slots[spot.slot]))?;
+            merged.merge(row);
+            merged.encode(&mut bytes);
+            chunk.slots.remove(spot.slot);
+            chunk.insert(spot.slot, &bytes);
+            if chunk.bytes.len() > 2 * chunk.rows().map(<[u8]>::len).sum::<usize>() {
+                *chunk = Chunk::of(chunk.rows());
+            }
+        } else {
+            chunk.insert(spot.slot, encoded);
+        }
+        let mut after = chunk.heap_bytes();
+        if chunk.slots.len() > CHUNK_ROWS || (chunk.slots.len() > 1 && chunk.bytes.len() > 2 * CHUNK_BYTES) {
+            let half = chunk.slots.len() / 2;
+            let upper = Chunk::of(chunk.rows().skip(half));
+            *chunk = Chunk::of(chunk.rows().take(half));
+            after = chunk.heap_bytes() + upper.heap_bytes();
+            chunks.insert(spot.chunk + 1, Arc::new(upper));
+        }
+        Ok(after.saturating_sub(before))
+    }
+}

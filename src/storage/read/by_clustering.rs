@@ -1,0 +1,106 @@
+//! Reads across partitions in clustering order.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use super::by_partition::is_static_row;
+use super::found::Bookmark;
+use super::heads::Partition;
+use super::order::{SortOrder, partition_tie, rank_tie};
+use super::search::Search;
+use super::top::Top;
+use super::{Output, Partitions};
+use crate::error::Result;
+use crate::storage::row::PartitionKey;
+use crate::types::Key;
+
+pub fn read(
+    search: &mut Search,
+    reversed: bool,
+    columns: usize,
+    after: Option<Bookmark>,
+    output: &mut Output,
+) -> Result<()> {
+    let (read, clustering) = (search.reader.read, search.reader.read.table.clustering());
+    let listed = if let Partitions::Listed(keys) = read.partitions { Some(keys) } else { None };
+    let order = SortOrder {
+        reversed,
+        leading: listed.and(clustering.get(..columns)).filter(|_| columns < clustering.len()),
+    };
+    if read.per_partition_limit.is_some() {
+        return read_capped(search, order, listed, after, output);
+    }
+    search.order = order;
+    let Some(keys) = listed else {
+        let resume =
+            after.map(|bookmark| (bookmark.key.unwrap_or_default(), partition_tie(&bookmark.partition)));
+        return merge(search, Vec::new(), resume, output);
+    };
+
+    let partition =
+        |(rank, key): (usize, &PartitionKey)| Rc::new(Partition::new(key.clone(), rank_tie(rank)));
+    let partitions: Vec<_> = keys.iter().enumerate().map(partition).collect();
+    let rank = after
+        .as_ref()
+        .map(|after| keys.iter().position(|key| *key == after.partition).ok_or_else(Bookmark::foreign));
+    let (rank, key) = (rank.transpose()?, after.and_then(|bookmark| bookmark.key));
+    // A partition with only statics has a null clustering key, which sorts before all others.
+    let statics_from = if key.is_none() { rank.map_or(0, |rank| rank + 1) } else { 0 };
+    if !reversed && key.is_none() {
+        static_rows(search, &partitions[statics_from..], output)?;
+    }
+    let is_past_rows = reversed && statics_from > 0;
+    if !keys.is_empty() && !is_past_rows {
+        merge(search, partitions.clone(), key.zip(rank.map(rank_tie)), output)?;
+    }
+    if reversed {
+        static_rows(search, &partitions[statics_from..], output)?;
+    }
+    Ok(())
+}
+
+fn merge(
+    search: &mut Search,
+    partitions: Vec<Rc<Partition>>,
+    resume: Option<(Key, Key)>,
+    output: &mut Output,
+) -> Result<()> {
+    search.start(partitions, resume, None)?;
+    while !output.is_full()
+        && let Some(partition) = search.next(&mut output.skip, output.left == 0)?
+    {
+        output.push(search.reader.found(&partition, Some(&search.row)))?;
+    }
+    Ok(())
+}
+
+fn static_rows(search: &mut Search, partitions: &[Rc<Partition>], output: &mut Output) -> Result<()> {
+    for partition in partitions {
+        if !output.is_full() && is_static_row(search, partition)? {
+            search.start([partition.clone()], None, None)?;
+            if search.next(&mut 0, false)?.is_none() {
+                output.push(search.reader.found(partition, None))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// With a limit for each partition, a page cannot resume from one position. So each page takes the
+/// best of what all partitions give.
+fn read_capped(
+    search: &mut Search,
+    order: SortOrder,
+    listed: Option<&[PartitionKey]>,
+    after: Option<Bookmark>,
+    output: &mut Output,
+) -> Result<()> {
+    let ranks: HashMap<_, _> = listed.into_iter().flatten().zip(0..).collect();
+    let mut top = Top::new(after, output);
+    top.scan(search, order.reversed, None, false, |found| {
+        let tie =
+            ranks.get(found.partition).map_or_else(|| partition_tie(found.partition), |rank| rank_tie(*rank));
+        Some(order.row_key(found.key().or(listed.map(|_| [0].as_slice()))?, &tie))
+    })?;
+    top.emit(search.reader.read.table, output)
+}

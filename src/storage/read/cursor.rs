@@ -1,0 +1,179 @@
+//! Cursors over one partition's rows, in a block or in a memtable.
+
+use std::ops::Range;
+use std::rc::Rc;
+
+use super::Visit;
+use super::heads::Partition;
+use super::reader::{Reader, SourceId};
+use crate::error::Result;
+use crate::schema::ColumnId;
+use crate::storage::memtable::{Rows, Spot};
+use crate::storage::row::{Row, Slice};
+use crate::storage::sstable::OpenBlock;
+use crate::storage::sstable::page::Piece;
+
+pub struct Cursor<'a> {
+    pub partition: Rc<Partition>,
+    reversed: bool,
+    rows: CursorRows<'a>,
+}
+
+enum CursorRows<'a> {
+    Block(BlockRows<'a>),
+    Memory {
+        rows: Rows,
+        /// What is left of the current slice.
+        spots: Range<Spot>,
+        /// The keys after that.
+        rest: Slice,
+    },
+}
+
+struct BlockRows<'a> {
+    source: SourceId,
+    block: Rc<OpenBlock<'a>>,
+    left: Range<usize>,
+    /// Some of the rows left, and which of those may pass the filter.
+    tested: Range<usize>,
+    selected: u64,
+}
+
+/// The part of `slices` within `keys` that a read meets first.
+pub fn next_slice(slices: &[Slice], keys: &Slice, reversed: bool) -> Option<Slice> {
+    let index = match reversed {
+        false => slices.partition_point(|slice| slice.end <= keys.start),
+        true => slices.partition_point(|slice| slice.start < keys.end).checked_sub(1)?,
+    };
+    Some(slices.get(index)?.intersection(keys)).filter(|slice| !slice.is_empty())
+}
+
+impl<'a> Cursor<'a> {
+    pub fn in_block(
+        reader: &Reader<'a>,
+        source: SourceId,
+        block: Rc<OpenBlock<'a>>,
+        piece: &Piece,
+        partition: Rc<Partition>,
+        keys: &Slice,
+        reversed: bool,
+    ) -> Self {
+        let mut left = piece.rows.clone();
+        let slices = &reader.sources[source].mask.slices;
+        if let Some((first, last)) = slices.first().zip(slices.last()) {
+            let (start, end) = ((&first.start).max(&keys.start), (&last.end).min(&keys.end));
+            if *piece.first < **start {
+                left.start = block.seek(left.clone(), start);
+            }
+            if *piece.last >= **end {
+                left.end = block.seek(left.clone(), end);
+            }
+        }
+        Self {
+            partition,
+            reversed,
+            rows: CursorRows::Block(BlockRows { source, block, left, tested: 0..0, selected: 0 }),
+        }
+    }
+
+    pub fn in_memory(rows: Rows, partition: Rc<Partition>, keys: Slice, reversed: bool) -> Self {
+        let spots = Spot::default()..Spot::default();
+        Self { partition, reversed, rows: CursorRows::Memory { rows, spots, rest: keys } }
+    }
+
+    pub fn source(&self) -> Option<SourceId> {
+        if let CursorRows::Block(rows) = &self.rows { Some(rows.source) } else { None }
+    }
+
+    /// Moves to the nearest row that is in the slices and may pass the filter, and returns its key.
+    #[inline]
+    pub fn seek(&mut self, reader: &mut Reader<'a>) -> Result<Option<&[u8]>> {
+        match &mut self.rows {
+            CursorRows::Block(rows) => rows.seek(reader, &self.partition, self.reversed),
+            CursorRows::Memory { rows, spots, rest } => {
+                while spots.start >= spots.end {
+                    let Some(slice) = next_slice(reader.read.slices, rest, self.reversed) else {
+                        return Ok(None);
+                    };
+                    *spots = rows.seek(&slice.start)..rows.seek(&slice.end);
+                    if self.reversed { rest.end = slice.start } else { rest.start = slice.end }
+                }
+                Ok(Some(rows.key(if self.reversed { rows.before(spots.end) } else { spots.start })))
+            }
+        }
+    }
+
+    /// Replaces `row` with some columns of the one that [`seek`](Self::seek) found.
+    #[inline]
+    pub fn read(&self, reader: &Reader, columns: &[ColumnId], row: &mut Row) -> Result<()> {
+        match &self.rows {
+            CursorRows::Block(rows) => {
+                rows.block.read_row(rows.near(self.reversed), columns, row)?;
+                reader.sources[rows.source].mask.trim(row);
+            }
+            CursorRows::Memory { rows, spots, .. } => {
+                let spot = if self.reversed { rows.before(spots.end) } else { spots.start };
+                reader.read_memtable_row(rows, spot, columns, row);
+            }
+        }
+        Ok(())
+    }
+
+    /// Leaves that row behind.
+    #[inline]
+    pub fn advance(&mut self) {
+        match &mut self.rows {
+            CursorRows::Block(rows) => rows.skip(1, self.reversed),
+            CursorRows::Memory { rows, spots, .. } if self.reversed => spots.end = rows.before(spots.end),
+            CursorRows::Memory { rows, spots, .. } => spots.start = rows.after(spots.start),
+        }
+    }
+}
+
+impl<'a> BlockRows<'a> {
+    #[inline]
+    fn near(&self, reversed: bool) -> usize {
+        if reversed { self.left.end - 1 } else { self.left.start }
+    }
+
+    #[inline]
+    fn skip(&mut self, rows: usize, reversed: bool) {
+        if reversed { self.left.end -= rows } else { self.left.start += rows }
+    }
+
+    #[inline]
+    fn seek(
+        &mut self,
+        reader: &mut Reader<'a>,
+        partition: &Partition,
+        reversed: bool,
+    ) -> Result<Option<&[u8]>> {
+        while !self.left.is_empty() {
+            let (row, source) = (self.near(reversed), &reader.sources[self.source]);
+            if source.mask.slices.len() != 1 && !source.mask.has_key(self.block.key(row)) {
+                self.skip(1, reversed);
+                continue;
+            }
+            let Some(predicate) = &reader.predicate else { return Ok(Some(self.block.key(row))) };
+            if !self.tested.contains(&row) {
+                let len = self.left.len().min(64);
+                self.tested = if reversed { row + 1 - len..row + 1 } else { row..row + len };
+                let (table, rows) = (reader.read.table, self.tested.clone());
+                self.selected = predicate.select(table, &partition.key, &self.block, rows, source.lent)?;
+                reader.step(2)?;
+            }
+            let bit = row - self.tested.start;
+            let failing = match reversed {
+                false => ((self.selected >> bit).trailing_zeros() as usize).min(self.tested.end - row),
+                true => ((self.selected << (63 - bit)).leading_zeros() as usize).min(bit + 1),
+            };
+            if failing == 0 {
+                return Ok(Some(self.block.key(row)));
+            }
+            self.skip(failing, reversed);
+            reader.stats.rows_scanned += failing as u64;
+            reader.pass(self.source, Visit::Filter);
+        }
+        Ok(None)
+    }
+}

@@ -1,0 +1,186 @@
+//! Lists the partitions of a token range from the indexes alone, each with the SSTables that may
+//! produce its rows.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use super::reader::{Reader, SourceId};
+use super::{Partitions, Visit};
+use crate::error::Result;
+use crate::storage::memtable::Memtable;
+use crate::storage::row::{PartitionKey, Slice};
+use crate::storage::sstable::Scope;
+use crate::storage::sstable::page::Page;
+
+pub struct PartitionScan<'a> {
+    /// SSTables come in the order in which the read meets them.
+    lists: Vec<List<'a>>,
+    /// Each list's next partition.
+    heads: BinaryHeap<Reverse<(PartitionKey, usize)>>,
+}
+
+enum List<'a> {
+    Rows(RowList),
+    /// Of the version's SSTable at this index, for partitions that may have only statics.
+    Statics(usize),
+    Memtable(&'a Memtable),
+}
+
+struct RowList {
+    index: usize,
+    source: SourceId,
+    page_index: usize,
+    page: Option<Arc<Page>>,
+    piece: usize,
+    /// The block of the page that was last found worth opening.
+    good_block: Option<usize>,
+}
+
+/// Whether a partition, given by its token and bytes, is at or past `from`.
+fn is_from(from: Bound<&PartitionKey>, partition: (i64, &[u8])) -> bool {
+    match from {
+        Bound::Included(key) => partition >= (key.token(), key.bytes()),
+        Bound::Excluded(key) => partition > (key.token(), key.bytes()),
+        Bound::Unbounded => true,
+    }
+}
+
+impl<'a> PartitionScan<'a> {
+    /// With `count`, the rows of whole SSTables are taken off it instead, where that is exact.
+    pub fn new(
+        reader: &mut Reader<'a>,
+        from: Bound<&PartitionKey>,
+        reversed: bool,
+        mut count: Option<&mut u64>,
+    ) -> Result<Self> {
+        let version = reader.version;
+        let lists_statics = reader.read.static_rows && !reader.layout.static_columns.is_empty();
+        let is_whole =
+            matches!(&reader.read.partitions, Partitions::Tokens(tokens) if *tokens == (i64::MIN..=i64::MAX));
+        let mut lists = Vec::new();
+        for index in version.overlapping(reader.hull(), reversed) {
+            reader.step(1)?;
+            let (source, summary) = (reader.source(index), version.summary(index));
+            if !reader.wants_tokens(summary.first_token, summary.last_token)
+                || reader.passes_over(source, summary, Scope::File)?
+            {
+                continue;
+            }
+            if let Some(count) = count.as_deref_mut()
+                && is_whole
+                && !(lists_statics || reader.has_deletions)
+                && reader.is_countable(source, summary, &summary.first, &summary.last)
+                && !reader.memtables_overlap(summary)
+                && version.neighbours(index).next().is_none()
+            {
+                *count = count.saturating_sub(summary.rows);
+                reader.note(source, Visit::Counted);
+                continue;
+            }
+            lists.push(List::Rows(RowList {
+                index,
+                source,
+                page_index: 0,
+                page: None,
+                piece: 0,
+                good_block: None,
+            }));
+        }
+        lists
+            .extend(version.with_statics.iter().filter(|_| lists_statics).map(|index| List::Statics(*index)));
+        lists.extend(reader.view.memtables.iter().map(|memtable| List::Memtable(memtable)));
+        let mut heads = BinaryHeap::with_capacity(lists.len());
+        for (number, list) in lists.iter_mut().enumerate() {
+            heads.extend(list.next(reader, from)?.map(|partition| Reverse((partition, number))));
+        }
+        Ok(Self { lists, heads })
+    }
+
+    pub fn next(&mut self, reader: &mut Reader<'a>) -> Result<Option<(PartitionKey, Vec<usize>)>> {
+        let Some(Reverse((partition, _))) = self.heads.peek().cloned() else { return Ok(None) };
+        let mut sstables = Vec::new();
+        while let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 == partition) {
+            let list = &mut self.lists[head.0.1];
+            if let List::Rows(rows) = list {
+                sstables.push(rows.index);
+                reader.note(rows.source, Visit::LimitReached);
+            }
+            match list.next(reader, Bound::Excluded(&partition))? {
+                Some(next) => head.0.0 = next,
+                None => drop(PeekMut::pop(head)),
+            }
+        }
+        Ok(Some((partition, sstables)))
+    }
+}
+
+impl<'a> List<'a> {
+    fn next(&mut self, reader: &mut Reader<'a>, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
+        reader.step(1)?;
+        match self {
+            Self::Rows(rows) => rows.next(reader, from),
+            Self::Memtable(memtable) => Ok(memtable.next_partition(from)),
+            Self::Statics(index) => {
+                let source = reader.source(*index);
+                let blocks = &reader.root(source)?.head_blocks;
+                let is_before = |key: &PartitionKey| !is_from(from, (key.token(), key.bytes()));
+                let Some((_, extent)) = blocks.get(blocks.partition_point(|(last, _)| is_before(last)))
+                else {
+                    return Ok(None);
+                };
+                reader.count_block(source, extent.offset);
+                let heads = reader.sources[source].sstable.heads(*extent, reader.read.budget)?;
+                Ok(heads.get(heads.partition_point(|(key, _)| is_before(key))).map(|(key, _)| key.clone()))
+            }
+        }
+    }
+}
+
+impl RowList {
+    fn next(&mut self, reader: &mut Reader, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
+        let pages = &reader.root(self.source)?.pages;
+        loop {
+            let ends_before = |last: &PartitionKey| !is_from(from, (last.token(), last.bytes()));
+            if pages.get(self.page_index).is_some_and(|page| ends_before(&page.last.0)) {
+                self.turn_to(pages.partition_point(|page| ends_before(&page.last.0)));
+            }
+            let Some(entry) = pages.get(self.page_index) else { return Ok(None) };
+            if !reader.wants_tokens(entry.summary.first_token, entry.summary.last_token) {
+                return Ok(None);
+            }
+            if self.page.is_none()
+                && !reader.passes_over(self.source, &entry.summary, Scope::Page(self.page_index))?
+            {
+                self.page = Some(reader.sources[self.source].sstable.page(entry, reader.read.budget)?);
+            }
+            while let Some(page) = self.page.as_ref().filter(|page| self.piece < page.pieces()) {
+                let piece = page.piece(self.piece);
+                self.piece += 1;
+                let slices = &reader.sources[self.source].mask.slices;
+                if !is_from(from, (piece.token, piece.partition))
+                    || Slice::find(slices, piece.first, piece.last).is_none()
+                {
+                    continue;
+                }
+                let scope = Scope::Block(self.page_index, piece.block_index);
+                if self.good_block != Some(piece.block_index)
+                    && reader.passes_over(self.source, &piece.block.summary, scope)?
+                {
+                    self.piece = piece.block.pieces.end;
+                    continue;
+                }
+                self.good_block = Some(piece.block_index);
+                return Ok(Some(piece.partition_key()));
+            }
+            reader.step(8)?;
+            self.turn_to(self.page_index + 1);
+        }
+    }
+
+    fn turn_to(&mut self, page_index: usize) {
+        (self.page_index, self.page, self.piece, self.good_block) = (page_index, None, 0, None);
+    }
+}

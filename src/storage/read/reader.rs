@@ -1,0 +1,498 @@
+//! One read's dealings with its sources: what may be passed over, and what must still be looked up.
+//!
+//! A node that cannot *produce* a row can still *override* one: an expired cell hides an older one
+//! that never expires, and a newer value that fails the filter hides an older one that passes. So a
+//! source in which anything was passed over is asked again for each row that comes up within its
+//! bounds. Time-ordered data rarely overlaps, so that is rarely a read.
+
+use std::borrow::Cow;
+use std::cell::OnceCell;
+use std::time::Instant;
+
+use smallvec::SmallVec;
+
+use super::heads::Partition;
+use super::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};
+use crate::error::{self, ErrorKind, Result};
+use crate::schema::{ColumnId, ColumnKind};
+use crate::storage::layout::Layout;
+use crate::storage::manifest::{Mask, Version};
+use crate::storage::memtable::{Rows, Spot};
+use crate::storage::predicate::{Lent, Predicate};
+use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
+use crate::storage::sstable::page::BlockEntry;
+use crate::storage::sstable::root::Root;
+use crate::storage::sstable::{OpenBlock, Scope, Sstable, SstableId};
+use crate::storage::summary::Summary;
+use crate::storage::view::TableView;
+
+/// A step is about a row's worth of work. This many take a few hundred microseconds.
+const INLINE_STEPS: u64 = 2048;
+/// A read that meets more tombstones than this, and than rows, asks for a compaction.
+const CLUTTER_TOMBSTONES: u64 = 1000;
+/// Past this many overlapping SSTables, all conditions count as lent.
+const MOST_LENDERS: usize = 16;
+
+/// An index into [`Reader::sources`].
+pub type SourceId = usize;
+
+/// An SSTable that the read has come to.
+pub struct Source<'a> {
+    pub sstable: &'a Sstable,
+    /// The read's slices, less the table-wide cuts.
+    pub mask: Mask<'a>,
+    pub lent: Lent,
+    pub is_cluttered: bool,
+    is_passed: bool,
+    is_checked: bool,
+    visit: Visit,
+    /// The offset of the block that was last counted.
+    last_block: u64,
+}
+
+pub struct Reader<'a> {
+    pub view: &'a TableView,
+    pub layout: &'a Layout,
+    pub version: &'a Version,
+    pub read: &'a Read<'a>,
+    pub stats: &'a mut ReadStats,
+    pub predicate: Option<Predicate<'a>>,
+    /// Sorted, with the row's deletion and marker.
+    pub wanted: Cow<'a, [ColumnId]>,
+    pub wanted_statics: Cow<'a, [ColumnId]>,
+    pub has_deletions: bool,
+    pub sources: Vec<Source<'a>>,
+    /// Each source's index in the version and its id, sorted.
+    source_ids: SmallVec<[(usize, SourceId); 8]>,
+    /// The sources in which something was passed over.
+    passed: Vec<SourceId>,
+    pub passed_memtables: bool,
+    memtable_summaries: OnceCell<Vec<Summary>>,
+    steps: u64,
+    tombstones_before: u64,
+    scratch: Row,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(view: &'a TableView, read: &'a Read<'a>, stats: &'a mut ReadStats) -> Self {
+        let (layout, version) = (&*view.layout, &*view.version);
+        let mut predicate = read.filter.map(Predicate::new);
+        let sort_column = if let Order::Value { column, .. } = read.order { Some(column) } else { None };
+        if let (Some(predicate), None) = (&mut predicate, sort_column) {
+            predicate.choose_drivers(read.table);
+        }
+        let is_wanted = |id: &ColumnId| match read.columns {
+            Columns::All => true,
+            Columns::Only(ids) => {
+                let mut implied = predicate.iter().flat_map(Predicate::columns).chain(sort_column);
+                *id < ColumnId::FIRST || ids.contains(id) || implied.any(|column| column.id == *id)
+            }
+        };
+        let choose = |all: &'a [ColumnId]| match all.iter().all(is_wanted) {
+            true => Cow::Borrowed(all),
+            false => all.iter().copied().filter(is_wanted).collect(),
+        };
+        stats.sstables_total = version.sstables.len() as u64;
+        Self {
+            wanted: choose(&layout.row_columns),
+            wanted_statics: choose(&layout.static_columns),
+            has_deletions: !version.with_deletions.is_empty() || view.memtables.iter().any(|m| m.has_heads()),
+            tombstones_before: stats.tombstones_read,
+            view,
+            layout,
+            version,
+            read,
+            stats,
+            predicate,
+            sources: Vec::new(),
+            source_ids: SmallVec::new(),
+            passed: Vec::new(),
+            passed_memtables: false,
+            memtable_summaries: OnceCell::new(),
+            steps: 0,
+            scratch: Row::default(),
+        }
+    }
+
+    /// Charges some work to the budget.
+    #[inline]
+    pub fn step(&mut self, steps: u64) -> Result<()> {
+        self.steps += steps;
+        if self.steps < INLINE_STEPS { Ok(()) } else { self.check_budget() }
+    }
+
+    #[cold]
+    fn check_budget(&mut self) -> Result<()> {
+        self.steps = 0;
+        match self.read.budget.deadline {
+            _ if !self.read.budget.may_block => Err(error::would_block()),
+            Some(deadline) if Instant::now() >= deadline => Err(error::new(
+                ErrorKind::Timeout,
+                "the query ran past its time limit: narrow it, index the filtered column or use smaller pages",
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// From the start of the first slice to the end of the last.
+    pub fn hull(&self) -> Slice {
+        let (first, last) = (self.read.slices.first(), self.read.slices.last());
+        let end_of =
+            |slice: Option<&Slice>, end: fn(&Slice) -> &_| slice.map(end).cloned().unwrap_or_default();
+        Slice { start: end_of(first, |slice| &slice.start), end: end_of(last, |slice| &slice.end) }
+    }
+
+    /// Whether any of the read's partitions may lie between these tokens.
+    pub fn wants_tokens(&self, first: i64, last: i64) -> bool {
+        match &self.read.partitions {
+            Partitions::Tokens(tokens) => first <= *tokens.end() && *tokens.start() <= last,
+            Partitions::Listed(keys) => keys.iter().any(|key| (first..=last).contains(&key.token())),
+        }
+    }
+
+    /// The source for the version's SSTable at `index`.
+    pub fn source(&mut self, index: usize) -> SourceId {
+        let place = match self.source_ids.binary_search_by_key(&index, |(index, _)| *index) {
+            Ok(known) => return self.source_ids[known].1,
+            Err(place) => place,
+        };
+        let sstable = &*self.version.sstables[index];
+        self.source_ids.insert(place, (index, self.sources.len()));
+        self.sources.push(Source {
+            sstable,
+            mask: self.version.cuts.mask(&sstable.meta, self.read.slices),
+            lent: self.predicate.as_ref().map_or(Lent::ALL, |predicate| self.lent_to(index, predicate)),
+            is_cluttered: false,
+            is_passed: false,
+            is_checked: false,
+            visit: Visit::OutsideSlice,
+            last_block: 0,
+        });
+        self.sources.len() - 1
+    }
+
+    fn lent_to(&self, index: usize, predicate: &Predicate) -> Lent {
+        let mut lent = Lent::default();
+        if !predicate.could_borrow_more(lent) || self.memtables_overlap(self.version.summary(index)) {
+            return Lent::ALL;
+        }
+        for (count, other) in self.version.neighbours(index).enumerate() {
+            lent = lent.union(predicate.lent_by(self.version.summary(other)));
+            if count == MOST_LENDERS || !predicate.could_borrow_more(lent) {
+                return Lent::ALL;
+            }
+        }
+        lent
+    }
+
+    pub fn memtables_overlap(&self, rows: &Summary) -> bool {
+        let summaries =
+            self.memtable_summaries.get_or_init(|| self.view.memtables.iter().map(|m| m.summary()).collect());
+        summaries.iter().any(|summary| summary.overlaps(&rows.first, &rows.last))
+    }
+
+    pub fn note(&mut self, source: SourceId, visit: Visit) {
+        self.sources[source].visit = self.sources[source].visit.max(visit);
+    }
+
+    /// Notes that something in the source was passed over that may override other sources' rows.
+    pub fn pass(&mut self, source: SourceId, reason: Visit) {
+        self.note(source, reason);
+        if !std::mem::replace(&mut self.sources[source].is_passed, true) {
+            self.passed.push(source);
+        }
+    }
+
+    /// Whether a node of an SSTable can produce no row. If so, this records why.
+    pub fn passes_over(&mut self, id: SourceId, summary: &Summary, scope: Scope) -> Result<bool> {
+        let (source, budget) = (&self.sources[id], self.read.budget);
+        let may_hold = |column, tokens: &[i64]| {
+            let filter = source.sstable.value_filters.iter().find(|filter| filter.column == column);
+            filter.map_or(Ok(true), |filter| filter.may_hold(scope, tokens, budget))
+        };
+        if source.mask.hides_rows(summary) {
+            let was_cut = Slice::find(self.read.slices, &summary.first, &summary.last).is_some();
+            self.note(id, if was_cut { Visit::Expired } else { Visit::OutsideSlice });
+        } else if !summary.lifetime.has_live(self.read.now) {
+            self.pass(id, Visit::Expired);
+        } else if !self
+            .predicate
+            .as_ref()
+            .map_or(Ok(true), |p| p.may_match(summary, source.lent, may_hold))?
+        {
+            self.pass(id, Visit::Filter);
+        } else {
+            return Ok(false);
+        }
+        Ok(true)
+    }
+
+    /// The same for a node of a memtable's arrivals, which overlap each other.
+    pub fn passes_over_arrivals(&mut self, summary: &Summary) -> Result<bool> {
+        if Slice::find(self.read.slices, &summary.first, &summary.last).is_none()
+            || !self.wants_tokens(summary.first_token, summary.last_token)
+        {
+            return Ok(true);
+        }
+        let may_match = |predicate: &Predicate| predicate.may_match(summary, Lent::ALL, |_, _| Ok(true));
+        let may_produce = summary.lifetime.has_live(self.read.now)
+            && self.predicate.as_ref().map_or(Ok(true), may_match)?;
+        self.passed_memtables |= !may_produce;
+        Ok(!may_produce)
+    }
+
+    /// Whether all rows of a node from `first` to `last` are selected and live, as far as the node
+    /// and the sources passed over can tell.
+    pub fn is_countable(&self, id: SourceId, summary: &Summary, first: &[u8], last: &[u8]) -> bool {
+        let mask = &self.sources[id].mask;
+        let overrides = |other: &SourceId| {
+            *other != id && self.sources[*other].sstable.meta.summary.overlaps(first, last)
+        };
+        self.predicate.is_none()
+            && self.read.per_partition_limit.is_none()
+            && self.read.now < summary.all_live_until
+            && !(summary.unmarked && self.layout.has_dropped_columns())
+            && mask.written_through < Some(summary.lifetime.oldest_write)
+            && Slice::find(&mask.slices, first, last).is_some_and(|slice| slice.covers(first, last))
+            && !self.passed.iter().any(overrides)
+            && !(self.passed_memtables && self.memtables_overlap(summary))
+    }
+
+    fn count_check(&mut self, source: SourceId) {
+        self.stats.sstables_checked +=
+            u64::from(!std::mem::replace(&mut self.sources[source].is_checked, true));
+    }
+
+    /// Counts the block at `offset` as needed, unless it is the one that was needed last.
+    pub fn count_block(&mut self, source: SourceId, offset: u64) {
+        if std::mem::replace(&mut self.sources[source].last_block, offset) == offset {
+            return;
+        }
+        let visit = &mut self.sources[source].visit;
+        let before = if let Visit::Read { blocks } = *visit { blocks } else { 0 };
+        *visit = Visit::Read { blocks: before + 1 };
+        self.stats.sstables_read += u64::from(before == 0);
+        self.stats.blocks_read += 1;
+    }
+
+    #[inline]
+    pub fn root(&mut self, source: SourceId) -> Result<&'a Root> {
+        self.count_check(source);
+        self.sources[source].sstable.root(self.read.budget)
+    }
+
+    /// The source's root, unless its Bloom filter rules the partition out.
+    pub fn root_for(&mut self, source: SourceId, partition: &PartitionKey) -> Result<Option<&'a Root>> {
+        self.note(source, Visit::BloomFilter);
+        if !self.sources[source].sstable.meta.summary.spans_token(partition.token()) {
+            return Ok(None);
+        }
+        Ok(Some(self.root(source)?).filter(|root| root.row_filter.may_hold(partition.token())))
+    }
+
+    pub fn block(&mut self, source: SourceId, entry: &BlockEntry) -> Result<OpenBlock<'a>> {
+        self.step(8)?;
+        self.count_block(source, entry.extent.offset);
+        self.sources[source].sstable.block(entry, self.layout, self.read.budget)
+    }
+
+    /// The columns to read: those wanted or, to learn whether a row is live at all, every one.
+    #[inline]
+    pub fn columns(&self, all: bool) -> &[ColumnId] {
+        if all { &self.layout.row_columns } else { &self.wanted }
+    }
+
+    pub fn is_partial(&self) -> bool {
+        self.wanted.len() < self.layout.row_columns.len()
+    }
+
+    #[inline]
+    pub fn read_memtable_row(&self, rows: &Rows, spot: Spot, columns: &[ColumnId], row: &mut Row) {
+        rows.read(spot, row);
+        if columns.len() < self.layout.row_columns.len() || self.layout.has_dropped_columns() {
+            row.retain(|column, _| columns.binary_search(&column).is_ok());
+        }
+    }
+
+    /// Merges into `row` what the sources that were passed over hold of it, but for those `merged`.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        partition: &PartitionKey,
+        merged: &[SourceId],
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        if self.passed_memtables {
+            self.merge_memtables(partition, all, row);
+        }
+        // Dead data matters only if it is as new as something in the row, which can grow older here.
+        let mut since = None;
+        while !self.passed.is_empty()
+            && since.is_none_or(|since| row.oldest_write().is_some_and(|oldest| oldest < since))
+        {
+            let oldest = *since.insert(row.oldest_write().unwrap_or(WriteTime::MAX));
+            self.step(self.passed.len() as u64 / 8)?;
+            for index in 0..self.passed.len() {
+                if !merged.contains(&self.passed[index]) {
+                    self.merge_from(self.passed[index], partition, oldest, all, row)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Merges into `row` what the memtables and the version's SSTables at these indexes hold of it.
+    pub fn complete_from(
+        &mut self,
+        sstables: impl Iterator<Item = usize>,
+        partition: &PartitionKey,
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        self.merge_memtables(partition, all, row);
+        for index in sstables {
+            let source = self.source(index);
+            self.merge_from(source, partition, WriteTime::MIN, all, row)?;
+        }
+        Ok(())
+    }
+
+    fn merge_memtables(&mut self, partition: &PartitionKey, all: bool, row: &mut Row) {
+        let mut found = std::mem::take(&mut self.scratch);
+        for held in self.view.memtables.iter().filter_map(|memtable| memtable.partition(partition)) {
+            if let Some(spot) = held.rows.find(row.key()) {
+                self.read_memtable_row(&held.rows, spot, self.columns(all), &mut found);
+                row.merge(&found);
+            }
+        }
+        self.scratch = found;
+    }
+
+    /// Looks a row up in one SSTable, leaving alone the nodes that are dead and older than `since`.
+    fn merge_from(
+        &mut self,
+        id: SourceId,
+        partition: &PartitionKey,
+        since: WriteTime,
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        let (now, sstable, key) = (self.read.now, self.sources[id].sstable, row.key());
+        let matters = |node: &Summary| {
+            node.overlaps(key, key) && (node.lifetime.has_live(now) || node.lifetime.newest_write >= since)
+        };
+        if !matters(&sstable.meta.summary) || !self.sources[id].mask.has_key(key) {
+            return Ok(());
+        }
+        self.step(2)?;
+        let Some(root) = self.root_for(id, partition)? else { return Ok(()) };
+        let end = Slice::after(key);
+        let entry = root.pages_of(partition, key, &end).next().map(|page| &root.pages[page]);
+        let Some(entry) = entry.filter(|entry| matters(&entry.summary)) else { return Ok(()) };
+        let page = sstable.page(entry, self.read.budget)?;
+        let piece = page.narrow(page.pieces_of(partition), key, &end).next().map(|piece| page.piece(piece));
+        let Some(piece) = piece.filter(|piece| matters(&piece.block.summary)) else { return Ok(()) };
+        let block = self.block(id, piece.block)?;
+        let index = block.seek(piece.rows.clone(), key);
+        if piece.rows.contains(&index) && block.key(index) == key {
+            let columns = if all { &self.layout.row_columns } else { &*self.wanted };
+            block.read_row(index, columns, &mut self.scratch)?;
+            self.sources[id].mask.trim(&mut self.scratch);
+            self.sources[id].is_cluttered |= self.scratch.deletion().is_some();
+            row.merge(&self.scratch);
+        }
+        Ok(())
+    }
+
+    /// Makes a row of the result out of a fully merged one, and says whether it is one. `widen`
+    /// merges it again with every column, for when none of those wanted keeps it alive.
+    #[inline]
+    pub fn settle(
+        &mut self,
+        partition: &Partition,
+        row: &mut Row,
+        widen: impl FnOnce(&mut Self, &mut Row) -> Result<()>,
+    ) -> Result<bool> {
+        self.stats.rows_scanned += 1;
+        let mut dead_cells = self.drop_dead_cells(partition, row)?;
+        if !row.has_cells() && self.is_partial() {
+            widen(self, row)?;
+            dead_cells = self.drop_dead_cells(partition, row)?;
+        }
+        self.stats.tombstones_read += if row.has_cells() { dead_cells } else { 1 };
+        Ok(row.has_cells() && (self.predicate.is_none() || self.accepts(self.found(partition, Some(row)))))
+    }
+
+    #[inline]
+    pub fn drop_dead_cells(&mut self, partition: &Partition, row: &mut Row) -> Result<u64> {
+        let (cells, now) = (row.cells().len(), self.read.now);
+        if self.has_deletions
+            && let Some(oldest) = row.oldest_write()
+            && let Some(through) = self.deletion_over(partition, row.key(), oldest)?
+        {
+            row.delete_through(through);
+        }
+        row.retain(|_, stamp| stamp.is_live(now));
+        Ok((cells - row.cells().len()) as u64)
+    }
+
+    /// The partition's statics must have been [loaded](Self::load_statics).
+    #[inline]
+    pub fn found<'f>(&self, partition: &'f Partition, row: Option<&'f Row>) -> Found<'f>
+    where
+        'a: 'f,
+    {
+        Found {
+            table: self.read.table,
+            partition: &partition.key,
+            statics: partition.statics(),
+            row,
+            ordinal: 0,
+            sort_key: &[],
+        }
+    }
+
+    pub fn accepts(&self, found: Found) -> bool {
+        self.accepts_assuming(found, |_| false)
+    }
+
+    /// Whether the filter leaves any of a partition's rows a chance.
+    pub fn may_accept_rows_of(&self, partition: &Partition) -> bool {
+        let is_in_rows = |kind| matches!(kind, ColumnKind::Regular | ColumnKind::Clustering { .. });
+        self.accepts_assuming(self.found(partition, None), is_in_rows)
+    }
+
+    fn accepts_assuming(&self, found: Found, is_assumed: impl Fn(ColumnKind) -> bool) -> bool {
+        let mut scratch = Vec::new();
+        self.predicate.as_ref().is_none_or(|predicate| {
+            predicate.accepts_by(|condition| {
+                is_assumed(condition.column.kind)
+                    || found
+                        .value(condition.column, &mut scratch)
+                        .is_some_and(|value| condition.accepts(value))
+            })
+        })
+    }
+
+    /// Completes the statistics, and returns the SSTables to merge if the read met much clutter.
+    pub fn finish(self, returned: u64) -> Option<Vec<SstableId>> {
+        self.stats.rows_returned += returned;
+        if let Some(visits) = &mut self.stats.visits {
+            let unvisited =
+                |summary: &Summary| match Slice::find(self.read.slices, &summary.first, &summary.last) {
+                    Some(_) if summary.rows > 0 => Visit::LimitReached,
+                    _ => Visit::OutsideSlice,
+                };
+            let mut all: Vec<_> =
+                self.version.sstables.iter().map(|s| (s, unvisited(&s.meta.summary))).collect();
+            self.source_ids.iter().for_each(|(index, id)| all[*index].1 = self.sources[*id].visit);
+            all.sort_by_key(|(sstable, _)| sstable.meta.lifetime().oldest_write);
+            *visits = all.into_iter().map(|(sstable, visit)| (sstable.id(), visit)).collect();
+        }
+        let cluttered =
+            self.sources.iter().filter(|source| source.is_cluttered).map(|source| source.sstable.id());
+        let tombstones = self.stats.tombstones_read - self.tombstones_before;
+        (tombstones > CLUTTER_TOMBSTONES.max(returned)).then(|| cluttered.collect())
+    }
+}

@@ -1,0 +1,235 @@
+//! A block: a few hundred rows, column by column. A column is decoded when it is first needed.
+//!
+//! ```text
+//! block  = rows: varint | stamps: chunk | count: varint | (column id: varint | chunk) …
+//! chunk  = len: varint | compressed bytes
+//! stamps = write times: integers | ttl << 1 | tombstone: integers | deadlines: integers
+//! column = states: integers | plain values | irregular cells: strings
+//! ```
+//!
+//! Each row has one stamp. A column's state in a row is absent; plain, for a single cell with the
+//! row's stamp; or irregular, for any other cells, stored as `(stamp | path: bytes | value: bytes) …`.
+//! Clustering columns are plain throughout. Which rows belong to which partition is in the index.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use super::encoding::{Strings, Values, decompress, integers};
+use crate::env::UnixSeconds;
+use crate::schema::{self, ColumnId};
+use crate::storage::codec::{Decoded, Decoder, Malformed, ensure};
+use crate::storage::row::{Cell, Row, Stamp, WriteTime, compare_keys, write_clustering};
+use crate::types::Key;
+
+pub const ABSENT: i64 = 0;
+pub const PLAIN: i64 = 1;
+pub const IRREGULAR: i64 = 2;
+
+pub struct Block {
+    stored: Vec<u8>,
+    keys: Strings,
+    written: Vec<i64>,
+    /// Each row's TTL and tombstone bit, and its deadline. Empty if all rows last for ever.
+    expiry: Vec<(u32, UnixSeconds)>,
+    /// By column id.
+    chunks: Vec<Chunk>,
+    /// Indexes into `chunks`.
+    clustering: Vec<usize>,
+    heap_bytes: AtomicUsize,
+}
+
+struct Chunk {
+    id: ColumnId,
+    stored: Range<usize>,
+    decoded: OnceLock<Decoded<Column>>,
+}
+
+pub struct Column {
+    /// For each row. Empty if all are plain.
+    places: Vec<Place>,
+    pub values: Values,
+    irregular: Strings,
+}
+
+#[derive(Clone, Copy)]
+pub enum Place {
+    Absent,
+    Plain(u16),
+    Irregular(u16),
+}
+
+impl Column {
+    fn decode(rows: usize, stored: &[u8]) -> Decoded<Self> {
+        let plain = decompress(stored)?;
+        let mut input = Decoder(&plain);
+        let states = integers::decode(rows, &mut input)?;
+        let (mut values, mut irregular) = (0usize, 0usize);
+        let next = |count: &mut usize| std::mem::replace(count, *count + 1) as u16;
+        let places = if states.iter().all(|state| *state == PLAIN) {
+            values = rows;
+            Vec::new()
+        } else {
+            let place = |state: &i64| match *state {
+                PLAIN => Place::Plain(next(&mut values)),
+                IRREGULAR => Place::Irregular(next(&mut irregular)),
+                _ => Place::Absent,
+            };
+            states.iter().map(place).collect()
+        };
+        let values = Values::decode(values, &mut input)?;
+        let irregular =
+            if irregular > 0 { Strings::decode(irregular, &mut input)? } else { Strings::default() };
+        Ok(Self { places, values, irregular })
+    }
+
+    pub fn is_all_plain(&self) -> bool {
+        self.places.is_empty()
+    }
+
+    #[inline]
+    pub fn place(&self, row: usize) -> Place {
+        self.places.get(row).copied().unwrap_or(Place::Plain(row as u16))
+    }
+
+    fn heap_bytes(&self) -> usize {
+        size_of_val(&self.places[..]) + self.values.heap_bytes() + self.irregular.heap_bytes()
+    }
+}
+
+impl Block {
+    pub fn decode(stored: Vec<u8>, clustering_columns: &[schema::Column]) -> Decoded<Self> {
+        let mut input = Decoder(&stored);
+        let rows = input.number()?;
+        let stamps = decompress(input.bytes()?)?;
+        let mut stamps = Decoder(&stamps);
+        let written = integers::decode(rows, &mut stamps)?;
+        let kinds = integers::decode(rows, &mut stamps)?;
+        let mut expiry = Vec::new();
+        if kinds.iter().any(|kind| *kind != 0) {
+            let deadlines = integers::decode(rows, &mut stamps)?;
+            expiry
+                .extend(kinds.iter().zip(deadlines).map(|(kind, at)| (*kind as u32, UnixSeconds(at as u32))));
+        }
+        let chunks = input.list(|input| {
+            let (id, len) = (ColumnId(input.number()?), input.bytes()?.len());
+            let end = stored.len() - input.0.len();
+            Ok(Chunk { id, stored: end - len..end, decoded: OnceLock::new() })
+        })?;
+        let position = |column: &schema::Column| chunks.iter().position(|chunk| chunk.id == column.id);
+        let clustering = clustering_columns.iter().map(position).collect::<Option<_>>().ok_or(Malformed)?;
+        let heap_bytes =
+            stored.len() + size_of_val(&written[..]) + size_of_val(&expiry[..]) + size_of_val(&chunks[..]);
+        let (keys, heap_bytes) = (Strings::default(), AtomicUsize::new(heap_bytes));
+        let mut block = Self { stored, keys, written, expiry, chunks, clustering, heap_bytes };
+        block.keys = block.build_keys(clustering_columns)?;
+        *block.heap_bytes.get_mut() += block.keys.heap_bytes();
+        Ok(block)
+    }
+
+    fn build_keys(&self, columns: &[schema::Column]) -> Decoded<Strings> {
+        let decoded = self.clustering.iter().map(|chunk| self.decoded(&self.chunks[*chunk]));
+        let decoded = decoded.collect::<Decoded<Vec<_>>>()?;
+        ensure(decoded.iter().all(|column| column.is_all_plain()))?;
+        let mut keys = Strings::with_capacity(self.rows(), self.rows() * 9 * columns.len());
+        let (mut key, mut scratch) = (Key::new(), Vec::new());
+        for row in 0..self.rows() {
+            key.clear();
+            for (column, decoded) in columns.iter().zip(&decoded) {
+                write_clustering(column, decoded.values.get(row, &mut scratch), &mut key);
+            }
+            keys.push(&key);
+        }
+        Ok(keys)
+    }
+
+    pub fn rows(&self) -> usize {
+        self.written.len()
+    }
+
+    /// It grows as columns are decoded.
+    pub fn heap_bytes(&self) -> usize {
+        self.heap_bytes.load(Ordering::Relaxed)
+    }
+
+    #[inline]
+    pub fn key(&self, row: usize) -> &[u8] {
+        self.keys.get(row)
+    }
+
+    /// The first of `rows`, which are of one partition, whose key is at least `position`.
+    #[inline]
+    pub fn seek(&self, mut rows: Range<usize>, position: &[u8]) -> usize {
+        while !rows.is_empty() {
+            let middle = rows.start.midpoint(rows.end);
+            if compare_keys(self.key(middle), position).is_lt() {
+                rows.start = middle + 1;
+            } else {
+                rows.end = middle;
+            }
+        }
+        rows.start
+    }
+
+    /// `None` if the column is absent from every row.
+    #[inline]
+    pub fn column(&self, id: ColumnId) -> Decoded<Option<&Column>> {
+        let index = self.chunks.binary_search_by_key(&id, |chunk| chunk.id).ok();
+        index.map(|index| self.decoded(&self.chunks[index])).transpose()
+    }
+
+    #[inline]
+    fn decoded<'a>(&self, chunk: &'a Chunk) -> Decoded<&'a Column> {
+        let decoded = chunk.decoded.get_or_init(|| {
+            let column = Column::decode(self.rows(), &self.stored[chunk.stored.clone()])?;
+            self.heap_bytes.fetch_add(column.heap_bytes(), Ordering::Relaxed);
+            Ok(column)
+        });
+        decoded.as_ref().map_err(|_| Malformed)
+    }
+
+    #[inline]
+    fn stamp(&self, row: usize) -> Stamp {
+        let (kind, deadline) = self.expiry.get(row).copied().unwrap_or((0, UnixSeconds::NEVER));
+        Stamp {
+            written: WriteTime(self.written[row]),
+            deadline,
+            ttl_seconds: kind >> 1,
+            tombstone: kind & 1 != 0,
+        }
+    }
+
+    /// Replaces `row` with the one at `index`, with the cells of the `wanted` columns, which are sorted.
+    pub fn read_row(&self, index: usize, wanted: &[ColumnId], row: &mut Row) -> Decoded<()> {
+        row.clear();
+        row.set_key(self.key(index));
+        for chunk in &self.clustering {
+            let column = self.decoded(&self.chunks[*chunk])?;
+            row.push_clustering_with(|out| column.values.write(index, out));
+        }
+        let stamp = self.stamp(index);
+        let mut chunks = self.chunks.iter().peekable();
+        for id in wanted {
+            while chunks.next_if(|chunk| chunk.id < *id).is_some() {}
+            let Some(chunk) = chunks.next_if(|chunk| chunk.id == *id) else { continue };
+            let column = self.decoded(chunk)?;
+            match column.place(index) {
+                Place::Absent => {}
+                Place::Plain(at) => row.put_with(*id, &[], stamp, |out| column.values.write(at.into(), out)),
+                Place::Irregular(at) => {
+                    let mut input = Decoder(column.irregular.get(at.into()));
+                    while !input.is_empty() {
+                        let stamp = Stamp::decode(stamp.written, &mut input)?;
+                        row.put_cell(Cell {
+                            column: *id,
+                            stamp,
+                            path: input.bytes()?,
+                            value: input.bytes()?,
+                        });
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! Turns rows into a block. The format is described with its [reader](super::block).
+
+use super::block::{ABSENT, IRREGULAR, PLAIN};
+use super::encoding::{Strings, ValuesBuilder, compress, integers};
+use crate::schema::ColumnId;
+use crate::storage::codec::Encoder;
+use crate::storage::layout::Layout;
+use crate::storage::row::{PartitionKey, Row};
+use crate::storage::summary::{Summary, SummaryBuilder};
+
+#[derive(Default)]
+pub struct BlockBuilder {
+    written: Vec<i64>,
+    kinds: Vec<i64>,
+    deadlines: Vec<i64>,
+    /// By column id.
+    columns: Vec<ColumnBuilder>,
+    summary: SummaryBuilder,
+    bytes: usize,
+}
+
+#[derive(Default)]
+struct ColumnBuilder {
+    /// Up to the last row that has the column.
+    states: Vec<i64>,
+    values: ValuesBuilder,
+    irregular: Strings,
+}
+
+impl BlockBuilder {
+    pub fn rows(&self) -> usize {
+        self.written.len()
+    }
+
+    /// Of values, before they are encoded.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    pub fn start_partition(&mut self, layout: &Layout, partition: &PartitionKey) {
+        self.summary.add_partition(layout, partition);
+    }
+
+    /// Takes a reconciled row that has cells.
+    pub fn add(&mut self, layout: &Layout, token: i64, row: &Row) {
+        let Some(&stamp) = row.stamps().next() else { return };
+        let index = self.rows();
+        self.written.push(stamp.written.0);
+        self.kinds.push(i64::from(stamp.ttl_seconds) << 1 | i64::from(stamp.tombstone));
+        self.deadlines.push(stamp.deadline.0.into());
+        self.summary.add_row_times(token, row);
+        for (column, value) in layout.table.clustering().iter().zip(row.clustering()) {
+            mark(&mut self.columns, column.id, index, PLAIN).values.push(value);
+            self.bytes += value.len();
+        }
+        let mut cells = row.cells().peekable();
+        while let Some(first) = cells.next() {
+            let id = first.column;
+            let is_alone = cells.peek().is_none_or(|next| next.column != id);
+            // A tombstone's empty value would keep a column of numbers from being stored as such.
+            let is_number_safe = !stamp.tombstone || id < ColumnId::FIRST;
+            if is_alone && first.path.is_empty() && first.stamp == stamp && is_number_safe {
+                mark(&mut self.columns, id, index, PLAIN).values.push(first.value);
+                self.bytes += first.value.len();
+                continue;
+            }
+            mark(&mut self.columns, id, index, IRREGULAR).irregular.push_with(|out| {
+                for cell in
+                    [first].into_iter().chain(std::iter::from_fn(|| cells.next_if(|next| next.column == id)))
+                {
+                    cell.stamp.encode(stamp.written, out);
+                    out.put_bytes(cell.path);
+                    out.put_bytes(cell.value);
+                    self.bytes += cell.path.len() + cell.value.len() + 4;
+                    if let (false, Some(column)) = (cell.stamp.tombstone, layout.column(id)) {
+                        self.summary.add_value(column, cell.value);
+                    }
+                }
+            });
+        }
+    }
+
+    /// Replaces `out` with the block, and starts again.
+    pub fn finish(&mut self, layout: &Layout, out: &mut Vec<u8>) -> Summary {
+        let rows = self.rows();
+        let (mut plain, mut packed) = (Vec::new(), Vec::new());
+        let mut put_chunk = |plain: &mut Vec<u8>, out: &mut Vec<u8>| {
+            compress(plain, &mut packed);
+            out.put_bytes(&packed);
+            plain.clear();
+            packed.clear();
+        };
+        out.clear();
+        out.put_varint(rows as u64);
+        for stamps in [&mut self.written, &mut self.kinds, &mut self.deadlines] {
+            integers::encode(stamps, &mut plain);
+            stamps.clear();
+        }
+        put_chunk(&mut plain, out);
+        out.put_varint(self.columns.iter().filter(|column| !column.states.is_empty()).count() as u64);
+        for (id, builder) in
+            self.columns.iter_mut().enumerate().filter(|(_, column)| !column.states.is_empty())
+        {
+            let column = layout.column(ColumnId(id as u32));
+            builder.states.resize(rows, ABSENT);
+            integers::encode(&builder.states, &mut plain);
+            builder.values.finish(column.map(|column| &column.data_type), &mut plain, |extreme| {
+                column.into_iter().for_each(|column| self.summary.add_value(column, extreme));
+            });
+            if !builder.irregular.is_empty() {
+                builder.irregular.encode(&mut plain);
+            }
+            builder.states.clear();
+            builder.irregular.clear();
+            out.put_varint(id as u64);
+            put_chunk(&mut plain, out);
+        }
+        self.bytes = 0;
+        self.summary.take()
+    }
+}
+
+#[inline]
+fn mark(columns: &mut Vec<ColumnBuilder>, id: ColumnId, row: usize, state: i64) -> &mut ColumnBuilder {
+    let index = id.0 as usize;
+    if index >= columns.len() {
+        columns.resize_with(index + 1, ColumnBuilder::default);
+    }
+    let column = &mut columns[index];
+    column.states.resize(row, ABSENT);
+    column.states.push(state);
+    column
+}

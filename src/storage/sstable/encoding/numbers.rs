@@ -1,0 +1,127 @@
+//! Fixed-width values as *ordinals*: integers in the same order, from which the bytes come back.
+
+use super::integers;
+use crate::storage::codec::{Decoded, Decoder, Malformed};
+use crate::types::DataType;
+
+/// The discriminants are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum NumberType {
+    I8 = 1,
+    I16 = 2,
+    I32 = 3,
+    I64 = 4,
+    U32 = 5,
+    U64 = 6,
+    F32 = 7,
+    F64 = 8,
+}
+
+const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+const NOT_SCALED: u8 = 0xFF;
+
+impl NumberType {
+    pub fn of(data_type: &DataType) -> Option<Self> {
+        Some(match data_type {
+            DataType::TinyInt => Self::I8,
+            DataType::SmallInt => Self::I16,
+            DataType::Int => Self::I32,
+            DataType::BigInt | DataType::Counter | DataType::Timestamp => Self::I64,
+            DataType::Date => Self::U32,
+            DataType::Time => Self::U64,
+            DataType::Float => Self::F32,
+            DataType::Double => Self::F64,
+            _ => return None,
+        })
+    }
+
+    pub fn from_tag(tag: u8) -> Option<Self> {
+        let all = [Self::I8, Self::I16, Self::I32, Self::I64, Self::U32, Self::U64, Self::F32, Self::F64];
+        all.into_iter().find(|number_type| *number_type as u8 == tag)
+    }
+
+    /// `None` for the empty value, and for NaN, whose many forms have one place in the order.
+    #[inline]
+    pub fn ordinal(self, wire: &[u8]) -> Option<i64> {
+        let word = || wire.try_into().ok().map(i32::from_be_bytes);
+        let long = || wire.try_into().ok().map(i64::from_be_bytes);
+        Some(match self {
+            Self::I8 => i8::from_be_bytes(wire.try_into().ok()?).into(),
+            Self::I16 => i16::from_be_bytes(wire.try_into().ok()?).into(),
+            Self::I32 => word()?.into(),
+            Self::I64 => long()?,
+            Self::U32 => (word()? as u32).into(),
+            Self::U64 => long()? ^ i64::MIN,
+            Self::F32 => flip_32(word().filter(|bits| !f32::from_bits(*bits as u32).is_nan())?).into(),
+            Self::F64 => flip_64(long().filter(|bits| !f64::from_bits(*bits as u64).is_nan())?),
+        })
+    }
+
+    #[inline]
+    pub fn write_wire(self, ordinal: i64, out: &mut Vec<u8>) {
+        match self {
+            Self::I8 => out.push(ordinal as u8),
+            Self::I16 => out.extend_from_slice(&(ordinal as i16).to_be_bytes()),
+            Self::I32 | Self::U32 => out.extend_from_slice(&(ordinal as i32).to_be_bytes()),
+            Self::I64 => out.extend_from_slice(&ordinal.to_be_bytes()),
+            Self::U64 => out.extend_from_slice(&(ordinal ^ i64::MIN).to_be_bytes()),
+            Self::F32 => out.extend_from_slice(&flip_32(ordinal as i32).to_be_bytes()),
+            Self::F64 => out.extend_from_slice(&flip_64(ordinal).to_be_bytes()),
+        }
+    }
+
+    /// Integers. Floats start with a byte: the number of decimals if they are stored as scaled
+    /// decimals, which most measurements are.
+    pub fn encode(self, ordinals: &[i64], out: &mut Vec<u8>) {
+        if !matches!(self, Self::F32 | Self::F64) {
+            return integers::encode(ordinals, out);
+        }
+        let scaled = POWERS_OF_TEN.iter().enumerate().find_map(|(decimals, power)| {
+            let scale = |ordinal: &i64| {
+                let scaled = self.float(*ordinal) * power;
+                let scaled = (scaled + 0.5f64.copysign(scaled)) as i64;
+                (self.unscale(scaled, *power) == *ordinal).then_some(scaled)
+            };
+            Some((decimals as u8, ordinals.iter().map(scale).collect::<Option<Vec<_>>>()?))
+        });
+        out.push(scaled.as_ref().map_or(NOT_SCALED, |(decimals, _)| *decimals));
+        integers::encode(scaled.as_ref().map_or(ordinals, |(_, scaled)| scaled), out);
+    }
+
+    pub fn decode(self, count: usize, input: &mut Decoder) -> Decoded<Vec<i64>> {
+        let decimals = if matches!(self, Self::F32 | Self::F64) { input.byte()? } else { NOT_SCALED };
+        let mut values = integers::decode(count, input)?;
+        if decimals != NOT_SCALED {
+            let power = *POWERS_OF_TEN.get(usize::from(decimals)).ok_or(Malformed)?;
+            values.iter_mut().for_each(|value| *value = self.unscale(*value, power));
+        }
+        Ok(values)
+    }
+
+    fn float(self, ordinal: i64) -> f64 {
+        match self {
+            Self::F32 => f32::from_bits(flip_32(ordinal as i32) as u32).into(),
+            _ => f64::from_bits(flip_64(ordinal) as u64),
+        }
+    }
+
+    #[inline]
+    fn unscale(self, scaled: i64, power: f64) -> i64 {
+        let value = scaled as f64 / power;
+        match self {
+            Self::F32 => flip_32((value as f32).to_bits() as i32).into(),
+            _ => flip_64(value.to_bits() as i64),
+        }
+    }
+}
+
+/// Negative floats order backwards as integers. This turns them round, and is its own inverse.
+#[inline]
+fn flip_64(bits: i64) -> i64 {
+    bits ^ ((bits >> 63) & i64::MAX)
+}
+
+#[inline]
+fn flip_32(bits: i32) -> i32 {
+    bits ^ ((bits >> 31) & i32::MAX)
+}

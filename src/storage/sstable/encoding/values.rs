@@ -1,0 +1,140 @@
+//! A column of values of one type: numbers, strings, or codes into a dictionary of strings.
+
+use std::collections::HashMap;
+
+use super::{NumberType, Strings, integers};
+use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed, ensure};
+use crate::types::DataType;
+
+/// The first byte, where it is not a [`NumberType`].
+const STRINGS: u8 = 0x40;
+const DICTIONARY: u8 = 0x41;
+
+pub enum Values {
+    Numbers(NumberType, Vec<i64>),
+    Strings(Strings),
+    Dictionary(Strings, Vec<u16>),
+}
+
+impl Values {
+    /// Appends a value's wire bytes.
+    #[inline]
+    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Numbers(number_type, ordinals) => number_type.write_wire(ordinals[index], out),
+            Self::Strings(strings) => out.extend_from_slice(strings.get(index)),
+            Self::Dictionary(strings, codes) => out.extend_from_slice(strings.get(codes[index].into())),
+        }
+    }
+
+    /// A value's wire bytes, which a number puts in `scratch`.
+    #[inline]
+    pub fn get<'a>(&'a self, index: usize, scratch: &'a mut Vec<u8>) -> &'a [u8] {
+        match self {
+            Self::Numbers(..) => {
+                scratch.clear();
+                self.write(index, scratch);
+                scratch
+            }
+            Self::Strings(strings) => strings.get(index),
+            Self::Dictionary(strings, codes) => strings.get(codes[index].into()),
+        }
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        match self {
+            Self::Numbers(_, ordinals) => size_of_val(&ordinals[..]),
+            Self::Strings(strings) => strings.heap_bytes(),
+            Self::Dictionary(strings, codes) => strings.heap_bytes() + size_of_val(&codes[..]),
+        }
+    }
+
+    pub fn decode(count: usize, input: &mut Decoder) -> Decoded<Self> {
+        Ok(match input.byte()? {
+            STRINGS => Self::Strings(Strings::decode(count, input)?),
+            DICTIONARY => {
+                let strings = Strings::decode(input.number()?, input)?;
+                let codes = integers::decode(count, input)?;
+                ensure(codes.iter().all(|code| (*code as usize) < strings.len()))?;
+                Self::Dictionary(strings, codes.iter().map(|code| *code as u16).collect())
+            }
+            tag => {
+                let number_type = NumberType::from_tag(tag).ok_or(Malformed)?;
+                Self::Numbers(number_type, number_type.decode(count, input)?)
+            }
+        })
+    }
+}
+
+#[derive(Default)]
+pub struct ValuesBuilder {
+    strings: Strings,
+}
+
+impl ValuesBuilder {
+    #[inline]
+    pub fn push(&mut self, value: &[u8]) {
+        self.strings.push(value);
+    }
+
+    /// Encodes the values and starts again. `extreme` is shown the least and the greatest, at least.
+    pub fn finish(
+        &mut self,
+        data_type: Option<&DataType>,
+        out: &mut Vec<u8>,
+        mut extreme: impl FnMut(&[u8]),
+    ) {
+        let strings = &self.strings;
+        let numbers = data_type.and_then(NumberType::of).and_then(|number_type| {
+            Some((
+                number_type,
+                strings.iter().map(|wire| number_type.ordinal(wire)).collect::<Option<Vec<_>>>()?,
+            ))
+        });
+        if let Some((number_type, ordinals)) = numbers {
+            out.push(number_type as u8);
+            number_type.encode(&ordinals, out);
+            let by_value = |index: &usize| ordinals[*index];
+            let ends = [(0..ordinals.len()).min_by_key(by_value), (0..ordinals.len()).max_by_key(by_value)];
+            ends.into_iter().flatten().for_each(|index| extreme(strings.get(index)));
+        } else {
+            let dictionary = dictionary(strings);
+            let distinct = dictionary.as_ref().map_or(strings, |(distinct, _)| distinct);
+            match data_type {
+                Some(DataType::Text | DataType::Ascii | DataType::Blob) => {
+                    [distinct.iter().min(), distinct.iter().max()].into_iter().flatten().for_each(extreme);
+                }
+                _ => distinct.iter().for_each(extreme),
+            }
+            match &dictionary {
+                Some((distinct, codes)) => {
+                    out.push(DICTIONARY);
+                    out.put_varint(distinct.len() as u64);
+                    distinct.encode(out);
+                    integers::encode(codes, out);
+                }
+                None => {
+                    out.push(STRINGS);
+                    strings.encode(out);
+                }
+            }
+        }
+        self.strings.clear();
+    }
+}
+
+/// The distinct strings and each one's code, if at most half are distinct.
+fn dictionary(strings: &Strings) -> Option<(Strings, Vec<i64>)> {
+    let mut distinct = Strings::default();
+    let mut known =
+        HashMap::with_capacity_and_hasher(strings.len() / 2 + 1, quick_cache::DefaultHashBuilder::default());
+    let code = |string| {
+        let code = *known.entry(string).or_insert_with(|| {
+            distinct.push(string);
+            distinct.len() as i64 - 1
+        });
+        (distinct.len() <= strings.len() / 2).then_some(code)
+    };
+    let codes = strings.iter().map(code).collect::<Option<_>>()?;
+    Some((distinct, codes))
+}

@@ -1,0 +1,175 @@
+//! SSTables: immutable files of rows, each a tree of summaries.
+//!
+//! The [root](root) lists index [pages](page), which list [blocks](block). Partitions come in token
+//! order. Their deletions and statics, the *heads*, lie in blocks of their own.
+
+pub mod block;
+mod block_builder;
+mod bloom;
+pub mod encoding;
+mod meta;
+pub mod page;
+pub mod root;
+mod scanner;
+mod value_filter;
+mod writer;
+
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+pub use meta::{Meta, Origin, Sample};
+pub use scanner::{Entry, Scanner};
+pub use value_filter::{Facet, Scope, ValueFilter, value_token};
+pub use writer::SstableWriter;
+
+use self::block::Block;
+use self::page::{BlockEntry, Page};
+use self::root::{PageEntry, Root, section};
+use super::Budget;
+use super::codec::{self, Decoded, Decoder, Malformed, ensure};
+use super::files::{Extent, FileKind, FileStore, StoredFile};
+use super::layout::Layout;
+use super::row::{Head, PartitionKey, Row};
+use crate::error::{self, Result};
+use crate::schema::{ColumnId, Table};
+
+/// The number in an SSTable's file name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SstableId(pub u64);
+
+#[derive(Clone)]
+pub struct Sstable {
+    pub meta: Meta,
+    pub file: Arc<StoredFile>,
+    pub value_filters: Vec<Arc<ValueFilter>>,
+    root: Arc<OnceLock<Root>>,
+}
+
+type HeadBlock = Vec<(PartitionKey, Arc<Head>)>;
+
+/// A block in use. Columns decoded meanwhile are charged to the cache when it is let go.
+pub struct OpenBlock<'a> {
+    block: Arc<Block>,
+    file: &'a StoredFile,
+    offset: u64,
+    bytes_when_opened: usize,
+}
+
+impl Sstable {
+    pub fn new(meta: Meta, file: StoredFile, value_filters: Vec<Arc<ValueFilter>>) -> Self {
+        Self { meta, file: Arc::new(file), value_filters, root: Arc::default() }
+    }
+
+    /// Opens a file by what it says of itself and its table.
+    pub fn open_alone(store: &Arc<FileStore>, path: &Path) -> Result<(Self, Arc<Table>)> {
+        let bytes = store
+            .disk
+            .open(path)
+            .and_then(|file| file.size())
+            .map_err(|cause| error::io("open", path, cause))?;
+        let number = path.file_name().and_then(|name| StoredFile::number_in(name.to_str()?)).unwrap_or(0);
+        let file = StoredFile::at(store, FileKind::Sstable, path.to_owned(), number, bytes);
+        let footer = file.footer(Budget::UNLIMITED)?;
+        let describe = || {
+            let table = codec::from_json(&encoding::decompress(footer.find(section::TABLE)?.0)?)?;
+            Ok((Meta::decode(&mut footer.find(section::META)?)?, table))
+        };
+        let (meta, table) = describe().map_err(|Malformed| file.malformed(bytes))?;
+        Ok((Self::new(meta, file, Vec::new()), table))
+    }
+
+    pub fn with_value_filters(&self, value_filters: Vec<Arc<ValueFilter>>) -> Self {
+        Self { value_filters, ..self.clone() }
+    }
+
+    pub fn id(&self) -> SstableId {
+        SstableId(self.file.number)
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = &StoredFile> {
+        [&*self.file].into_iter().chain(self.value_filters.iter().map(|filter| &filter.file))
+    }
+
+    /// With its value filters.
+    pub fn bytes(&self) -> u64 {
+        self.files().map(|file| file.bytes).sum()
+    }
+
+    #[inline]
+    pub fn root(&self, budget: Budget) -> Result<&Root> {
+        if let Some(root) = self.root.get() {
+            return Ok(root);
+        }
+        let root =
+            Root::decode(&self.file.footer(budget)?).map_err(|_| self.file.malformed(self.file.bytes))?;
+        Ok(self.root.get_or_init(|| root))
+    }
+
+    #[inline]
+    pub fn page(&self, entry: &PageEntry, budget: Budget) -> Result<Arc<Page>> {
+        self.file.load(entry.extent, budget, Page::decode, Page::heap_bytes)
+    }
+
+    #[inline]
+    pub fn block(&self, entry: &BlockEntry, layout: &Layout, budget: Budget) -> Result<OpenBlock<'_>> {
+        let decode = |stored| decode_block(stored, entry, layout);
+        let block = self.file.load(entry.extent, budget, decode, Block::heap_bytes)?;
+        Ok(OpenBlock {
+            bytes_when_opened: block.heap_bytes(),
+            block,
+            file: &self.file,
+            offset: entry.extent.offset,
+        })
+    }
+
+    pub fn heads(&self, extent: Extent, budget: Budget) -> Result<Arc<HeadBlock>> {
+        let bytes = |heads: &HeadBlock| {
+            heads.iter().map(|(_, head)| size_of::<(PartitionKey, Head)>() + head.heap_bytes()).sum()
+        };
+        self.file.load(extent, budget, decode_heads, bytes)
+    }
+}
+
+fn decode_block(stored: Vec<u8>, entry: &BlockEntry, layout: &Layout) -> Decoded<Block> {
+    let block = Block::decode(stored, layout.table.clustering())?;
+    ensure(block.rows() as u64 == entry.summary.rows).map(|()| block)
+}
+
+/// Compressed: `(partition key: bytes | head: bytes) …`
+fn decode_heads(stored: Vec<u8>) -> Decoded<HeadBlock> {
+    let plain = encoding::decompress(&stored)?;
+    let (mut input, mut heads) = (Decoder(&plain), Vec::new());
+    while !input.is_empty() {
+        heads.push((PartitionKey::from_bytes(input.bytes()?), Arc::new(Head::decode(input.bytes()?)?)));
+    }
+    Ok(heads)
+}
+
+impl OpenBlock<'_> {
+    #[inline]
+    pub fn read_row(&self, index: usize, wanted: &[ColumnId], row: &mut Row) -> Result<()> {
+        self.block.read_row(index, wanted, row).map_err(|Malformed| self.file.malformed(self.offset))
+    }
+
+    #[inline]
+    pub fn column(&self, id: ColumnId) -> Result<Option<&block::Column>> {
+        self.block.column(id).map_err(|Malformed| self.file.malformed(self.offset))
+    }
+}
+
+impl std::ops::Deref for OpenBlock<'_> {
+    type Target = Block;
+
+    fn deref(&self) -> &Block {
+        &self.block
+    }
+}
+
+impl Drop for OpenBlock<'_> {
+    fn drop(&mut self) {
+        let bytes = self.block.heap_bytes();
+        if bytes != self.bytes_when_opened {
+            self.file.store().cache.reweigh((self.file.number, self.offset), self.block.clone(), bytes);
+        }
+    }
+}

@@ -1,0 +1,185 @@
+//! An index page: the summaries of some blocks, and the pieces of partitions that they hold.
+//!
+//! Compressed as a whole: `count: varint | (extent | summary | pieces: varint) … | rows of each piece:
+//! integers | partition keys: strings | first keys: strings | last keys: strings`.
+
+use std::ops::Range;
+
+use super::encoding::{MAX_VALUES, Strings, compress, decompress, integers};
+use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
+use crate::storage::files::Extent;
+use crate::storage::row::{PartitionKey, compare_keys};
+use crate::storage::summary::Summary;
+use crate::types;
+
+#[derive(Default)]
+pub struct Page {
+    pub blocks: Vec<BlockEntry>,
+    tokens: Vec<i64>,
+    partitions: Strings,
+    firsts: Strings,
+    lasts: Strings,
+    /// Each piece's block, and its rows there.
+    places: Vec<(u32, Range<u32>)>,
+}
+
+pub struct BlockEntry {
+    pub extent: Extent,
+    pub summary: Summary,
+    pub pieces: Range<usize>,
+}
+
+/// The rows of one partition in one block. It has bounds of its own, since a block's are useless
+/// when each partition counts on its own sequence.
+pub struct Piece<'a> {
+    pub token: i64,
+    pub partition: &'a [u8],
+    pub first: &'a [u8],
+    pub last: &'a [u8],
+    pub block: &'a BlockEntry,
+    pub block_index: usize,
+    pub rows: Range<usize>,
+}
+
+impl Piece<'_> {
+    pub fn partition_key(&self) -> PartitionKey {
+        PartitionKey::with_token(self.token, self.partition)
+    }
+}
+
+impl Page {
+    pub fn pieces(&self) -> usize {
+        self.tokens.len()
+    }
+
+    #[inline]
+    pub fn piece(&self, index: usize) -> Piece<'_> {
+        let (block, rows) = &self.places[index];
+        Piece {
+            token: self.tokens[index],
+            partition: self.partitions.get(index),
+            first: self.firsts.get(index),
+            last: self.lasts.get(index),
+            block: &self.blocks[*block as usize],
+            block_index: *block as usize,
+            rows: rows.start as usize..rows.end as usize,
+        }
+    }
+
+    /// The pieces of a partition, or the empty range where they would be.
+    #[inline]
+    pub fn pieces_of(&self, partition: &PartitionKey) -> Range<usize> {
+        let start = self.tokens.partition_point(|token| *token < partition.token());
+        let same_token = self.tokens[start..].iter().take_while(|token| **token == partition.token()).count();
+        let start = partition_point(start..start + same_token, |index| {
+            self.partitions.get(index) < partition.bytes()
+        });
+        let is_ours = |index| {
+            self.tokens[index] == partition.token() && self.partitions.get(index) == partition.bytes()
+        };
+        start..partition_point(start..self.pieces().min(start + same_token), is_ours)
+    }
+
+    /// Of a partition's `pieces`, those that may hold a key from `start` up to but not including `end`.
+    #[inline]
+    pub fn narrow(&self, pieces: Range<usize>, start: &[u8], end: &[u8]) -> Range<usize> {
+        let from =
+            partition_point(pieces.clone(), |index| compare_keys(self.lasts.get(index), start).is_lt());
+        from..partition_point(from..pieces.end, |index| compare_keys(self.firsts.get(index), end).is_lt())
+    }
+
+    pub fn push_piece(&mut self, partition: &PartitionKey, first: &[u8], last: &[u8], rows: Range<u32>) {
+        self.tokens.push(partition.token());
+        self.partitions.push(partition.bytes());
+        self.firsts.push(first);
+        self.lasts.push(last);
+        self.places.push((self.blocks.len() as u32, rows));
+    }
+
+    /// Adds the block that holds the pieces pushed since the last one.
+    pub fn push_block(&mut self, extent: Extent, summary: Summary) {
+        let pieces = self.blocks.last().map_or(0, |block| block.pieces.end)..self.pieces();
+        self.blocks.push(BlockEntry { extent, summary, pieces });
+    }
+
+    pub fn heap_bytes(&self) -> usize {
+        let blocks: usize =
+            self.blocks.iter().map(|block| size_of_val(block) + block.summary.heap_bytes()).sum();
+        let strings: usize =
+            [&self.partitions, &self.firsts, &self.lasts].map(Strings::heap_bytes).iter().sum();
+        blocks + strings + size_of_val(&self.tokens[..]) + size_of_val(&self.places[..])
+    }
+
+    pub fn encode(&self) -> Vec<u8> {
+        let mut plain = Vec::new();
+        plain.put_varint(self.blocks.len() as u64);
+        for block in &self.blocks {
+            block.extent.encode(&mut plain);
+            block.summary.encode(&mut plain);
+            plain.put_varint(block.pieces.len() as u64);
+        }
+        integers::encode(
+            &self.places.iter().map(|(_, rows)| rows.len() as i64).collect::<Vec<_>>(),
+            &mut plain,
+        );
+        [&self.partitions, &self.firsts, &self.lasts]
+            .into_iter()
+            .for_each(|strings| strings.encode(&mut plain));
+        let mut stored = Vec::new();
+        compress(&plain, &mut stored);
+        stored
+    }
+
+    pub fn decode(stored: Vec<u8>) -> Decoded<Self> {
+        let plain = decompress(&stored)?;
+        let mut input = Decoder(&plain);
+        let mut count = 0;
+        let blocks = input.list(|input| {
+            let (extent, summary) = (Extent::decode(input)?, Summary::decode(input)?);
+            let pieces = count..count + usize::from(input.number::<u16>()?);
+            count = pieces.end;
+            Ok(BlockEntry { extent, summary, pieces })
+        })?;
+        let lengths = integers::decode(count, &mut input)?;
+        let mut places = Vec::with_capacity(count);
+        for (index, block) in blocks.iter().enumerate() {
+            let mut end = 0;
+            for len in &lengths[block.pieces.clone()] {
+                ensure((1..=MAX_VALUES as i64).contains(len))?;
+                places.push((index as u32, end..end + *len as u32));
+                end += *len as u32;
+            }
+            ensure(u64::from(end) == block.summary.rows && end > 0)?;
+        }
+        let partitions = Strings::decode(count, &mut input)?;
+        let (firsts, lasts) = (Strings::decode(count, &mut input)?, Strings::decode(count, &mut input)?);
+        let page = Self {
+            tokens: partitions.iter().map(types::token).collect(),
+            blocks,
+            partitions,
+            firsts,
+            lasts,
+            places,
+        };
+        // A search relies on this order to end.
+        let bounds = (0..count).map(|index| page.piece(index));
+        ensure(
+            count > 0
+                && bounds.flat_map(|p| [p.first, p.last].map(|key| (p.token, p.partition, key))).is_sorted(),
+        )?;
+        Ok(page)
+    }
+}
+
+#[inline]
+fn partition_point(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        if is_before(middle) {
+            range.start = middle + 1;
+        } else {
+            range.end = middle;
+        }
+    }
+    range.start
+}

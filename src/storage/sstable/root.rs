@@ -1,0 +1,100 @@
+//! The top of an SSTable's index. It is read from the footer on first use, and stays in memory.
+
+use std::ops::Range;
+
+use super::bloom::Bloom;
+use super::encoding::{compress, decompress};
+use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
+use crate::storage::files::{Extent, Sections};
+use crate::storage::row::PartitionKey;
+use crate::storage::summary::Summary;
+use crate::types::Key;
+
+/// The footer's sections.
+pub mod section {
+    pub const PAGES: u8 = 1;
+    pub const ROW_FILTER: u8 = 2;
+    pub const HEAD_BLOCKS: u8 = 3;
+    pub const HEAD_FILTER: u8 = 4;
+    /// What the manifest says of the file, and its table's definition, so that it can be read alone.
+    pub const META: u8 = 5;
+    pub const TABLE: u8 = 6;
+}
+
+pub struct Root {
+    pub pages: Vec<PageEntry>,
+    /// Of the partitions that have rows.
+    pub row_filter: Bloom,
+    /// Each head block's last partition.
+    pub head_blocks: Vec<(PartitionKey, Extent)>,
+    /// Of the partitions that have deletions or statics.
+    pub head_filter: Bloom,
+}
+
+/// A row's place in the file.
+pub type Position = (PartitionKey, Key);
+
+pub struct PageEntry {
+    pub extent: Extent,
+    pub first: Position,
+    pub last: Position,
+    pub summary: Summary,
+}
+
+impl Root {
+    /// The pages that may hold rows of a partition from `start` up to but not including `end`.
+    #[inline]
+    pub fn pages_of(&self, partition: &PartitionKey, start: &[u8], end: &[u8]) -> Range<usize> {
+        let is_before =
+            |(at, key): &Position, bound: &[u8]| at.cmp(partition).then_with(|| (**key).cmp(bound)).is_lt();
+        let from = self.pages.partition_point(|page| is_before(&page.last, start));
+        from..from + self.pages[from..].partition_point(|page| is_before(&page.first, end))
+    }
+
+    /// The head block that holds the partition if any does, unless the filter rules that out.
+    pub fn head_block_of(&self, partition: &PartitionKey) -> Option<Extent> {
+        let blocks = Some(&self.head_blocks).filter(|_| self.head_filter.may_hold(partition.token()))?;
+        blocks.get(blocks.partition_point(|(last, _)| last < partition)).map(|(_, extent)| *extent)
+    }
+
+    pub fn encode(&self, footer: &mut Sections) {
+        let mut pages = Vec::new();
+        pages.put_varint(self.pages.len() as u64);
+        for page in &self.pages {
+            page.extent.encode(&mut pages);
+            for (partition, key) in [&page.first, &page.last] {
+                pages.put_bytes(partition.bytes());
+                pages.put_bytes(key);
+            }
+            page.summary.encode(&mut pages);
+        }
+        footer.put(section::PAGES, |out| compress(&pages, out));
+        footer.put(section::ROW_FILTER, |out| out.extend_from_slice(self.row_filter.bytes()));
+        footer.put(section::HEAD_BLOCKS, |out| {
+            out.put_varint(self.head_blocks.len() as u64);
+            for (last, extent) in &self.head_blocks {
+                out.put_bytes(last.bytes());
+                extent.encode(out);
+            }
+        });
+        footer.put(section::HEAD_FILTER, |out| out.extend_from_slice(self.head_filter.bytes()));
+    }
+
+    pub fn decode(footer: &Sections) -> Decoded<Self> {
+        let partition = |input: &mut Decoder| input.bytes().map(PartitionKey::from_bytes);
+        let position = |input: &mut Decoder| Ok((partition(input)?, Key::from_slice(input.bytes()?)));
+        let pages = Decoder(&decompress(footer.find(section::PAGES)?.0)?).list(|input| {
+            let (extent, first, last) = (Extent::decode(input)?, position(input)?, position(input)?);
+            Ok(PageEntry { extent, first, last, summary: Summary::decode(input)? })
+        })?;
+        ensure(pages.iter().flat_map(|page| [&page.first, &page.last]).is_sorted())?;
+        Ok(Self {
+            pages,
+            row_filter: Bloom::decode(footer.find(section::ROW_FILTER)?.0)?,
+            head_blocks: footer
+                .find(section::HEAD_BLOCKS)?
+                .list(|i| Ok((partition(i)?, Extent::decode(i)?)))?,
+            head_filter: Bloom::decode(footer.find(section::HEAD_FILTER)?.0)?,
+        })
+    }
+}

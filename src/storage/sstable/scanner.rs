@@ -1,0 +1,149 @@
+//! Reads a whole SSTable in order, past the cache.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::block::Block;
+use super::page::Page;
+use super::root::Root;
+use super::{Sstable, decode_block, decode_heads};
+use crate::error::{self, Error, ErrorKind, Result};
+use crate::storage::Budget;
+use crate::storage::layout::Layout;
+use crate::storage::row::{Head, PartitionKey, Row};
+
+pub enum Entry<'a> {
+    Head(&'a Head),
+    Row(&'a Row),
+}
+
+/// Stands on one head or row at a time; a partition's head comes before its rows.
+pub struct Scanner<'a> {
+    sstable: &'a Sstable,
+    layout: &'a Layout,
+    root: &'a Root,
+    /// If set, damaged parts are passed over and listed here.
+    pub damage: Option<Vec<Error>>,
+
+    next_head_block: usize,
+    /// The rest of the open head block, backwards.
+    heads: Vec<(PartitionKey, Arc<Head>)>,
+
+    next_page: usize,
+    page: Page,
+    next_piece: usize,
+    block: Option<(usize, Block)>,
+    rows: Range<usize>,
+    partition: PartitionKey,
+    row: Row,
+    has_row: bool,
+    started: bool,
+}
+
+impl<'a> Scanner<'a> {
+    /// It stands before the first entry.
+    pub fn new(sstable: &'a Sstable, layout: &'a Layout) -> Result<Self> {
+        Ok(Self {
+            sstable,
+            layout,
+            root: sstable.root(Budget::UNLIMITED)?,
+            damage: None,
+            next_head_block: 0,
+            heads: Vec::new(),
+            next_page: 0,
+            page: Page::default(),
+            next_piece: 0,
+            block: None,
+            rows: 0..0,
+            partition: PartitionKey::default(),
+            row: Row::default(),
+            has_row: false,
+            started: false,
+        })
+    }
+
+    #[inline]
+    pub fn current(&self) -> Option<(&PartitionKey, Entry<'_>)> {
+        match self.heads.last() {
+            Some((partition, head)) if !self.has_row || *partition <= self.partition => {
+                Some((partition, Entry::Head(head)))
+            }
+            _ => self.has_row.then_some((&self.partition, Entry::Row(&self.row))),
+        }
+    }
+
+    /// The page, and the block within it, of the current row.
+    pub fn block_position(&self) -> (usize, usize) {
+        (self.next_page - 1, self.block.as_ref().map_or(0, |(index, _)| *index))
+    }
+
+    pub fn advance(&mut self) -> Result<()> {
+        if self.started && matches!(self.current(), Some((_, Entry::Head(_)))) {
+            self.heads.pop();
+        } else {
+            self.started = true;
+            while let Err(failure) = self.next_row() {
+                self.tolerate(failure)?;
+            }
+        }
+        while let (true, Some((_, extent))) =
+            (self.heads.is_empty(), self.root.head_blocks.get(self.next_head_block))
+        {
+            self.next_head_block += 1;
+            match self.sstable.file.decode(*extent, Budget::UNLIMITED, decode_heads) {
+                Ok(heads) => self.heads = heads.into_iter().rev().collect(),
+                Err(failure) => self.tolerate(failure)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn tolerate(&mut self, failure: Error) -> Result<()> {
+        match &mut self.damage {
+            Some(damage) if failure.kind() == ErrorKind::Corrupt => {
+                damage.push(failure);
+                Ok(())
+            }
+            _ => Err(failure),
+        }
+    }
+
+    /// After a failure it stands past the part that failed.
+    fn next_row(&mut self) -> Result<()> {
+        let file = &self.sstable.file;
+        let mut is_same_partition = self.has_row;
+        while self.rows.is_empty() {
+            if self.next_piece == self.page.pieces() {
+                let Some(entry) = self.root.pages.get(self.next_page) else {
+                    self.has_row = false;
+                    return Ok(());
+                };
+                self.next_page += 1;
+                self.page = file.decode(entry.extent, Budget::UNLIMITED, Page::decode)?;
+                (self.next_piece, self.block) = (0, None);
+            }
+            let index = self.next_piece;
+            let piece = self.page.piece(index);
+            if self.block.as_ref().is_none_or(|(open, _)| *open != piece.block_index) {
+                self.next_piece = piece.block.pieces.end;
+                let decode = |stored| decode_block(stored, piece.block, self.layout);
+                self.block =
+                    Some((piece.block_index, file.decode(piece.block.extent, Budget::UNLIMITED, decode)?));
+            }
+            self.next_piece = index + 1;
+            let partition = piece.partition_key();
+            if self.has_row && partition < self.partition {
+                return Err(error::corrupt(file.path(), "its partitions are out of order"));
+            }
+            is_same_partition &= partition == self.partition;
+            (self.partition, self.rows) = (partition, piece.rows);
+        }
+        let (Some(index), Some((at, block))) = (self.rows.next(), &self.block) else { unreachable!() };
+        if is_same_partition && block.key(index) <= self.row.key() {
+            return Err(error::corrupt(file.path(), "its rows are out of order"));
+        }
+        let read = block.read_row(index, &self.layout.row_columns, &mut self.row);
+        self.has_row = true;
+        read.map_err(|_| file.malformed(self.page.blocks[*at].extent.offset))
+    }
+}

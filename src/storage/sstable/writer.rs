@@ -1,0 +1,258 @@
+//! Writes one SSTable from heads and rows in order.
+
+use std::sync::Arc;
+
+use super::block_builder::BlockBuilder;
+use super::bloom::Bloom;
+use super::encoding::compress;
+use super::page::Page;
+use super::root::{PageEntry, Root, section};
+use super::{Meta, Origin, Sample, Sstable};
+use crate::error::Result;
+use crate::storage::Shape;
+use crate::storage::codec::Encoder;
+use crate::storage::files::{Extent, FileKind, FileStore, FileWriter, Sections};
+use crate::storage::layout::Layout;
+use crate::storage::row::{Head, PartitionKey, Row, Slice, Stamp, compare_keys};
+use crate::storage::summary::{BOUND_BYTES, Lifetime, SummaryBuilder};
+use crate::types::Key;
+
+const SAMPLES: usize = 16;
+/// Keeps a page of many small partitions quick to decode.
+const PAGE_PIECES: usize = 512;
+const HEAD_BLOCK_BYTES: usize = 4 << 10;
+/// Every read of a partition asks the head filters, and nearly all find nothing.
+const HEAD_FALSE_POSITIVE_RATE: f64 = 0.0005;
+
+pub struct SstableWriter<'a> {
+    layout: &'a Layout,
+    shape: Shape,
+    file: FileWriter,
+    meta: Meta,
+    summary: SummaryBuilder,
+    /// The first and last clustering key so far.
+    ends: Option<(Key, Key)>,
+    /// The partition of the last head or row.
+    partition: Option<PartitionKey>,
+
+    block: BlockBuilder,
+    /// The first key and row of the open piece.
+    piece: Option<(Key, u32)>,
+    last_key: Key,
+    page: Page,
+    pages: Vec<PageEntry>,
+    row_tokens: Vec<i64>,
+
+    /// The open head block, and its last partition.
+    heads: (Vec<u8>, PartitionKey),
+    head_blocks: Vec<(PartitionKey, Extent)>,
+    head_tokens: Vec<i64>,
+
+    sampled_from: u64,
+    random: fastrand::Rng,
+    scratch: Vec<u8>,
+}
+
+impl<'a> SstableWriter<'a> {
+    pub fn new(store: &Arc<FileStore>, layout: &'a Layout, shape: Shape, origin: Origin) -> Self {
+        Self {
+            layout,
+            shape,
+            file: FileWriter::new(store, FileKind::Sstable),
+            meta: Meta { origin, ..Meta::default() },
+            summary: SummaryBuilder::default(),
+            ends: None,
+            partition: None,
+            block: BlockBuilder::default(),
+            piece: None,
+            last_key: Key::new(),
+            page: Page::default(),
+            pages: Vec::new(),
+            row_tokens: Vec::new(),
+            heads: Default::default(),
+            head_blocks: Vec::new(),
+            head_tokens: Vec::new(),
+            sampled_from: 0,
+            random: fastrand::Rng::with_seed(origin.run),
+            scratch: Vec::new(),
+        }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.file.bytes()
+    }
+
+    pub fn partitions(&self) -> u64 {
+        self.meta.partitions
+    }
+
+    /// A partition's head comes before its rows.
+    pub fn add_head(&mut self, partition: &PartitionKey, head: &Head) -> Result<()> {
+        self.enter(partition);
+        self.head_tokens.push(partition.token());
+        for (slice, stamp) in head.deletions.iter() {
+            self.meta.deletions.add(&stamp);
+            let all = self.meta.deleted.take().unwrap_or_else(|| slice.clone());
+            self.meta.deleted =
+                Some(Slice { start: all.start.min(slice.start), end: all.end.max(slice.end) });
+        }
+        for cell in head.statics.cells() {
+            self.meta.statics.add(&cell.stamp);
+            if let Err(place) = self.meta.static_columns.binary_search(&cell.column) {
+                self.meta.static_columns.insert(place, cell.column);
+            }
+        }
+        self.sample(None, head.stamps());
+        self.scratch.clear();
+        head.encode(&mut self.scratch);
+        self.heads.0.put_bytes(partition.bytes());
+        self.heads.0.put_bytes(&self.scratch);
+        self.heads.1.clone_from(partition);
+        if self.heads.0.len() >= HEAD_BLOCK_BYTES.min(self.shape.block_bytes) {
+            self.end_head_block()?;
+        }
+        Ok(())
+    }
+
+    /// Takes a reconciled row that has cells.
+    pub fn add_row(&mut self, partition: &PartitionKey, row: &Row) -> Result<()> {
+        let is_new_partition = self.enter(partition);
+        if self.row_tokens.last() != Some(&partition.token()) {
+            self.row_tokens.push(partition.token());
+        } else {
+            assert!(
+                is_new_partition || compare_keys(&self.last_key, row.key()).is_lt(),
+                "rows must come in order"
+            );
+        }
+        if self.piece.is_none() {
+            self.piece = Some((Key::from_slice(row.key()), self.block.rows() as u32));
+            self.block.start_partition(self.layout, partition);
+        }
+        self.last_key.clear();
+        self.last_key.extend_from_slice(row.key());
+        self.note_ends(row);
+        self.sample(Some(row.key()), row.stamps());
+        self.block.add(self.layout, partition.token(), row);
+        if self.block.rows() >= self.shape.block_rows || self.block.bytes() >= self.shape.block_bytes {
+            self.end_block()?;
+        }
+        Ok(())
+    }
+
+    pub fn finish(mut self) -> Result<Sstable> {
+        self.end_block()?;
+        self.end_page()?;
+        self.end_head_block()?;
+        self.meta.summary = self.summary.take();
+        let root = Root {
+            pages: self.pages,
+            row_filter: Bloom::new(&self.row_tokens, self.layout.table.options.bloom_filter_fp_chance),
+            head_blocks: self.head_blocks,
+            head_filter: Bloom::new(&self.head_tokens, HEAD_FALSE_POSITIVE_RATE),
+        };
+        let mut footer = Sections::default();
+        root.encode(&mut footer);
+        footer.put(section::META, |out| self.meta.encode(out));
+        let table = serde_json::to_vec(&self.layout.table).expect("a table has a JSON form");
+        footer.put(section::TABLE, |out| compress(&table, out));
+        let sstable = Sstable::new(self.meta, self.file.finish(&footer)?, Vec::new());
+        sstable.root.get_or_init(|| root);
+        Ok(sstable)
+    }
+
+    /// Whether the partition is a new one.
+    fn enter(&mut self, partition: &PartitionKey) -> bool {
+        let is_new = self.partition.as_ref() != Some(partition);
+        if is_new {
+            assert!(self.partition.as_ref() < Some(partition), "partitions must come in order");
+            self.end_piece();
+            self.partition = Some(partition.clone());
+            self.meta.partitions += 1;
+        }
+        is_new
+    }
+
+    fn note_ends(&mut self, row: &Row) {
+        let is_only = self.ends.is_none();
+        let (first, last) = self.ends.get_or_insert_default();
+        let set = |end: &mut Key, values: &mut Vec<Vec<u8>>| {
+            end.clear();
+            end.extend_from_slice(row.key());
+            values.resize(row.clustering().len(), Vec::new());
+            values.iter_mut().zip(row.clustering()).for_each(|(kept, value)| value.clone_into(kept));
+        };
+        if is_only || compare_keys(row.key(), first).is_lt() {
+            set(first, &mut self.meta.first_clustering);
+        }
+        if is_only || compare_keys(row.key(), last).is_gt() {
+            set(last, &mut self.meta.last_clustering);
+        }
+    }
+
+    /// Reservoir sampling.
+    fn sample<'s>(&mut self, key: Option<&[u8]>, stamps: impl Iterator<Item = &'s Stamp>) {
+        self.sampled_from += 1;
+        let samples = &mut self.meta.samples;
+        if samples.len() == SAMPLES {
+            match self.random.u64(..self.sampled_from) as usize {
+                replaced @ 0..SAMPLES => drop(samples.swap_remove(replaced)),
+                _ => return,
+            }
+        }
+        let lifetime = Lifetime::of(stamps);
+        samples.push(Sample {
+            key: key.map(|key| Key::from_slice(&key[..key.len().min(BOUND_BYTES)])),
+            written: lifetime.newest_write,
+            purgeable_at: lifetime.purgeable_at(self.layout.table.options.gc_grace_seconds),
+        });
+    }
+
+    fn end_piece(&mut self) {
+        if let (Some((first, start)), Some(partition)) = (self.piece.take(), &self.partition) {
+            self.page.push_piece(partition, &first, &self.last_key, start..self.block.rows() as u32);
+        }
+    }
+
+    fn end_block(&mut self) -> Result<()> {
+        if self.block.rows() == 0 {
+            return Ok(());
+        }
+        self.end_piece();
+        let summary = self.block.finish(self.layout, &mut self.scratch);
+        self.page.push_block(self.file.append(&self.scratch)?, summary);
+        if self.page.blocks.len() >= self.shape.page_blocks || self.page.pieces() >= PAGE_PIECES {
+            self.end_page()?;
+        }
+        Ok(())
+    }
+
+    fn end_page(&mut self) -> Result<()> {
+        let page = std::mem::take(&mut self.page);
+        if page.blocks.is_empty() {
+            return Ok(());
+        }
+        let mut summary = SummaryBuilder::default();
+        page.blocks.iter().for_each(|block| summary.absorb(&block.summary));
+        let summary = summary.take();
+        self.summary.absorb(&summary);
+        let (first, last) = (page.piece(0), page.piece(page.pieces() - 1));
+        self.pages.push(PageEntry {
+            extent: self.file.append(&page.encode())?,
+            first: (first.partition_key(), Key::from_slice(first.first)),
+            last: (last.partition_key(), Key::from_slice(last.last)),
+            summary,
+        });
+        Ok(())
+    }
+
+    fn end_head_block(&mut self) -> Result<()> {
+        let (heads, last) = std::mem::take(&mut self.heads);
+        if !heads.is_empty() {
+            self.scratch.clear();
+            compress(&heads, &mut self.scratch);
+            self.head_blocks.push((last, self.file.append(&self.scratch)?));
+        }
+        Ok(())
+    }
+}
