@@ -9,6 +9,18 @@ pub enum Bound<'a> {
     Unset,
 }
 
+impl<'a> Bound<'a> {
+    pub fn bytes(self) -> Option<&'a [u8]> {
+        if let Self::Value(bytes) = self { Some(bytes) } else { None }
+    }
+}
+
+impl<'a> From<Option<&'a [u8]>> for Bound<'a> {
+    fn from(value: Option<&'a [u8]>) -> Self {
+        value.map_or(Self::Null, Self::Value)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Request<'a> {
     pub values: &'a [Bound<'a>],

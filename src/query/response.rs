@@ -2,8 +2,9 @@
 
 use std::sync::{Arc, OnceLock};
 
+use crate::schema::Table;
 use crate::storage::{ReadStats, Ticket};
-use crate::types::DataType;
+use crate::types::{self, DataType};
 
 pub struct Response {
     pub outcome: Outcome,
@@ -71,4 +72,47 @@ pub enum Target {
     Keyspace,
     Table(String),
     Type(String),
+}
+
+impl From<Outcome> for Response {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, ticket: None, counters: None, warnings: Vec::new(), trace_id: None }
+    }
+}
+
+impl ColumnSpec {
+    pub(super) fn new(table: &Table, name: String, data_type: DataType) -> Self {
+        Self { keyspace: table.keyspace.clone(), table: table.name.clone(), name, data_type }
+    }
+}
+
+impl ColumnSpecs {
+    pub(super) fn shared(specs: Vec<ColumnSpec>) -> Arc<Self> {
+        Arc::new(Self { specs, encoded: OnceLock::new() })
+    }
+}
+
+/// A row's values, or nulls.
+pub(super) type Values = Vec<Option<Vec<u8>>>;
+
+impl Outcome {
+    /// A whole result whose columns were not announced at PREPARE.
+    pub(super) fn rows(keyspace: &str, table: &str, columns: &[(&str, DataType)], rows: &[Values]) -> Self {
+        let spec = |(name, data_type): &(&str, DataType)| ColumnSpec {
+            keyspace: keyspace.into(),
+            table: table.into(),
+            name: name.to_string(),
+            data_type: data_type.clone(),
+        };
+        let mut data = Vec::new();
+        rows.iter().flatten().for_each(|value| types::put_value(&mut data, value.as_deref()));
+        let columns = ColumnSpecs::shared(columns.iter().map(spec).collect());
+        Self::Rows(Page {
+            columns,
+            row_count: rows.len() as u32,
+            data,
+            paging_state: None,
+            columns_vary: true,
+        })
+    }
 }

@@ -116,6 +116,14 @@ impl Roles {
         self.0.get(name).is_some_and(&test) || self.held_by(name).into_values().any(test)
     }
 
+    /// Gives whoever made a resource every permission on it.
+    pub fn grant_all(&mut self, creator: Option<&str>, resource: &Resource) {
+        if let Some(role) = creator.and_then(|name| self.0.get_mut(name)) {
+            role.grants
+                .extend(resource.permissions().iter().map(|permission| (resource.clone(), *permission)));
+        }
+    }
+
     /// Forgets every grant on a resource that is gone, so that a namesake does not inherit them.
     pub fn forget(&mut self, gone: &Resource) {
         for role in self.0.values_mut() {

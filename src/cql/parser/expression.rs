@@ -245,7 +245,12 @@ pub fn data_type(i: Input) -> Parsed<Type> {
     match i.peek().map(|token| token.text.to_ascii_lowercase()).as_deref() {
         Some("list") => angles(boxed()).map(Type::List).parse(i.next()),
         Some("set") => angles(boxed()).map(Type::Set).parse(i.next()),
-        Some("frozen") => angles(boxed()).map(Type::Frozen).parse(i.next()),
+        Some("frozen") => match angles(boxed()).parse(i.next())? {
+            (_, inner) if matches!(*inner, Type::Native(_)) => {
+                Err(i.refuse(ErrorKind::Syntax, "only collections, tuples and user types can be frozen"))
+            }
+            (i, inner) => Ok((i, Type::Frozen(inner))),
+        },
         Some("tuple") => angles(list(",", inner)).map(Type::Tuple).parse(i.next()),
         Some("map") => {
             let entry = separated_pair(boxed(), lit(","), boxed());

@@ -178,12 +178,8 @@ impl<'a> Input<'a> {
     /// Consumes keywords and symbols, given with spaces between them.
     pub fn expect(mut self, phrase: &'static str) -> Result<Self, nom::Err<Fault>> {
         for word in phrase.split(' ') {
-            let synonym = match word {
-                "TABLE" => "COLUMNFAMILY",
-                "KEYSPACE" => "SCHEMA",
-                _ => "",
-            };
-            if !self.sees(word) && !self.sees(synonym) {
+            let is_old_name = || word == "TABLE" && self.sees("COLUMNFAMILY");
+            if !self.sees(word) && !is_old_name() {
                 return Err(self.expected(word));
             }
             self = self.next();

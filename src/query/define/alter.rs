@@ -1,0 +1,121 @@
+//! ALTER TABLE.
+
+use super::table::{add_column, check_column_name, check_counters, sort_columns};
+use super::{Changed, Editor, options, retention};
+use crate::cql::ast::{Alteration, ColumnDefinition};
+use crate::error::{self, ErrorKind, Result};
+use crate::query::expression::is_assignable;
+use crate::query::planner::{column_index, find_table};
+use crate::schema::{DroppedColumn, Table};
+use crate::types::DataType;
+
+impl Editor<'_> {
+    pub(super) fn alter_table(&mut self, name: &str, alteration: &Alteration) -> Changed {
+        let Some(table) = self.found(find_table(self.schema, &self.keyspace, name))? else { return Ok(None) };
+        let mut table = Table::clone(table);
+        match alteration {
+            Alteration::Add { columns, lenient } => {
+                for column in columns {
+                    let is_new = table.column(&column.name).is_none();
+                    ensure!(is_new || *lenient, "{name} has a column {} already", column.name);
+                    if is_new {
+                        self.add(&mut table, column)?;
+                    }
+                }
+                sort_columns(&mut table);
+            }
+            Alteration::Drop { columns, lenient } => {
+                for column in columns {
+                    if !lenient || table.column(column).is_some() {
+                        drop_column(&mut table, column, self.context.now.0 / 1000)?;
+                    }
+                }
+            }
+            Alteration::Rename { pairs, lenient } => {
+                for (from, to) in pairs {
+                    if !lenient || table.column(from).is_some() {
+                        rename(&mut table, from, to)?;
+                    }
+                }
+            }
+            Alteration::Retype => {
+                refuse!("a column's type cannot change; add a new column and copy the values")
+            }
+            Alteration::With(properties) if properties.iter().any(|(name, _)| name == "id") => {
+                return Err(error::config("a table's id cannot change"));
+            }
+            Alteration::With(properties) => options::configure(&mut table, properties)?,
+        }
+        self.replace(table)
+    }
+
+    fn add(&self, table: &mut Table, definition: &ColumnDefinition) -> Result<()> {
+        let name = &definition.name;
+        let had_counters =
+            table.has_counters() || table.dropped.values().any(|it| it.data_type == DataType::Counter);
+        add_column(table, self.schema, definition)?;
+        let added = &table.columns[table.columns.len() - 1].data_type;
+        // The old cells stay hidden whatever the new type. The rule is Cassandra's, which does read them.
+        if let Some(dropped) = table.dropped.get(name) {
+            ensure!(
+                dropped.is_static == definition.is_static && can_follow(added, &dropped.data_type),
+                "a dropped column was called {name} and was {}{}; choose another name",
+                dropped.data_type,
+                if dropped.is_static { " static" } else { "" }
+            );
+        }
+        if had_counters != (*added == DataType::Counter) {
+            return Err(error::config(
+                "a table is made either for counters or for other columns; use another table",
+            ));
+        }
+        check_counters(table, ErrorKind::Config)
+    }
+}
+
+fn can_follow(new: &DataType, old: &DataType) -> bool {
+    use DataType::*;
+    match (new, old) {
+        (Counter, _) => false,
+        (Blob, Float | Double | Int | BigInt | Boolean | Timestamp | Uuid | TimeUuid) => false,
+        (Blob, _) => !old.is_multi_cell(),
+        (VarInt, Int | BigInt) | (Date | Time, _) => new == old,
+        _ => new.is_multi_cell() == old.is_multi_cell() && is_assignable(old, new),
+    }
+}
+
+fn check_unindexed(table: &Table, index: usize) -> Result<()> {
+    let column = &table.columns[index];
+    match table.indexes.iter().find(|index| index.column == column.id) {
+        Some(index) => refuse!("the index {} is on {}; drop it first", index.name, column.name),
+        None => Ok(()),
+    }
+}
+
+fn drop_column(table: &mut Table, name: &str, unix_millis: i64) -> Result<()> {
+    let index = column_index(table, name)?;
+    ensure!(index >= table.key_len(), "{name} is part of the primary key, so it cannot be dropped");
+    check_unindexed(table, index)?;
+    let column = table.columns.remove(index);
+    ensure!(
+        !matches!(column.data_type, DataType::User { frozen: false, .. }),
+        "{name} is of a user type that is not frozen, so it cannot be dropped"
+    );
+    let dropped = DroppedColumn { is_static: column.is_static(), data_type: column.data_type, unix_millis };
+    table.dropped.insert(column.name, dropped);
+    Ok(())
+}
+
+fn rename(table: &mut Table, from: &str, to: &str) -> Result<()> {
+    let index = column_index(table, from)?;
+    ensure!(
+        index < table.key_len(),
+        "only a column of the primary key can be renamed, and {from} is not one"
+    );
+    ensure!(table.column(to).is_none(), "{} has a column {to} already", table.name);
+    check_unindexed(table, index)?;
+    check_column_name(to)?;
+    table.columns[index].name = to.to_owned();
+    retention::follow_rename(table);
+    Ok(())
+}

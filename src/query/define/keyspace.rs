@@ -1,0 +1,87 @@
+//! Keyspaces. Their options mean nothing on one node, and are checked and shown back.
+
+use std::collections::BTreeMap;
+
+use super::properties::{self, Entries};
+use super::{Changed, Editor, check_name};
+use crate::cql::ast::Properties;
+use crate::error::{ErrorKind, Result};
+use crate::query::planner::find_keyspace;
+use crate::query::{Change, Target, system};
+use crate::schema::{Keyspace, Resource};
+
+impl Editor<'_> {
+    pub(super) fn create_keyspace(&mut self, properties: &Properties) -> Changed {
+        let name = self.keyspace.clone();
+        check_name(&name, 48, ErrorKind::Invalid)?;
+        ensure!(!system::is_system(&name), "{name} is the name of a system keyspace; choose another");
+        let mut keyspace = Keyspace {
+            name: name.clone(),
+            replication: BTreeMap::new(),
+            durable_writes: true,
+            tables: BTreeMap::new(),
+            types: BTreeMap::new(),
+        };
+        self.configure(&mut keyspace, properties)?;
+        ensure!(
+            !keyspace.replication.is_empty(),
+            "a keyspace needs replication, as in {{'class': 'SimpleStrategy', 'replication_factor': 1}}"
+        );
+        if self.schema.keyspaces.contains_key(&name) {
+            return self.exists("");
+        }
+        self.schema.keyspaces.insert(name.clone(), keyspace);
+        self.grant_to_creator(Resource::Keyspace(name));
+        Ok(Some((Change::Created, Target::Keyspace)))
+    }
+
+    pub(super) fn alter_keyspace(&mut self, properties: &Properties) -> Changed {
+        let Some(mut keyspace) = self.found(find_keyspace(self.schema, &self.keyspace).cloned())? else {
+            return Ok(None);
+        };
+        self.configure(&mut keyspace, properties)?;
+        let before = std::mem::replace(self.keyspace()?, keyspace);
+        Ok((before != *self.keyspace()?).then_some((Change::Updated, Target::Keyspace)))
+    }
+
+    pub(super) fn drop_keyspace(&mut self) -> Changed {
+        if self.found(find_keyspace(self.schema, &self.keyspace))?.is_none() {
+            return Ok(None);
+        }
+        self.schema.keyspaces.remove(&self.keyspace);
+        self.schema.roles.forget(&Resource::Keyspace(self.keyspace.clone()));
+        Ok(Some((Change::Dropped, Target::Keyspace)))
+    }
+
+    fn configure(&self, keyspace: &mut Keyspace, properties: &Properties) -> Result<()> {
+        for (name, value) in properties {
+            match name.as_str() {
+                "durable_writes" => keyspace.durable_writes = properties::boolean(name, value)?,
+                "replication" => {
+                    keyspace.replication = self.replication(properties::entries(name, value)?.clone())?
+                }
+                _ => return Err(properties::unknown(name, ["replication", "durable_writes"].into_iter())),
+            }
+        }
+        Ok(())
+    }
+
+    fn replication(&self, mut entries: Entries) -> Result<Entries> {
+        const FACTOR: &str = "replication_factor";
+        let classes = ["SimpleStrategy", "NetworkTopologyStrategy"];
+        let is_local = entries.get("class").is_some_and(|class| class.ends_with("LocalStrategy"));
+        ensure!(!is_local, "LocalStrategy is for system keyspaces; use SimpleStrategy");
+        if properties::class("replication", &mut entries, "org.apache.cassandra.locator.", &classes)?
+            == classes[0]
+        {
+            properties::check_keys("SimpleStrategy", &entries, &["class", FACTOR])?;
+            entries.entry(FACTOR.into()).or_insert("1".into());
+        } else if let Some(factor) = entries.remove(FACTOR).or((entries.len() == 1).then(|| "1".into())) {
+            entries.entry(self.context.node.settings.data_center.clone()).or_insert(factor);
+        }
+        for (name, factor) in entries.iter().filter(|(name, _)| *name != "class") {
+            properties::within(name, factor, 0.., "a number of replicas")?;
+        }
+        Ok(entries)
+    }
+}

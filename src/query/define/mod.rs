@@ -1,0 +1,168 @@
+//! CREATE, ALTER and DROP.
+
+mod alter;
+mod compaction;
+mod index;
+mod keyspace;
+mod options;
+mod properties;
+mod retention;
+mod table;
+mod types;
+
+use std::sync::Arc;
+
+pub use self::index::{owner as index_owner, target_text};
+pub use self::options::shown_options;
+pub use self::table::build_table;
+pub use self::types::{find_type, resolve_type, uses};
+use super::planner::{check_not_system, find_keyspace, find_table, keyspace_of};
+use super::{Change, Context, Outcome, Response, SchemaChange, Target};
+use crate::cql::ast::{self, Definition, Name};
+use crate::error::{self, Detail, ErrorKind, Result};
+use crate::schema::{Keyspace, Permission, Resource, Schema, Table, TableId};
+
+/// A statement at work on a copy of the schema.
+struct Editor<'a> {
+    context: &'a Context<'a>,
+    schema: &'a mut Schema,
+    /// The keyspace that is defined, or that holds what is.
+    keyspace: String,
+    lenient: bool,
+}
+
+/// `None` if the statement had nothing to do.
+type Changed = Result<Option<(Change, Target)>>;
+
+pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<&str>) -> Result<Response> {
+    use Permission::{Alter, Create, Drop};
+    use ast::Change::*;
+    let keyspace = match &definition.change {
+        CreateKeyspace(name, _) | AlterKeyspace(name, _) | DropKeyspace(name) => name.clone(),
+        CreateIndex(Name { keyspace: None, .. }, ast::IndexDefinition { name: Some(name), .. })
+        | CreateTable(name, _)
+        | AlterTable(name, _)
+        | DropTable(name)
+        | CreateType(name, _)
+        | AlterType(name, _)
+        | DropType(name)
+        | CreateIndex(name, _)
+        | DropIndex(name) => keyspace_of(name, current_keyspace)?,
+    };
+    if !matches!(definition.change, CreateKeyspace(..)) {
+        check_not_system(&keyspace)?;
+    }
+    context.must_block()?;
+    let changed = context.node.engine.alter_schema(|schema| {
+        let table = |name: &str| Resource::Table(keyspace.clone(), name.to_owned());
+        let tables = Resource::AllTables(keyspace.clone());
+        let (permission, resource) = match &definition.change {
+            CreateKeyspace(..) => (Create, Resource::AllKeyspaces),
+            AlterKeyspace(..) => (Alter, Resource::Keyspace(keyspace.clone())),
+            DropKeyspace(_) => (Drop, Resource::Keyspace(keyspace.clone())),
+            CreateTable(..) | CreateType(..) => (Create, tables),
+            AlterType(..) => (Alter, tables),
+            DropType(_) => (Drop, tables),
+            AlterTable(name, _) | CreateIndex(name, _) => (Alter, table(&name.name)),
+            DropTable(name) => (Drop, table(&name.name)),
+            DropIndex(name) => {
+                (Alter, index::owner(schema, &keyspace, &name.name).map_or(tables, |it| table(&it.name)))
+            }
+        };
+        Context { schema, ..*context }.require(permission, &resource)?;
+        let mut editor = Editor { context, schema, keyspace: keyspace.clone(), lenient: definition.lenient };
+        match &definition.change {
+            CreateKeyspace(_, properties) => editor.create_keyspace(properties),
+            AlterKeyspace(_, properties) => editor.alter_keyspace(properties),
+            DropKeyspace(_) => editor.drop_keyspace(),
+            CreateTable(name, layout) => editor.create_table(&name.name, layout),
+            AlterTable(name, alteration) => editor.alter_table(&name.name, alteration),
+            DropTable(name) => editor.drop_table(&name.name),
+            CreateType(name, fields) => editor.create_type(&name.name, fields),
+            AlterType(name, alteration) => editor.alter_type(&name.name, alteration),
+            DropType(name) => editor.drop_type(&name.name),
+            CreateIndex(table, index) => editor.create_index(&table.name, index),
+            DropIndex(name) => editor.drop_index(&name.name),
+        }
+    })?;
+    let outcome =
+        changed.map(|(change, target)| Outcome::SchemaChange(SchemaChange { change, keyspace, target }));
+    Ok(outcome.unwrap_or(Outcome::Void).into())
+}
+
+impl Editor<'_> {
+    fn keyspace(&mut self) -> Result<&mut Keyspace> {
+        find_keyspace(self.schema, &self.keyspace)?;
+        Ok(self.schema.keyspaces.get_mut(&self.keyspace).expect("system keyspaces were refused before"))
+    }
+
+    /// Under IF EXISTS, a failed look-up is nothing to do.
+    fn found<T>(&self, looked_up: Result<T>) -> Result<Option<T>> {
+        if self.lenient { Ok(looked_up.ok()) } else { looked_up.map(Some) }
+    }
+
+    fn exists(&self, table: &str) -> Changed {
+        if self.lenient {
+            return Ok(None);
+        }
+        let what = if table.is_empty() {
+            format!("keyspace {}", self.keyspace)
+        } else {
+            format!("table {}.{table}", self.keyspace)
+        };
+        let detail = Detail::Exists { keyspace: self.keyspace.clone(), table: table.to_owned() };
+        Err(error::detailed(
+            ErrorKind::AlreadyExists,
+            format_args!("{what} exists; add IF NOT EXISTS to allow that"),
+            detail,
+        ))
+    }
+
+    fn grant_to_creator(&mut self, resource: Resource) {
+        self.schema.roles.grant_all(self.context.caller.role.get().map(String::as_str), &resource);
+    }
+
+    fn create_table(&mut self, name: &str, layout: &ast::TableLayout) -> Changed {
+        if self.keyspace()?.tables.contains_key(name) {
+            return self.exists(name);
+        }
+        let mut table = build_table(self.schema, &self.keyspace, name, layout)?;
+        ensure!(
+            self.schema.tables().all(|other| other.uuid != table.uuid),
+            "another table has this id; leave it out"
+        );
+        self.schema.last_table_id = TableId(self.schema.last_table_id.0 + 1);
+        table.id = self.schema.last_table_id;
+        table.secret = uuid::Uuid::new_v4().into_bytes();
+        self.keyspace()?.tables.insert(name.to_owned(), table.into());
+        self.grant_to_creator(Resource::Table(self.keyspace.clone(), name.to_owned()));
+        Ok(Some((Change::Created, Target::Table(name.to_owned()))))
+    }
+
+    fn drop_table(&mut self, name: &str) -> Changed {
+        if self.found(find_table(self.schema, &self.keyspace, name))?.is_none() {
+            return Ok(None);
+        }
+        self.keyspace()?.tables.remove(name);
+        self.schema.roles.forget(&Resource::Table(self.keyspace.clone(), name.to_owned()));
+        Ok(Some((Change::Dropped, Target::Table(name.to_owned()))))
+    }
+
+    /// Puts a changed copy in a table's place.
+    fn replace(&mut self, table: Table) -> Changed {
+        let (name, table) = (table.name.clone(), Arc::new(table));
+        let before = self.keyspace()?.tables.insert(name.clone(), table.clone());
+        Ok((before != Some(table)).then_some((Change::Updated, Target::Table(name))))
+    }
+}
+
+/// Cassandra's rule for keyspaces, tables and indexes, whose names are file names there.
+fn check_name(name: &str, length_max: usize, kind: ErrorKind) -> Result<()> {
+    if name.len() <= length_max && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Ok(());
+    }
+    Err(error::new(
+        kind,
+        format_args!("this name takes only letters, digits and underscores, and {length_max} at most"),
+    ))
+}

@@ -1,0 +1,210 @@
+//! Table options.
+
+use super::properties::{self, Entries, malformed, one_of, within};
+use super::{compaction, retention};
+use crate::cql::ast::Properties;
+use crate::error::{self, Result};
+use crate::query::write::TTL_SECONDS_MAX;
+use crate::schema::{Property, Table};
+use crate::types::{DataType, number};
+
+/// Cassandra's options and their defaults, in the order of DESCRIBE. A map is `key=value`s between commas.
+const DEFAULTS: [(&str, Shape, &str); 19] = [
+    ("additional_write_policy", Shape::Text, "99p"),
+    ("allow_auto_snapshot", Shape::Boolean, "true"),
+    ("bloom_filter_fp_chance", Shape::Fraction, "0.01"),
+    ("caching", Shape::Map, "keys=ALL,rows_per_partition=NONE"),
+    ("cdc", Shape::Boolean, "false"),
+    ("comment", Shape::Text, ""),
+    ("compaction", Shape::Map, compaction::DEFAULT),
+    ("compression", Shape::Map, "chunk_length_in_kb=16,class=org.apache.cassandra.io.compress.LZ4Compressor"),
+    ("memtable", Shape::Text, "default"),
+    ("crc_check_chance", Shape::Fraction, "1.0"),
+    ("default_time_to_live", Shape::Count, "0"),
+    ("extensions", Shape::Map, ""),
+    ("gc_grace_seconds", Shape::Count, "864000"),
+    ("incremental_backups", Shape::Boolean, "true"),
+    ("max_index_interval", Shape::Count, "2048"),
+    ("memtable_flush_period_in_ms", Shape::Count, "0"),
+    ("min_index_interval", Shape::Count, "128"),
+    ("read_repair", Shape::Text, "BLOCKING"),
+    ("speculative_retry", Shape::Text, "99p"),
+];
+
+/// Accepted and forgotten, as in Cassandra.
+const OBSOLETE: [&str; 2] = ["read_repair_chance", "dclocal_read_repair_chance"];
+
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Text,
+    Boolean,
+    Fraction,
+    Count,
+    Map,
+}
+
+fn default(shape: Shape, text: &str) -> Property {
+    if shape != Shape::Map {
+        return Property::Text(text.into());
+    }
+    let entries = text.split(',').filter_map(|entry| entry.split_once('='));
+    Property::Map(entries.map(|(key, value)| (key.into(), value.into())).collect())
+}
+
+/// Every option with its value and that value's type, and then any retention.
+pub fn shown_options(table: &Table) -> impl Iterator<Item = (&'static str, DataType, Property)> {
+    let declared = &table.options.declared;
+    let retention = declared.contains_key("retention").then_some(("retention", Shape::Map, ""));
+    DEFAULTS.into_iter().chain(retention).map(|(name, shape, text)| {
+        let data_type = match shape {
+            Shape::Text => DataType::Text,
+            Shape::Boolean => DataType::Boolean,
+            Shape::Fraction => DataType::Double,
+            Shape::Count => DataType::Int,
+            Shape::Map => DataType::map(DataType::Text, DataType::Text, true),
+        };
+        (name, data_type, declared.get(name).cloned().unwrap_or_else(|| default(shape, text)))
+    })
+}
+
+/// Sets these options, and leaves the others.
+pub fn configure(table: &mut Table, given: &Properties) -> Result<()> {
+    for (name, value) in given.iter().filter(|(name, _)| !OBSOLETE.contains(&name.as_str())) {
+        if name == "retention" {
+            retention::configure(table, properties::entries(name, value)?)?;
+            continue;
+        }
+        let Some((_, shape, text)) = DEFAULTS.into_iter().find(|(known, ..)| known == name) else {
+            return Err(properties::unknown(
+                name,
+                DEFAULTS.iter().map(|option| option.0).chain(["retention"]),
+            ));
+        };
+        let value = match shape {
+            Shape::Map => Property::Map(map_option(table, name, properties::entries(name, value)?.clone())?),
+            Shape::Boolean => Property::Text(properties::boolean(name, value)?.to_string()),
+            _ => Property::Text(plain_option(table, name, shape, properties::text(name, value)?)?),
+        };
+        if value == default(shape, text) {
+            table.options.declared.remove(name);
+        } else {
+            table.options.declared.insert(name.clone(), value);
+        }
+    }
+    let interval = |wanted| match shown_options(table).find(|option| option.0 == wanted) {
+        Some((.., Property::Text(text))) => text.parse().unwrap_or(0),
+        _ => 0,
+    };
+    if !(1..=interval("max_index_interval")).contains(&interval("min_index_interval")) {
+        return Err(error::config("min_index_interval must be from 1 to max_index_interval"));
+    }
+    ensure!(
+        table.options.default_ttl_seconds == 0 || !table.has_counters(),
+        "counters cannot expire, so drop default_time_to_live"
+    );
+    Ok(())
+}
+
+/// Gives the value as it is shown back.
+fn plain_option(table: &mut Table, name: &str, shape: Shape, text: &str) -> Result<String> {
+    if (shape == Shape::Count && text.parse::<i32>().is_err())
+        || (shape == Shape::Fraction && text.parse::<f64>().is_err())
+    {
+        return Err(malformed(format_args!(
+            "{name} takes {}",
+            if shape == Shape::Count { "an integer" } else { "a number" }
+        )));
+    }
+    let options = &mut table.options;
+    let count = |most| within(name, text, 0..=most, &format!("a number from 0 to {most}"));
+    Ok(match name {
+        "default_time_to_live" => {
+            options.default_ttl_seconds = count(TTL_SECONDS_MAX)?;
+            options.default_ttl_seconds.to_string()
+        }
+        "gc_grace_seconds" => {
+            options.gc_grace_seconds = count(i32::MAX as u32)?;
+            options.gc_grace_seconds.to_string()
+        }
+        "bloom_filter_fp_chance" => {
+            options.bloom_filter_fp_chance = within(name, text, 6.8e-5..=1.0, "a number from 0.000068 to 1")?;
+            number::float_text(options.bloom_filter_fp_chance)
+        }
+        "crc_check_chance" => number::float_text(within(name, text, 0.0..=1.0, "a number from 0 to 1")?),
+        "speculative_retry" | "additional_write_policy" => retry_policy(text).ok_or_else(|| {
+            error::config(format_args!(
+                "{name} takes NEVER, ALWAYS, a percentile such as 99p, or a time such as 50ms"
+            ))
+        })?,
+        "read_repair" => one_of(name, text, &[("BLOCKING", "BLOCKING"), ("NONE", "NONE")])?.into(),
+        _ if shape == Shape::Count => count(i32::MAX as u32)?.to_string(),
+        _ => text.into(),
+    })
+}
+
+fn retry_policy(text: &str) -> Option<String> {
+    let simple = |text: &str| {
+        let amount =
+            |unit| text.trim().strip_suffix(unit)?.parse::<f64>().ok().filter(|amount| *amount >= 0.0);
+        let percentile = amount("PERCENTILE").or(amount("P")).filter(|share| *share > 0.0 && *share < 100.0);
+        percentile
+            .map(|share| format!("{share}p"))
+            .or(amount("MS").map(|millis| format!("{}ms", millis as i32)))
+    };
+    match text.to_ascii_uppercase().as_str() {
+        "NONE" | "NEVER" => Some("NEVER".into()),
+        "ALWAYS" => Some("ALWAYS".into()),
+        upper => match upper.split_once('(') {
+            Some((choice @ ("MIN" | "MAX"), pair)) => {
+                let (first, second) = pair.strip_suffix(')')?.split_once(',')?;
+                Some(format!("{choice}({},{})", simple(first)?, simple(second)?))
+            }
+            _ => simple(upper),
+        },
+    }
+}
+
+fn map_option(table: &mut Table, name: &str, mut entries: Entries) -> Result<Entries> {
+    match name {
+        "compaction" => table.options.compaction = compaction::check(&mut entries)?,
+        "caching" => {
+            properties::check_keys(name, &entries, &["keys", "rows_per_partition"])?;
+            for key in ["keys", "rows_per_partition"] {
+                let value = entries.entry(key.into()).or_insert("NONE".into());
+                if key == "keys" || value.parse::<u32>().is_err() {
+                    *value = one_of(key, value, &[("ALL", "ALL"), ("NONE", "NONE")])?.into();
+                }
+            }
+        }
+        "compression" => return compression(entries),
+        _ => entries.clear(),
+    }
+    Ok(entries)
+}
+
+/// Blocks are always compressed with LZ4, whatever this says.
+fn compression(mut entries: Entries) -> Result<Entries> {
+    let is_enabled = entries
+        .remove("enabled")
+        .map_or(Ok(!entries.is_empty()), |text| properties::flag("enabled", &text))?;
+    if !is_enabled {
+        return Ok([("enabled".into(), "false".into())].into());
+    }
+    let classes =
+        ["LZ4Compressor", "SnappyCompressor", "DeflateCompressor", "ZstdCompressor", "NoopCompressor"];
+    properties::class("compression", &mut entries, "org.apache.cassandra.io.compress.", &classes)?;
+    let keys = [
+        "class",
+        "chunk_length_in_kb",
+        "min_compress_ratio",
+        "compression_level",
+        "lz4_compressor_type",
+        "lz4_high_compressor_level",
+    ];
+    properties::check_keys("compression", &entries, &keys)?;
+    let chunk = entries.entry(keys[1].into()).or_insert("16".into());
+    if !chunk.parse().is_ok_and(u32::is_power_of_two) {
+        return Err(error::config("chunk_length_in_kb takes a power of two"));
+    }
+    Ok(entries)
+}

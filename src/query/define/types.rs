@@ -1,0 +1,229 @@
+//! Types as they are written, and user types.
+
+use std::sync::Arc;
+
+use super::table::check_column_name;
+use super::{Changed, Editor};
+use crate::cql::ast::{Alteration, ColumnDefinition, Type};
+use crate::error::{Result, invalid};
+use crate::query::expression::field_position;
+use crate::query::planner::{find_keyspace, suggestion};
+use crate::query::{Change, Target};
+use crate::schema::{Column, Schema};
+use crate::types::{DataType, UserType};
+
+/// User types are written out in full wherever they are used, in the manifest and on the wire. A few
+/// lines could otherwise define one of any size.
+const PARTS_MAX: usize = 10_000;
+const DEPTH_MAX: usize = 16;
+
+pub fn resolve_type(written: &Type, schema: &Schema, keyspace: &str) -> Result<DataType> {
+    let resolved = resolve(written, false, schema, keyspace)?;
+    check_size(&resolved).map(|()| resolved)
+}
+
+fn check_size(data_type: &DataType) -> Result<()> {
+    fn fits(data_type: &DataType, depth: usize, parts: &mut usize) -> bool {
+        *parts += 1;
+        let count = match data_type {
+            DataType::List { .. } | DataType::Set { .. } => 1,
+            DataType::Map { .. } => 2,
+            _ => usize::MAX,
+        };
+        depth <= DEPTH_MAX
+            && *parts <= PARTS_MAX
+            && data_type.part_types().take(count).all(|part| fits(part, depth + 1, parts))
+    }
+    ensure!(fits(data_type, 0, &mut 0), "a type has {DEPTH_MAX} levels and {PARTS_MAX} parts at most");
+    Ok(())
+}
+
+fn resolve(written: &Type, frozen: bool, schema: &Schema, keyspace: &str) -> Result<DataType> {
+    let part = |written, frozen| {
+        let part = resolve(written, frozen, schema, keyspace)?;
+        ensure!(part != DataType::Counter, "a counter cannot be part of another type");
+        ensure!(!part.is_multi_cell(), "inside a collection, write frozen<{part}>");
+        Ok(part)
+    };
+    let sorted = |written| {
+        let part = part(written, frozen)?;
+        ensure!(
+            part != DataType::Duration,
+            "durations have no order, so they cannot be a set's elements or a map's keys"
+        );
+        Ok(part)
+    };
+    Ok(match written {
+        Type::Native(native) => native.clone(),
+        Type::Frozen(inner) => resolve(inner, true, schema, keyspace)?,
+        Type::List(element) => DataType::list(part(element, frozen)?, frozen),
+        Type::Set(element) => DataType::set(sorted(element)?, frozen),
+        Type::Map(key, value) => DataType::map(sorted(key)?, part(value, frozen)?, frozen),
+        Type::Tuple(all) => DataType::Tuple(all.iter().map(|one| part(one, true)).collect::<Result<_>>()?),
+        Type::User(name) => {
+            ensure!(
+                name.keyspace.as_ref().is_none_or(|named| named == keyspace),
+                "a user type serves only in its own keyspace"
+            );
+            DataType::User { definition: find_type(schema, keyspace, &name.name)?.clone(), frozen }
+        }
+    })
+}
+
+pub fn find_type<'a>(schema: &'a Schema, keyspace: &str, name: &str) -> Result<&'a Arc<UserType>> {
+    let types = &find_keyspace(schema, keyspace)?.types;
+    types.get(name).ok_or_else(|| {
+        let known = types.keys().map(String::as_str).chain([
+            "text",
+            "int",
+            "bigint",
+            "boolean",
+            "double",
+            "timestamp",
+        ]);
+        invalid(format_args!("there is no type {name} in {keyspace}{}", suggestion(name, known)))
+    })
+}
+
+pub fn uses(data_type: &DataType, name: &str) -> bool {
+    data_type.contains(&|part| matches!(part, DataType::User { definition, .. } if definition.name == name))
+}
+
+/// The type with every use of a user type's old definition replaced.
+fn updated(data_type: &DataType, new: &Arc<UserType>) -> DataType {
+    match data_type {
+        _ if !uses(data_type, &new.name) => data_type.clone(),
+        DataType::List { element, frozen } => DataType::list(updated(element, new), *frozen),
+        DataType::Set { element, frozen } => DataType::set(updated(element, new), *frozen),
+        DataType::Map { key, value, frozen } => {
+            DataType::map(updated(key, new), updated(value, new), *frozen)
+        }
+        DataType::User { definition, frozen } => {
+            DataType::User { definition: updated_definition(definition, new), frozen: *frozen }
+        }
+        tuple => DataType::Tuple(tuple.part_types().map(|part| updated(part, new)).collect()),
+    }
+}
+
+fn updated_definition(definition: &UserType, new: &Arc<UserType>) -> Arc<UserType> {
+    if definition.name == new.name {
+        return new.clone();
+    }
+    let fields = definition.fields.iter().map(|(name, field)| (name.clone(), updated(field, new))).collect();
+    Arc::new(UserType { fields, keyspace: definition.keyspace.clone(), name: definition.name.clone() })
+}
+
+impl Editor<'_> {
+    pub(super) fn create_type(&mut self, name: &str, fields: &[ColumnDefinition]) -> Changed {
+        if self.keyspace()?.types.contains_key(name) {
+            ensure!(self.lenient, "type {name} exists; add IF NOT EXISTS to allow that");
+            return Ok(None);
+        }
+        check_column_name(name)?;
+        let mut definition =
+            UserType { keyspace: self.keyspace.clone(), name: name.to_owned(), fields: Vec::new() };
+        fields.iter().try_for_each(|field| self.add_field(&mut definition, field))?;
+        self.store_type(definition)?;
+        Ok(Some((Change::Created, Target::Type(name.to_owned()))))
+    }
+
+    fn add_field(
+        &self,
+        to: &mut UserType,
+        ColumnDefinition { name, data_type, .. }: &ColumnDefinition,
+    ) -> Result<()> {
+        let data_type = resolve_type(data_type, self.schema, &self.keyspace)?;
+        ensure!(to.fields.len() < PARTS_MAX, "a type has {PARTS_MAX} parts at most");
+        ensure!(
+            to.fields.iter().all(|field| field.0 != *name),
+            "type {} has a field {name} already",
+            to.name
+        );
+        ensure!(data_type != DataType::Counter, "a counter cannot be part of another type");
+        ensure!(
+            !matches!(data_type, DataType::User { frozen: false, .. }),
+            "inside a user type, write frozen<{data_type}>"
+        );
+        ensure!(!uses(&data_type, &to.name), "type {} cannot hold itself", to.name);
+        check_column_name(name)?;
+        to.fields.push((name.clone(), data_type));
+        Ok(())
+    }
+
+    pub(super) fn alter_type(&mut self, name: &str, alteration: &Alteration) -> Changed {
+        let Some(before) = self.found(find_type(self.schema, &self.keyspace, name).cloned())? else {
+            return Ok(None);
+        };
+        let mut definition = UserType::clone(&before);
+        match alteration {
+            Alteration::Add { columns, lenient }
+                if *lenient && field_position(&before, &columns[0].name).is_ok() => {}
+            Alteration::Add { columns, .. } => {
+                self.add_field(&mut definition, &columns[0])?;
+                if let Some(user) = self.column_using(name, Column::is_partition_key) {
+                    refuse!(
+                        "type {name} is in the partition key {user}, where a new field would change the tokens"
+                    );
+                }
+            }
+            Alteration::Rename { pairs, lenient } => {
+                for (from, to) in
+                    pairs.iter().filter(|(from, _)| !lenient || field_position(&before, from).is_ok())
+                {
+                    check_column_name(to)?;
+                    definition.fields[field_position(&before, from)?].0 = to.clone();
+                }
+                let names: std::collections::HashSet<_> =
+                    definition.fields.iter().map(|field| &field.0).collect();
+                ensure!(names.len() == definition.fields.len(), "two fields of {name} would have one name");
+            }
+            _ => refuse!("a field's type cannot change; add a new field"),
+        }
+        if definition == *before {
+            return Ok(None);
+        }
+        self.store_type(definition)?;
+        Ok(Some((Change::Updated, Target::Type(name.to_owned()))))
+    }
+
+    /// Puts a definition in the keyspace, and in every type and column that uses it.
+    fn store_type(&mut self, definition: UserType) -> Result<()> {
+        let (keyspace, new) = (self.keyspace()?, Arc::new(definition));
+        keyspace.types.insert(new.name.clone(), new.clone());
+        for definition in keyspace.types.values_mut() {
+            *definition = updated_definition(definition, &new);
+            check_size(&DataType::User { definition: definition.clone(), frozen: true })?;
+        }
+        let is_user = |column: &Column| uses(&column.data_type, &new.name);
+        for table in keyspace.tables.values_mut().filter(|table| table.columns.iter().any(is_user)) {
+            for column in &mut Arc::make_mut(table).columns {
+                column.data_type = updated(&column.data_type, &new);
+                check_size(&column.data_type)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The name of a column of some kind that uses the type.
+    fn column_using(&self, name: &str, is_of_kind: fn(&Column) -> bool) -> Option<String> {
+        self.schema.keyspaces.get(&self.keyspace)?.tables.values().find_map(|table| {
+            let column =
+                table.columns.iter().find(|column| is_of_kind(column) && uses(&column.data_type, name))?;
+            Some(format!("{}.{}", table.name, column.name))
+        })
+    }
+
+    pub(super) fn drop_type(&mut self, name: &str) -> Changed {
+        if self.found(find_type(self.schema, &self.keyspace, name))?.is_none() {
+            return Ok(None);
+        }
+        let column = self.column_using(name, |_| true);
+        let types = &mut self.keyspace()?.types;
+        let holder = types.values().find(|other| other.fields.iter().any(|(_, field)| uses(field, name)));
+        if let Some(user) = column.or(holder.map(|holder| holder.name.clone())) {
+            refuse!("{user} uses type {name}; drop that first");
+        }
+        types.remove(name);
+        Ok(Some((Change::Dropped, Target::Type(name.to_owned()))))
+    }
+}

@@ -1,0 +1,251 @@
+//! Syntax to typed terms.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+
+use super::label::counts_rows;
+use super::overload::{Fit, is_assignable, spells};
+use super::{CellTimes, Datum, Term, build, label};
+use crate::cql::ast::{CellTime, Expr, Literal, LiteralKind};
+use crate::error::{Result, invalid};
+use crate::query::Bound;
+use crate::query::define::resolve_type;
+use crate::query::function::{Function, Operation};
+use crate::query::planner::{Planner, column_index, suggestion};
+use crate::schema::Table;
+use crate::types::{DataType, UserType};
+
+/// Compiles the expressions of one statement on one table.
+pub struct Compiler<'a, 'p> {
+    pub planner: &'a mut Planner<'p>,
+    pub table: &'a Table,
+    /// A selector's functions are chosen by their arguments alone, and a value's also by where it goes.
+    pub(super) selecting: bool,
+    /// Choosing among overloads tries each argument as many types. Without this, nesting would
+    /// multiply the work.
+    pub(super) fits: HashMap<(*const Expr, DataType), Fit>,
+    pub(super) natural_types: HashMap<*const Expr, Option<DataType>>,
+}
+
+impl<'a, 'p> Compiler<'a, 'p> {
+    pub fn new(planner: &'a mut Planner<'p>, table: &'a Table) -> Self {
+        Self { planner, table, selecting: false, fits: HashMap::new(), natural_types: HashMap::new() }
+    }
+
+    /// A value of the given type. `name` is for markers and messages.
+    pub fn value(&mut self, expr: &Expr, data_type: &DataType, name: &dyn Display) -> Result<Term> {
+        let (term, found) = self.compile(expr, Some(data_type), name)?;
+        ensure!(is_assignable(&found, data_type), "{name} takes {data_type}, but {} is {found}", brief(expr));
+        Ok(term)
+    }
+
+    pub fn optional(&mut self, expr: Option<&Expr>, data_type: DataType, name: &str) -> Result<Option<Term>> {
+        expr.map(|expr| self.value(expr, &data_type, &name)).transpose()
+    }
+
+    pub fn selector(&mut self, expr: &Expr) -> Result<(Term, DataType)> {
+        self.selecting = true;
+        let compiled = self.compile(expr, None, &"[selection]");
+        self.selecting = false;
+        compiled
+    }
+
+    fn compile(
+        &mut self,
+        expr: &Expr,
+        wanted: Option<&DataType>,
+        name: &dyn Display,
+    ) -> Result<(Term, DataType)> {
+        match expr {
+            Expr::Column(column) => {
+                let index = column_index(self.table, column)?;
+                Ok((Term::Column(index), self.table.columns[index].data_type.clone()))
+            }
+            Expr::Tuple(only) if only.len() == 1 && !matches!(wanted, Some(DataType::Tuple(_))) => {
+                self.compile(&only[0], wanted, name)
+            }
+            Expr::Hint(hint, value) => {
+                let hint = resolve_type(hint, self.planner.schema, &self.table.keyspace)?;
+                Ok((self.value(value, &hint, name)?, hint))
+            }
+            Expr::Cast(value, to) if self.selecting && self.natural_type(value).as_ref() == Some(to) => {
+                self.compile(value, None, name)
+            }
+            Expr::CountRows | Expr::Call(..) | Expr::Cast(..) | Expr::Negate(_) | Expr::Arithmetic(..) => {
+                self.call(expr, wanted)
+            }
+            Expr::Field(..) | Expr::Element(..) | Expr::Range(..) => self.part(expr),
+            Expr::CellTime(kind, of) => self.cell_times(*kind, of),
+            _ => {
+                let natural = if self.selecting { self.natural_type(expr) } else { None };
+                let Some(data_type) = natural.as_ref().or(wanted) else {
+                    // An unknown column within is the likelier fault.
+                    for child in expr.children().into_iter().filter(|child| matches!(child, Expr::Column(_)))
+                    {
+                        self.compile(child, None, name)?;
+                    }
+                    refuse!("the type of {0} is unknown; state it, as in (int){0}", brief(expr));
+                };
+                Ok((self.constructor(expr, data_type, name)?, data_type.clone()))
+            }
+        }
+    }
+
+    /// An expression that takes its type from where it stands.
+    fn constructor(&mut self, expr: &Expr, data_type: &DataType, name: &dyn Display) -> Result<Term> {
+        let mut element =
+            |expr, part: &str, data_type| self.value(expr, data_type, &format_args!("{part}({name})"));
+        let parts: Result<Vec<Term>> = match (expr, data_type) {
+            (Expr::Null, _) if *data_type != DataType::Counter => return Ok(Term::Constant(None)),
+            (Expr::Marker(marker), _) => {
+                return Ok(self.planner.declare(marker, self.table, name, data_type));
+            }
+            (Expr::Literal(literal), _) if spells(literal.kind, data_type) => {
+                return self.literal(literal, data_type, name);
+            }
+            (Expr::List(all), DataType::List { element: of, .. })
+            | (Expr::Set(all), DataType::Set { element: of, .. }) => {
+                all.iter().map(|one| element(one, "value", of)).collect()
+            }
+            (Expr::Set(none), DataType::Map { .. }) if none.is_empty() => Ok(Vec::new()),
+            (Expr::Map(entries), DataType::Map { key, value, .. }) => entries
+                .iter()
+                .flat_map(|(k, v)| [element(k, "key", key), element(v, "value", value)])
+                .collect(),
+            (Expr::Tuple(all), DataType::Tuple(types)) if all.len() <= types.len() => {
+                let typed = all.iter().zip(types.iter()).enumerate();
+                typed.map(|(at, (one, of))| self.value(one, of, &format_args!("{name}[{at}]"))).collect()
+            }
+            (Expr::Map(entries), DataType::User { definition, .. }) => self.fields(entries, definition, name),
+            _ => refuse!("{name} takes {data_type}, which {} is not", brief(expr)),
+        };
+        let parts = parts?;
+        let constant = |part: &Term| matches!(part, Term::Constant(_));
+        if !parts.iter().all(constant) {
+            return Ok(Term::Build(data_type.clone(), parts));
+        }
+        let values = parts.iter().map(|part| match part {
+            Term::Constant(value) => Ok(Bound::from(value.as_deref()).into()),
+            _ => Ok(Datum::Null),
+        });
+        Ok(Term::Constant(Some(build(data_type, values)?)))
+    }
+
+    fn literal(&self, literal: &Literal, data_type: &DataType, name: &dyn Display) -> Result<Term> {
+        let text = match literal.kind {
+            LiteralKind::Float if literal.text == "-NaN" => "NaN",
+            _ => &literal.text,
+        };
+        let parsed = data_type.parse_text(text, self.planner.zone);
+        Ok(Term::Constant(Some(
+            parsed.map_err(|error| invalid(format_args!("bad value for {name}: {error}")))?,
+        )))
+    }
+
+    fn fields(&mut self, entries: &[(Expr, Expr)], of: &UserType, name: &dyn Display) -> Result<Vec<Term>> {
+        let mut parts = vec![Term::Constant(None); of.fields.len()];
+        for (key, value) in entries {
+            let Expr::Column(field) = key else {
+                refuse!(
+                    "{name} is of type {}: name its fields without quotes, as in {{field: value}}",
+                    of.name
+                );
+            };
+            let position = field_position(of, field)?;
+            parts[position] = self.value(value, &of.fields[position].1, &format_args!("{name}.{field}"))?;
+        }
+        Ok(parts)
+    }
+
+    fn call(&mut self, expr: &Expr, wanted: Option<&DataType>) -> Result<(Term, DataType)> {
+        let function = self.choose(expr, wanted)?;
+        let aggregates = function.aggregate().is_some();
+        ensure!(self.selecting || !aggregates, "{} can only be selected", function.name);
+        let given = if counts_rows(expr) { Vec::new() } else { expr.children() };
+        let mut arguments = Vec::new();
+        for (at, (argument, parameter)) in given.into_iter().zip(&function.parameters).enumerate() {
+            arguments.push(self.value(
+                argument,
+                parameter,
+                &format_args!("arg{at}(system.{})", function.name),
+            )?);
+        }
+        ensure!(
+            !aggregates || !arguments.iter().any(Term::has_aggregate),
+            "one aggregate cannot take another; use a subquery"
+        );
+        let result = function.result.clone();
+        Ok((Term::Call(function.into(), arguments), result))
+    }
+
+    /// A field, element or range.
+    fn part(&mut self, expr: &Expr) -> Result<(Term, DataType)> {
+        let of = expr.children()[0];
+        let (whole, whole_type) = self.compile(of, None, &"[selection]")?;
+        let (operation, result) = part_type(expr, &whole_type)?;
+        let (mut parameters, mut arguments) = (vec![whole_type.clone()], vec![whole]);
+        let keys = match expr {
+            Expr::Element(_, key) => vec![Some(key)],
+            Expr::Range(_, from, to) => vec![from.as_ref(), to.as_ref()],
+            _ => Vec::new(),
+        };
+        for key in keys {
+            let key_type = whole_type.part_types().next().unwrap_or(&whole_type);
+            ensure!(key.is_none_or(|key| **key != Expr::Null), "the key in {} cannot be null", brief(expr));
+            let part = if matches!(whole_type, DataType::Map { .. }) { "key" } else { "value" };
+            let key =
+                self.optional(key.map(Box::as_ref), key_type.clone(), &format!("{part}({})", label(of)))?;
+            arguments.push(key.unwrap_or(Term::Constant(None)));
+            parameters.push(key_type.clone());
+        }
+        let function = Function { name: "[]".into(), operation, parameters, result: result.clone() };
+        Ok((Term::Call(function.into(), arguments), result))
+    }
+
+    fn cell_times(&mut self, kind: CellTime, of: &Expr) -> Result<(Term, DataType)> {
+        let (value, value_type) = self.compile(of, None, &"[selection]")?;
+        let mut columns = Vec::new();
+        value.collect_columns(&mut columns);
+        ensure!(self.table.partition_key_len > 0, "select {} inside the subquery, with an alias", label(of));
+        ensure!(
+            columns.iter().all(|&index| index >= self.table.key_len()),
+            "{} is part of the primary key, which has no write time or TTL",
+            label(of)
+        );
+        let times = CellTimes { kind, value, many: value_type.is_multi_cell() };
+        let data_type = times.data_type();
+        Ok((Term::CellTimes(times.into()), data_type))
+    }
+}
+
+/// What takes this field, element or range out of a value of the type, and what that gives.
+pub(super) fn part_type(expr: &Expr, whole: &DataType) -> Result<(Operation, DataType)> {
+    Ok(match (expr, whole) {
+        (Expr::Field(_, field), DataType::User { definition, .. }) => {
+            let position = field_position(definition, field)?;
+            (Operation::Field(position), definition.fields[position].1.clone().freeze())
+        }
+        (Expr::Field(of, _), _) => refuse!("{} is {whole}, which has no fields", brief(of)),
+        (Expr::Element(..), DataType::Set { element: part, .. } | DataType::Map { value: part, .. }) => {
+            (Operation::Element, DataType::clone(part))
+        }
+        (_, DataType::Set { .. } | DataType::Map { .. }) => (Operation::Range, whole.clone()),
+        _ => refuse!("{} needs a set or a map, not {whole}", brief(expr)),
+    })
+}
+
+/// An expression for a message.
+pub(super) fn brief(expr: &Expr) -> String {
+    let text = label(expr);
+    match text.char_indices().nth(60) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text,
+    }
+}
+
+pub fn field_position(of: &UserType, field: &str) -> Result<usize> {
+    let names = || of.fields.iter().map(|(name, _)| name.as_str());
+    names().position(|name| name == field).ok_or_else(|| {
+        invalid(format_args!("type {} has no field {field}{}", of.name, suggestion(field, names())))
+    })
+}

@@ -1,0 +1,61 @@
+//! The name of a result column that has no alias. Applications read rows by these, so they are Cassandra's.
+
+use crate::cql::ast::{CellTime, Expr, LiteralKind, Type};
+
+pub fn label(expr: &Expr) -> String {
+    let joined = |all: &[Expr]| all.iter().map(label).collect::<Vec<_>>().join(", ");
+    let optional = |bound: &Option<Box<Expr>>| bound.as_deref().map(label).unwrap_or_default();
+    match expr {
+        Expr::Null => "NULL".into(),
+        Expr::Literal(literal) if literal.kind == LiteralKind::String => format!("'{}'", literal.text),
+        Expr::Literal(literal) => literal.text.clone(),
+        Expr::Marker(_) => "?".into(),
+        Expr::Column(name) => name.clone(),
+        Expr::List(all) => format!("[{}]", joined(all)),
+        Expr::Set(all) => format!("{{{}}}", joined(all)),
+        Expr::Map(entries) => {
+            let entries = entries.iter().map(|(key, value)| format!("{}: {}", label(key), label(value)));
+            format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
+        }
+        Expr::Tuple(all) => format!("({})", joined(all)),
+        _ if counts_rows(expr) => "count".into(),
+        Expr::CountRows => "count".into(),
+        Expr::Call(function, arguments) => format!("system.{}({})", function.name, joined(arguments)),
+        Expr::CellTime(CellTime::WriteTime, of) => format!("writetime({})", label(of)),
+        Expr::CellTime(CellTime::MaxWriteTime, of) => format!("maxwritetime({})", label(of)),
+        Expr::CellTime(CellTime::Ttl, of) => format!("ttl({})", label(of)),
+        Expr::Cast(value, to) => format!("cast({} as {to})", label(value)),
+        Expr::Hint(hint, value) => format!("({}){}", type_label(hint), label(value)),
+        Expr::Negate(value) => format!("-{}", label(value)),
+        Expr::Arithmetic(left, operator, right) => {
+            format!("{} {} {}", label(left), operator.symbol(), label(right))
+        }
+        Expr::Field(of, field) => format!("{}.{field}", label(of)),
+        Expr::Element(of, key) => format!("{}[{}]", label(of), label(key)),
+        Expr::Range(of, from, to) => format!("{}[{}..{}]", label(of), optional(from), optional(to)),
+    }
+}
+
+/// `count(1)` and `count_rows()` mean `count(*)`.
+pub fn counts_rows(expr: &Expr) -> bool {
+    let Expr::Call(function, arguments) = expr else { return *expr == Expr::CountRows };
+    matches!(
+        (function.name.as_str(), &arguments[..]),
+        ("count", [Expr::Literal(_)]) | ("count_rows" | "countrows", [])
+    )
+}
+
+fn type_label(hint: &Type) -> String {
+    match hint {
+        Type::Native(native) => native.to_string(),
+        Type::List(element) => format!("list<{}>", type_label(element)),
+        Type::Set(element) => format!("set<{}>", type_label(element)),
+        Type::Map(key, value) => format!("map<{}, {}>", type_label(key), type_label(value)),
+        Type::Tuple(all) => {
+            format!("frozen<tuple<{}>>", all.iter().map(type_label).collect::<Vec<_>>().join(", "))
+        }
+        Type::Frozen(inner) if matches!(**inner, Type::Tuple(_)) => type_label(inner),
+        Type::Frozen(inner) => format!("frozen<{}>", type_label(inner)),
+        Type::User(name) => name.name.clone(),
+    }
+}

@@ -1,0 +1,190 @@
+//! Typed expressions: values in statements, and selectors.
+
+mod cell_time;
+mod compile;
+mod label;
+mod overload;
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use self::cell_time::CellTimes;
+pub use self::compile::{Compiler, field_position};
+pub use self::label::label;
+pub use self::overload::is_assignable;
+use super::function::Function;
+use super::{Bound, Context};
+use crate::error::{Result, invalid};
+use crate::schema::Table;
+use crate::storage::Found;
+use crate::types::{self, DataType};
+
+#[derive(Clone, Debug)]
+pub enum Term {
+    Constant(Option<Vec<u8>>),
+    Marker(usize),
+    /// By its place in the row.
+    Column(usize),
+    /// A collection, tuple or user type, made of these parts. A map's keys and values alternate.
+    Build(DataType, Vec<Term>),
+    Call(Box<Function>, Vec<Term>),
+    CellTimes(Box<CellTimes>),
+}
+
+/// The result of a term.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Datum<'a> {
+    Value(Cow<'a, [u8]>),
+    Null,
+    Unset,
+}
+
+impl<'a> From<Bound<'a>> for Datum<'a> {
+    #[inline]
+    fn from(bound: Bound<'a>) -> Self {
+        match bound {
+            Bound::Value(bytes) => Self::Value(bytes.into()),
+            Bound::Null => Self::Null,
+            Bound::Unset => Self::Unset,
+        }
+    }
+}
+
+impl From<Option<Vec<u8>>> for Datum<'_> {
+    fn from(value: Option<Vec<u8>>) -> Self {
+        value.map_or(Self::Null, |bytes| Self::Value(bytes.into()))
+    }
+}
+
+impl<'a> Datum<'a> {
+    /// The value or null, where `what` cannot be unset.
+    #[inline]
+    pub fn nullable(self, what: &str) -> Result<Option<Cow<'a, [u8]>>> {
+        match self {
+            Self::Value(bytes) => Ok(Some(bytes)),
+            Self::Null => Ok(None),
+            Self::Unset => refuse!("{what} cannot be left unset"),
+        }
+    }
+
+    #[inline]
+    pub fn required(self, what: &str) -> Result<Cow<'a, [u8]>> {
+        self.nullable(what)?.ok_or_else(|| invalid(format_args!("{what} cannot be null")))
+    }
+}
+
+/// A row that terms can read.
+#[derive(Clone, Copy)]
+pub enum Record<'a> {
+    Stored(Found<'a>, &'a Table),
+    /// A row of a system table, a subquery, a group or a JSON document.
+    Made(&'a [Bound<'a>]),
+}
+
+impl<'a> Record<'a> {
+    pub fn value(self, index: usize) -> Datum<'a> {
+        match self {
+            Self::Made(values) => values[index].into(),
+            Self::Stored(found, table) => match &table.columns[index] {
+                column if column.data_type.is_multi_cell() => {
+                    let mut whole = Vec::new();
+                    found.value(column, &mut whole).is_some().then_some(whole).into()
+                }
+                column => Bound::from(found.single(column)).into(),
+            },
+        }
+    }
+
+    /// Appends a value as the protocol's `[bytes]`.
+    #[inline]
+    pub fn write_value(self, index: usize, out: &mut Vec<u8>) {
+        match self {
+            Self::Stored(found, table) => found.write_value(&table.columns[index], out),
+            Self::Made(values) => types::put_value(out, values[index].bytes()),
+        }
+    }
+}
+
+/// All that a term may depend on.
+#[derive(Clone, Copy)]
+pub struct Scope<'a> {
+    pub context: &'a Context<'a>,
+    /// Checked against the markers' types, and normalized.
+    pub values: &'a [Bound<'a>],
+    pub row: Option<&'a Record<'a>>,
+}
+
+impl<'a> Scope<'a> {
+    pub fn on<'r>(&self, row: &'r Record<'r>) -> Scope<'r>
+    where
+        'a: 'r,
+    {
+        Scope { row: Some(row), ..*self }
+    }
+}
+
+impl Term {
+    #[inline]
+    pub fn evaluate<'a>(&'a self, scope: &Scope<'a>) -> Result<Datum<'a>> {
+        match self {
+            Self::Marker(index) => Ok(scope.values[*index].into()),
+            Self::Constant(value) => Ok(Bound::from(value.as_deref()).into()),
+            Self::Column(index) => Ok(scope.row.map_or(Datum::Null, |row| row.value(*index))),
+            Self::Build(data_type, parts) => build(data_type, parts.iter().map(|part| part.evaluate(scope)))
+                .map(|whole| Some(whole).into()),
+            Self::Call(function, arguments) => call(function, arguments, scope).map(Datum::from),
+            Self::CellTimes(times) => times.evaluate(scope).map(Datum::from),
+        }
+    }
+
+    /// Whether this term or one within it passes the test.
+    pub fn any(&self, test: &mut impl FnMut(&Self) -> bool) -> bool {
+        test(self)
+            || match self {
+                Self::Build(_, parts) | Self::Call(_, parts) => parts.iter().any(|part| part.any(test)),
+                Self::CellTimes(times) => times.value.any(test),
+                _ => false,
+            }
+    }
+
+    /// Adds the columns that it reads.
+    pub fn collect_columns(&self, into: &mut Vec<usize>) {
+        self.any(&mut |term| {
+            if let Self::Column(index) = term {
+                into.push(*index);
+            }
+            false
+        });
+    }
+
+    pub fn has_aggregate(&self) -> bool {
+        self.any(&mut |term| matches!(term, Self::Call(function, _) if function.aggregate().is_some()))
+    }
+}
+
+fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option<Vec<u8>>> {
+    let values = arguments.iter().map(|argument| argument.evaluate(scope)?.nullable("a function's argument"));
+    let values: SmallVec<[_; 3]> = values.collect::<Result<_>>()?;
+    let values: SmallVec<[_; 3]> = values.iter().map(Option::as_deref).collect();
+    function.call(&values, scope.context)
+}
+
+fn build<'a>(
+    data_type: &DataType,
+    parts: impl ExactSizeIterator<Item = Result<Datum<'a>>>,
+) -> Result<Vec<u8>> {
+    let mut whole = Vec::new();
+    if data_type.is_collection() {
+        let count = if matches!(data_type, DataType::Map { .. }) { parts.len() / 2 } else { parts.len() };
+        whole.extend_from_slice(&(count as u32).to_be_bytes());
+    }
+    for part in parts {
+        let part = match data_type.is_collection() {
+            true => Some(part?.required("an element of a collection")?),
+            false => part?.nullable("a field")?,
+        };
+        types::put_value(&mut whole, part.as_deref());
+    }
+    Ok(data_type.normalize(&whole).into_owned())
+}

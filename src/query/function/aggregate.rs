@@ -1,0 +1,125 @@
+//! Aggregates.
+
+use bigdecimal::{BigDecimal, RoundingMode};
+
+use super::number::Number;
+use super::{Failure, decimal, is_void};
+use crate::cql::ast::Arithmetic;
+use crate::error::{Result, invalid};
+use crate::types::DataType;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Aggregate {
+    CountRows,
+    Count,
+    Min,
+    Max,
+    Sum,
+    Average,
+    /// What a plain column gives beside aggregates: its value in the group's first row.
+    First,
+}
+
+pub struct Accumulator<'a> {
+    aggregate: Aggregate,
+    data_type: &'a DataType,
+    count: u64,
+    chosen: Option<Vec<u8>>,
+    integer: i128,
+    float: CompensatedSum,
+    /// The sum, or for an average of decimals, the average so far.
+    exact: BigDecimal,
+}
+
+impl<'a> Accumulator<'a> {
+    pub fn new(aggregate: Aggregate, data_type: &'a DataType) -> Self {
+        let (float, exact) = Default::default();
+        Self { aggregate, data_type, count: 0, chosen: None, integer: 0, float, exact }
+    }
+
+    pub fn add(&mut self, value: Option<&[u8]>) -> Result<()> {
+        match (self.aggregate, value) {
+            (Aggregate::First, _) if self.count == 0 => self.chosen = value.map(<[u8]>::to_vec),
+            (Aggregate::CountRows, _) | (Aggregate::Count, Some(_)) => {}
+            (Aggregate::Min | Aggregate::Max, Some(value)) => {
+                let order = self.chosen.as_ref().map(|chosen| self.data_type.compare(value, chosen));
+                if order.is_none_or(|order| {
+                    if self.aggregate == Aggregate::Min { order.is_lt() } else { order.is_gt() }
+                }) {
+                    let chosen = self.chosen.get_or_insert_default();
+                    chosen.clear();
+                    chosen.extend_from_slice(value);
+                }
+            }
+            (Aggregate::Sum | Aggregate::Average, Some(value)) if !is_void(self.data_type, value) => {
+                self.add_number(Number::read(self.data_type, value)).map_err(invalid)?;
+            }
+            _ => return Ok(()),
+        }
+        self.count += 1;
+        Ok(())
+    }
+
+    fn averages_decimals(&self) -> bool {
+        self.aggregate == Aggregate::Average && *self.data_type == DataType::Decimal
+    }
+
+    fn add_number(&mut self, number: Number) -> Result<(), Failure> {
+        match number {
+            Number::Integer(integer) => self.integer += i128::from(integer),
+            Number::Exact(mut exact) => {
+                // Cassandra rounds the running average to the scale of its inputs at every step.
+                if self.averages_decimals() {
+                    let gap = decimal::arithmetic(&exact, Arithmetic::Subtract, &self.exact)?;
+                    let (count, scale) = ((self.count + 1).into(), gap.fractional_digit_count());
+                    exact = decimal::divide(&gap, &count, scale, RoundingMode::HalfEven)?;
+                }
+                self.exact = decimal::arithmetic(&self.exact, Arithmetic::Add, &exact)?;
+            }
+            float => self.float.add(float.double()),
+        }
+        Ok(())
+    }
+
+    pub fn finish(self) -> Result<Option<Vec<u8>>> {
+        let divisor = match self.aggregate {
+            Aggregate::CountRows | Aggregate::Count => return Ok(Some(self.count.to_be_bytes().to_vec())),
+            Aggregate::Min | Aggregate::Max | Aggregate::First => return Ok(self.chosen),
+            Aggregate::Sum => 1,
+            Aggregate::Average => self.count.max(1),
+        };
+        let number = match self.data_type {
+            DataType::Float | DataType::Double => Number::Double(self.float.divided_by(divisor as f64)),
+            DataType::Decimal => Number::Exact(self.exact),
+            DataType::VarInt => Number::Exact((self.exact.into_bigint_and_scale().0 / divisor).into()),
+            _ => Number::Integer((self.integer / i128::from(divisor)) as i64),
+        };
+        number.cast(self.data_type).map(Some).map_err(invalid)
+    }
+}
+
+/// Kahan's summation.
+#[derive(Default)]
+struct CompensatedSum {
+    sum: f64,
+    excess: f64,
+    /// Scaled down so that it overflows only on infinite input, where compensation gives NaN.
+    shrunk: f64,
+}
+
+impl CompensatedSum {
+    const SHRINK: f64 = (1u64 << 60) as f64;
+
+    fn add(&mut self, value: f64) {
+        let corrected = value - self.excess;
+        let sum = self.sum + corrected;
+        (self.excess, self.sum) = (sum - self.sum - corrected, sum);
+        self.shrunk += value / Self::SHRINK;
+    }
+
+    fn divided_by(&self, divisor: f64) -> f64 {
+        // Cassandra adds the excess instead of taking it away, and the last digit follows it.
+        let total = self.sum + self.excess;
+        if total.is_finite() { total / divisor } else { self.shrunk / divisor * Self::SHRINK }
+    }
+}

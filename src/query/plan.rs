@@ -1,0 +1,192 @@
+//! A statement, checked against one schema and ready to run any number of times.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use jiff::tz::TimeZone;
+
+use super::admin::Admin;
+use super::expression::Scope;
+use super::planner::{Planner, find_keyspace};
+use super::select::Select;
+use super::write::{self, Batch, Write};
+use super::{Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles};
+use crate::cql::BatchKind;
+use crate::cql::ast::{Access, Definition, Described, Statement};
+use crate::error::{Result, invalid};
+use crate::schema::{Permission, Resource, Schema};
+
+pub struct Plan {
+    action: Action,
+    pub variables: Arc<ColumnSpecs>,
+    /// The keyspace of USE, if the statement depends on it.
+    pub keyspace: Option<String>,
+    permissions: Vec<(Permission, Resource)>,
+}
+
+/// The last four look at the schema only when they run.
+enum Action {
+    Select(Box<Select>),
+    Write(Box<Write>),
+    Batch(Batch),
+    Admin(Admin),
+    Use(String),
+    Define(Definition),
+    Describe(Described, bool),
+    Access(Access),
+}
+
+impl Plan {
+    /// Takes what `cql::parse` gives.
+    pub fn new(
+        (statement, markers): (Statement, usize),
+        schema: &Schema,
+        keyspace: Option<&str>,
+        zone: &TimeZone,
+    ) -> Result<Self> {
+        let looks_late =
+            matches!(statement, Statement::Define(_) | Statement::Describe { .. } | Statement::Access(_));
+        let mut planner = Planner {
+            schema,
+            zone,
+            current_keyspace: keyspace,
+            used_current_keyspace: looks_late,
+            variables: vec![None; markers],
+            permissions: Vec::new(),
+        };
+        let action = match statement {
+            Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),
+            Statement::Write(write) => Action::Write(Write::plan(&mut planner, &write)?.into()),
+            Statement::Batch(batch) => Action::Batch(Batch::plan(&mut planner, &batch)?),
+            Statement::Truncate { table, before } => {
+                Action::Admin(Admin::truncate(&mut planner, &table, before.as_ref())?)
+            }
+            Statement::Flush(table) => {
+                Action::Admin(Admin::Flush(Admin::target(&mut planner, table.as_ref())?))
+            }
+            Statement::Compact(table) => {
+                Action::Admin(Admin::Compact(Admin::target(&mut planner, table.as_ref())?))
+            }
+            Statement::Backup(directory) => Action::Admin(Admin::Backup(directory.into())),
+            Statement::Use(keyspace) => Action::Use(keyspace),
+            Statement::Define(definition) => Action::Define(definition),
+            Statement::Describe { subject, internals } => Action::Describe(subject, internals),
+            Statement::Access(access) => Action::Access(access),
+        };
+        let variables = planner.variables.into_iter().collect::<Option<_>>();
+        Ok(Self {
+            action,
+            variables: ColumnSpecs::shared(
+                variables.ok_or_else(|| invalid("a marker stands where no value is taken"))?,
+            ),
+            keyspace: keyspace.filter(|_| planner.used_current_keyspace).map(str::to_owned),
+            permissions: planner.permissions,
+        })
+    }
+
+    /// The columns of the result, if they are always the same.
+    pub fn columns(&self) -> Option<&Arc<ColumnSpecs>> {
+        if let Action::Select(select) = &self.action { Some(&select.columns) } else { None }
+    }
+
+    pub fn partition_markers(&self) -> Vec<u16> {
+        match &self.action {
+            Action::Select(select) => select.restrictions.partition_markers(),
+            Action::Write(write) => write.keys.partition_markers(),
+            Action::Batch(batch) => {
+                batch.writes.first().map(|first| first.keys.partition_markers()).unwrap_or_default()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    pub fn run(&self, context: &Context, request: &Request, trace: Option<&mut Trace>) -> Result<Response> {
+        let mut normalized = Vec::new();
+        let values = self.admit(context, request.values, request.names, &mut normalized)?;
+        let scope = Scope { context, values: &values, row: None };
+        let keyspace = self.keyspace.as_deref();
+        let outcome = match &self.action {
+            Action::Select(select) => return select.page(&scope, request, trace),
+            Action::Write(write) => return write::execute(&[(write, scope)], request.timestamp, false),
+            Action::Batch(batch) => return batch.run(&scope, request.timestamp),
+            Action::Admin(admin) => admin.run(&scope).map(|()| Outcome::Void),
+            Action::Use(name) => {
+                find_keyspace(context.schema, name).map(|_| Outcome::SetKeyspace(name.clone()))
+            }
+            Action::Define(definition) => return define::run(context, definition, keyspace),
+            Action::Describe(subject, internals) => describe::run(context, subject, *internals, keyspace),
+            Action::Access(access) => roles::run(context, access, keyspace),
+        };
+        outcome.map(Response::from)
+    }
+
+    /// Runs a batch that the protocol put together.
+    pub fn run_batch(
+        context: &Context,
+        kind: BatchKind,
+        entries: &[(&Self, &[Bound])],
+        timestamp: Option<i64>,
+    ) -> Result<Response> {
+        let mut normalized = vec![Vec::new(); entries.len()];
+        let mut admitted = Vec::with_capacity(entries.len());
+        for ((plan, values), normalized) in entries.iter().zip(&mut normalized) {
+            let Action::Write(write) = &plan.action else {
+                refuse!("a batch takes only INSERT, UPDATE and DELETE")
+            };
+            admitted.push((&**write, plan.admit(context, values, &[], normalized)?));
+        }
+        Batch::check(kind, admitted.iter().map(|(write, _)| *write))?;
+        let steps: Vec<_> =
+            admitted.iter().map(|(write, values)| (*write, Scope { context, values, row: None })).collect();
+        write::execute(&steps, timestamp, true)
+    }
+
+    /// Checks permissions and values. Gives the values in the order of the markers, with sets and maps
+    /// sorted, which they mostly are already.
+    #[inline]
+    fn admit<'a>(
+        &self,
+        context: &Context,
+        values: &'a [Bound<'a>],
+        names: &[&str],
+        normalized: &'a mut Vec<(usize, Vec<u8>)>,
+    ) -> Result<Cow<'a, [Bound<'a>]>> {
+        self.permissions
+            .iter()
+            .try_for_each(|(permission, resource)| context.require(*permission, resource))?;
+        let variables = &self.variables.specs;
+        let mut values =
+            if names.is_empty() { values.into() } else { Cow::from(self.by_name(values, names)?) };
+        ensure!(
+            values.len() == variables.len(),
+            "the statement has {} markers, but {} values came",
+            variables.len(),
+            values.len()
+        );
+        for (index, (value, variable)) in values.iter().zip(variables).enumerate() {
+            let Bound::Value(bytes) = value else { continue };
+            let checked = variable.data_type.validate(bytes);
+            checked.map_err(|error| invalid(format_args!("bad value for {}: {error}", variable.name)))?;
+            if !variable.data_type.is_scalar()
+                && let Cow::Owned(sorted) = variable.data_type.normalize(bytes)
+            {
+                normalized.push((index, sorted));
+            }
+        }
+        for (index, sorted) in normalized {
+            values.to_mut()[*index] = Bound::Value(sorted);
+        }
+        Ok(values)
+    }
+
+    fn by_name<'a>(&self, values: &[Bound<'a>], names: &[&str]) -> Result<Vec<Bound<'a>>> {
+        let named: std::collections::HashMap<_, _> = names.iter().copied().zip(values).collect();
+        let value = |name: &str| {
+            named
+                .get(name)
+                .map(|value| **value)
+                .ok_or_else(|| invalid(format_args!("no value is named {name}")))
+        };
+        self.variables.specs.iter().map(|variable| value(&variable.name)).collect()
+    }
+}

@@ -1,0 +1,364 @@
+//! Restrictions and bound values to the keys, slices and filter of a read or write.
+
+use std::borrow::Cow;
+use std::ops::RangeInclusive;
+
+use smallvec::SmallVec;
+
+use super::{Clause, Operands, Restriction, Restrictions, Test, is_lower_bound};
+use crate::error::Result;
+use crate::query::expression::{Datum, Scope, Term};
+use crate::schema::{Column, Table};
+use crate::storage::{
+    self, Comparison, Filter, Operand, PartitionKey, Slice, clustering_key, write_clustering,
+};
+use crate::types::{self, Key};
+
+/// Of a partition key, and of a clustering key.
+const KEY_BYTES_MAX: usize = u16::MAX as usize;
+/// The keys that the IN lists of one statement may multiply to.
+const PRODUCT_MAX: usize = 100_000;
+/// The bytes in all those keys.
+const PRODUCT_BYTES_MAX: usize = 64 << 20;
+
+pub type PartitionKeys = SmallVec<[PartitionKey; 1]>;
+type Values<'a> = SmallVec<[Operand<'a>; 4]>;
+
+impl Operands {
+    pub fn evaluate<'a>(&'a self, scope: &Scope<'a>) -> Result<Vec<Datum<'a>>> {
+        match self {
+            Self::Each(terms) => terms.iter().map(|term| term.evaluate(scope)).collect(),
+            Self::List(term) => {
+                let list = term.evaluate(scope)?.required("the list after IN")?;
+                Ok(types::elements(&list).map(|element| element.map(<[u8]>::to_vec).into()).collect())
+            }
+        }
+    }
+}
+
+impl Restriction {
+    #[inline]
+    fn operand<'a>(&self, term: &'a Term, table: &Table, scope: &Scope<'a>) -> Result<Operand<'a>> {
+        term.evaluate(scope)?.required(&table.columns[self.columns.start].name)
+    }
+
+    /// Adds a value for each column.
+    #[inline]
+    fn spread<'a>(&self, operand: Operand<'a>, table: &Table, into: &mut Values<'a>) -> Result<()> {
+        if !self.is_tuple {
+            into.push(operand);
+            return Ok(());
+        }
+        let mut fields = types::fields(&operand);
+        for column in &table.columns[self.columns.clone()] {
+            into.push(Datum::from(fields.next().flatten().map(<[u8]>::to_vec)).required(&column.name)?);
+        }
+        Ok(())
+    }
+
+    /// The values of an IN list, in order and without repeats.
+    fn listed<'a>(
+        &self,
+        operands: &'a Operands,
+        table: &Table,
+        scope: &Scope<'a>,
+    ) -> Result<Vec<Values<'a>>> {
+        let columns = &table.columns[self.columns.clone()];
+        let mut all = Vec::new();
+        for operand in operands.evaluate(scope)? {
+            let mut values = Values::new();
+            self.spread(operand.required(&columns[0].name)?, table, &mut values)?;
+            all.push(values);
+        }
+        sort_by_value(&mut all, columns);
+        Ok(all)
+    }
+}
+
+fn sort_by_value(all: &mut Vec<Values>, columns: &[Column]) {
+    let compare = |a: &Values, b: &Values| {
+        let mut orders =
+            columns.iter().zip(a.iter().zip(b)).map(|(column, (a, b))| column.data_type.compare(a, b));
+        orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
+    };
+    all.sort_by(compare);
+    all.dedup_by(|a, b| compare(a, b).is_eq());
+}
+
+/// Visits every combination of the values that = and IN list, in the order of the values.
+#[inline]
+fn combinations<'a>(
+    listings: &'a [Restriction],
+    table: &Table,
+    scope: &Scope<'a>,
+    visit: &mut dyn FnMut(&[Operand<'a>]) -> Result<()>,
+) -> Result<()> {
+    let mut values = Values::new();
+    for (at, listing) in listings.iter().enumerate() {
+        let Test::Compare(_, term) = &listing.test else {
+            return product(values, &listings[at..], table, scope)?
+                .iter()
+                .try_for_each(|values| visit(values));
+        };
+        listing.spread(listing.operand(term, table, scope)?, table, &mut values)?;
+    }
+    visit(&values)
+}
+
+fn product<'a>(
+    start: Values<'a>,
+    listings: &'a [Restriction],
+    table: &Table,
+    scope: &Scope<'a>,
+) -> Result<Vec<Values<'a>>> {
+    let mut all = vec![start];
+    for listing in listings {
+        let choices = match &listing.test {
+            Test::In(operands) => listing.listed(operands, table, scope)?,
+            _ => {
+                let mut only = Values::new();
+                combinations(std::slice::from_ref(listing), table, scope, &mut |values| {
+                    only = values.into();
+                    Ok(())
+                })?;
+                vec![only]
+            }
+        };
+        let bytes = |all: &[Values]| all.iter().flatten().map(|value| value.len()).sum::<usize>();
+        check_product(all.len() * choices.len())?;
+        ensure!(
+            bytes(&all) * choices.len() + bytes(&choices) * all.len() <= PRODUCT_BYTES_MAX,
+            "the IN lists make over {PRODUCT_BYTES_MAX} bytes of keys; split the statement"
+        );
+        let extended =
+            all.iter().flat_map(|head| choices.iter().map(|tail| head.iter().chain(tail).cloned().collect()));
+        all = extended.collect();
+    }
+    Ok(all)
+}
+
+pub fn check_product(keys: usize) -> Result<()> {
+    ensure!(
+        keys <= PRODUCT_MAX,
+        "the IN lists make {keys} keys, and the limit is {PRODUCT_MAX}; split the statement"
+    );
+    Ok(())
+}
+
+#[inline]
+fn partition_key(values: &[Operand]) -> Result<PartitionKey> {
+    let framing = if values.len() > 1 { 3 } else { 0 };
+    let bytes: usize = values.iter().map(|value| value.len() + framing).sum();
+    ensure!(bytes > 0, "a partition key cannot be empty");
+    ensure!(bytes <= KEY_BYTES_MAX, "the partition key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}");
+    Ok(PartitionKey::from_values(values))
+}
+
+impl Restrictions {
+    /// In the order of their values.
+    #[inline]
+    pub fn partition_keys(&self, table: &Table, scope: &Scope) -> Result<PartitionKeys> {
+        let mut keys = PartitionKeys::new();
+        let mut add = |values: &[Operand]| partition_key(values).map(|key| keys.push(key));
+        if let [only] = &self.partitions[..] {
+            combinations(only, table, scope, &mut add)?;
+        } else {
+            let mut all = Vec::new();
+            for alternative in &self.partitions {
+                all.extend(product(Values::new(), alternative, table, scope)?);
+                check_product(all.len())?;
+            }
+            sort_by_value(&mut all, table.partition_key());
+            all.iter().try_for_each(|values| add(values))?;
+        }
+        if !self.tokens.is_empty() {
+            let range = self.token_range(scope)?;
+            keys.retain(|key| range.as_ref().is_some_and(|range| range.contains(&key.token())));
+        }
+        Ok(keys)
+    }
+
+    /// `None` if no token passes.
+    pub fn token_range(&self, scope: &Scope) -> Result<Option<RangeInclusive<i64>>> {
+        let (mut first, mut last) = (Some(i64::MIN), i64::MAX);
+        for (comparison, term) in &self.tokens {
+            let token = types::integer(&term.evaluate(scope)?.required("the token")?).unwrap_or(i64::MIN);
+            let side = is_lower_bound(*comparison);
+            if side != Some(false) {
+                first = token.checked_add((*comparison == Comparison::Greater).into());
+            }
+            // The ring ends where it starts, so the least token as an upper bound is no bound.
+            if side != Some(true) && token != i64::MIN {
+                last = token - i64::from(*comparison == Comparison::Less);
+            }
+        }
+        Ok(first.map(|first| first..=last).filter(|range| !range.is_empty()))
+    }
+
+    /// Visits the values of each clustering prefix.
+    #[inline]
+    pub fn prefixes<'a>(
+        &'a self,
+        table: &Table,
+        scope: &Scope<'a>,
+        visit: &mut dyn FnMut(&[Operand<'a>]) -> Result<()>,
+    ) -> Result<()> {
+        combinations(&self.prefix, table, scope, &mut |values| {
+            let bytes: usize = values.iter().map(|value| value.len()).sum();
+            ensure!(
+                bytes <= KEY_BYTES_MAX,
+                "the clustering key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}"
+            );
+            visit(values)
+        })
+    }
+
+    /// `None` for all rows.
+    pub fn slices(&self, table: &Table, scope: &Scope) -> Result<Option<Vec<Slice>>> {
+        if self.prefix.is_empty() && self.range.is_empty() {
+            return Ok(None);
+        }
+        // What follows the prefix is the same for each, so it is worked out once.
+        let ranges = intersect(&self.range, table, scope)?;
+        if self.prefix.is_empty() {
+            return Ok(Some(ranges));
+        }
+        let mut slices = Vec::new();
+        self.prefixes(table, scope, &mut |values| {
+            let prefix = clustering_key(table.clustering(), values);
+            let join = |rest: &Key| prefix.iter().chain(rest).copied().collect();
+            slices.extend(
+                ranges.iter().map(|range| Slice { start: join(&range.start), end: join(&range.end) }),
+            );
+            check_product(slices.len())
+        })?;
+        Slice::normalize(&mut slices);
+        Ok(Some(slices))
+    }
+
+    pub fn filter<'a>(&'a self, table: &'a Table, scope: &Scope<'a>) -> Result<Option<Filter<'a>>> {
+        match &self.filter[..] {
+            [] => Ok(None),
+            [only] => filter(only, table, scope).map(Some),
+            all => all
+                .iter()
+                .map(|clause| filter(clause, table, scope))
+                .collect::<Result<_>>()
+                .map(|all| Some(Filter::All(all))),
+        }
+    }
+}
+
+fn intersect(clauses: &[Clause], table: &Table, scope: &Scope) -> Result<Vec<Slice>> {
+    let Some((first, rest)) = clauses.split_first() else { return Ok(vec![Slice::all()]) };
+    let mut common = slices(first, table, scope)?;
+    for clause in rest {
+        let other = slices(clause, table, scope)?;
+        let overlaps = common.iter().flat_map(|slice| {
+            let from = other.partition_point(|other| other.end <= slice.start);
+            other[from..]
+                .iter()
+                .take_while(|other| other.start < slice.end)
+                .map(|other| other.intersection(slice))
+        });
+        common = overlaps.collect();
+    }
+    Ok(common)
+}
+
+/// Normalized, and with keys that start at the clause's first column.
+fn slices(clause: &Clause, table: &Table, scope: &Scope) -> Result<Vec<Slice>> {
+    let mut union = Vec::new();
+    match clause {
+        Clause::All(clauses) => return intersect(clauses, table, scope),
+        Clause::Any(clauses) => {
+            for clause in clauses {
+                union.extend(slices(clause, table, scope)?);
+            }
+        }
+        Clause::One(one) => {
+            let columns = &table.columns[one.columns.clone()];
+            let row = |values: &Values| Slice::prefixed(&clustering_key(columns, values));
+            match &one.test {
+                Test::Compare(comparison, term) => {
+                    let mut values = Values::new();
+                    one.spread(one.operand(term, table, scope)?, table, &mut values)?;
+                    match is_lower_bound(*comparison) {
+                        Some(_) => union.extend(inequality(columns, *comparison, &values)),
+                        None => union.push(row(&values)),
+                    }
+                }
+                Test::In(operands) | Test::NotIn(operands) => {
+                    union.extend(one.listed(operands, table, scope)?.iter().map(row));
+                }
+                _ => unreachable!("containment is always a filter"),
+            }
+        }
+    }
+    Slice::normalize(&mut union);
+    Ok(if clause.as_one().is_some_and(Restriction::is_negation) { complement(union) } else { union })
+}
+
+fn complement(slices: Vec<Slice>) -> Vec<Slice> {
+    let mut rest = Slice::all();
+    let mut gaps = Vec::new();
+    for slice in slices {
+        gaps.push(Slice { start: std::mem::replace(&mut rest.start, slice.end), end: slice.start });
+    }
+    gaps.push(rest);
+    Slice::normalize(&mut gaps);
+    gaps
+}
+
+/// Tuples compare by value, whatever the order of each column: a slice for each column that can decide.
+pub fn inequality(
+    columns: &[Column],
+    comparison: Comparison,
+    values: &[Operand],
+) -> impl Iterator<Item = Slice> {
+    let is_inclusive = matches!(comparison, Comparison::LessOrEqual | Comparison::GreaterOrEqual);
+    let mut key = Key::new();
+    columns.iter().zip(values).enumerate().map(move |(at, (column, value))| {
+        let Slice { start, end } = Slice::prefixed(&key);
+        write_clustering(column, value, &mut key);
+        let equal = Slice::prefixed(&key);
+        let with_equal = is_inclusive && at + 1 == columns.len();
+        if is_lower_bound(comparison) == Some(!column.is_descending()) {
+            Slice { start: if with_equal { equal.start } else { equal.end }, end }
+        } else {
+            Slice { start, end: if with_equal { equal.end } else { equal.start } }
+        }
+    })
+}
+
+fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result<Filter<'a>> {
+    let each = |clauses: &'a [Clause]| {
+        clauses.iter().map(|clause| filter(clause, table, scope)).collect::<Result<_>>()
+    };
+    let one = match clause {
+        Clause::All(clauses) => return each(clauses).map(Filter::All),
+        Clause::Any(clauses) => return each(clauses).map(Filter::Any),
+        Clause::One(one) => one,
+    };
+    let columns = &table.columns[one.columns.clone()];
+    let operand = |term| one.operand(term, table, scope);
+    let listed =
+        |operands| Result::<_>::Ok(one.listed(operands, table, scope)?.into_iter().flatten().collect());
+    let test = match &one.test {
+        Test::Compare(comparison, term) if one.is_tuple => {
+            let mut values = Values::new();
+            one.spread(operand(term)?, table, &mut values)?;
+            let test = |(column, value): (_, Cow<'a, _>)| {
+                Filter::Test(column, storage::Test::Compare(*comparison, value))
+            };
+            return Ok(Filter::All(columns.iter().zip(values).map(test).collect()));
+        }
+        Test::Compare(comparison, term) => storage::Test::Compare(*comparison, operand(term)?),
+        Test::In(operands) => listed(operands).map(storage::Test::In)?,
+        Test::NotIn(operands) => listed(operands).map(storage::Test::NotIn)?,
+        Test::Contains(term) => storage::Test::Contains(operand(term)?),
+        Test::ContainsKey(term) => storage::Test::ContainsKey(operand(term)?),
+        Test::Entry(key, value) => storage::Test::Entry { key: operand(key)?, value: operand(value)? },
+    };
+    Ok(Filter::Test(&columns[0], test))
+}

@@ -1,0 +1,115 @@
+//! When a query must say ALLOW FILTERING.
+//!
+//! The engine can answer any of them. The rule is Cassandra's, so that a query that works here works there.
+
+use super::{Clause, Restriction, Restrictions, Test};
+use crate::error::Result;
+use crate::schema::{Index, IndexTarget, Table};
+use crate::storage::Comparison;
+use crate::types::DataType;
+
+/// What the rest of the query lets the WHERE clause do.
+#[derive(Clone, Copy)]
+pub struct Leeway {
+    pub allow_filtering: bool,
+    /// The first column of ORDER BY.
+    pub ordered_by: Option<usize>,
+}
+
+fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
+    let Some(column) = table.columns[restriction.columns.clone()].iter().find(|it| it.id == index.column)
+    else {
+        return false;
+    };
+    match (&restriction.test, index.target) {
+        (Test::Compare(Comparison::Equal, _), IndexTarget::Whole)
+        | (Test::Contains(_), IndexTarget::Values)
+        | (Test::ContainsKey(_), IndexTarget::Keys)
+        | (Test::Entry(..), IndexTarget::Entries) => true,
+        (_, IndexTarget::Whole) if index.class.is_some() && restriction.is_lower_bound().is_some() => {
+            use DataType::*;
+            column.data_type.is_scalar() && !matches!(column.data_type, Text | Ascii | Boolean | Uuid | Blob)
+        }
+        _ => false,
+    }
+}
+
+impl Restrictions {
+    pub fn check_filtering(&self, table: &Table, leeway: Leeway) -> Result<()> {
+        let indexed = |one: &Restriction| table.indexes.iter().any(|index| supports(index, table, one));
+        let on_clustering =
+            |one: &Restriction| (table.partition_key_len..table.key_len()).contains(&one.columns.start);
+        let slices: Vec<_> = self.prefix.iter().chain(self.range.iter().filter_map(Clause::as_one)).collect();
+        let mut filtered: Vec<_> = self.filter.iter().filter_map(Clause::as_one).collect();
+        let has_index =
+            self.partitions.iter().flatten().chain(slices.iter().chain(&filtered).copied()).any(indexed);
+        let is_scan = self.partitions.is_empty();
+        let is_addition = self.is_extended || leeway.ordered_by.is_some();
+
+        ensure!(
+            !has_index || filtered.is_empty() || is_scan || self.is_one_partition() || is_addition,
+            "IN on the partition key goes with an index only in a query that has ORDER BY"
+        );
+        if leeway.allow_filtering {
+            return Ok(());
+        }
+        let on_ordering = |one: &Restriction| Some(one.columns.start) == leeway.ordered_by;
+        let is_ordered_scan = leeway.ordered_by.is_some_and(|column| {
+            slices.iter().any(|one| on_ordering(one))
+                || self.prefix.last().map_or(table.partition_key_len, |it| it.columns.end) == column
+        });
+        let mut unserved = None;
+        // An OR needs an index for each branch, unless it only names keys of the partitions that it lists.
+        for clause in self.filter.iter().filter(|clause| clause.as_one().is_none()) {
+            clause.every(&mut |one| {
+                let names_key = self.partitions.len() > 1 && one.columns.start < table.key_len();
+                if !names_key && !indexed(one) && !on_ordering(one) {
+                    unserved = Some(one.columns.start);
+                }
+                unserved.is_none()
+            });
+        }
+        filtered.retain(|one| {
+            !on_ordering(one) && (self.partitions.len() < 2 || one.columns.start >= table.partition_key_len)
+        });
+
+        // Across partitions a slice is a filter too, but for one within a token range beside an index.
+        let beside_index = !self.tokens.is_empty()
+            && filtered.iter().any(|one| one.columns.start >= table.key_len())
+            && filtered.iter().all(|one| one.columns.start >= table.key_len())
+            && !slices.iter().any(|one| indexed(one));
+        if (is_scan && !is_ordered_scan && !beside_index) || filtered.iter().any(|one| on_clustering(one)) {
+            filtered.extend(slices);
+            if self.range.iter().any(|clause| clause.as_one().is_none()) {
+                unserved = Some(table.partition_key_len);
+            }
+        }
+        let unserved =
+            unserved.or_else(|| filtered.iter().find(|one| !indexed(one)).map(|one| one.columns.start));
+        if let Some(column) = unserved.map(|index| &table.columns[index]) {
+            let remedy = match column.is_key() {
+                true => "restrict the key columns before it with = or IN",
+                false => "create an index on it",
+            };
+            refuse!(
+                "the condition on {} may pass over many rows; add ALLOW FILTERING, or {remedy}",
+                column.name
+            );
+        }
+        // Storage-attached indexes work together, and a plain one alone.
+        let attached = |one: &&Restriction| {
+            let of_column = |column: usize| {
+                let serves =
+                    |index: &&Index| index.class.is_some() && index.column == table.columns[column].id;
+                table.indexes.iter().filter(serves).any(|index| supports(index, table, one))
+            };
+            one.columns.clone().all(of_column)
+        };
+        let alone = matches!(filtered[..], [only] if only.columns.len() == 1);
+        ensure!(
+            alone || self.is_extended || filtered.iter().all(attached),
+            "a plain index serves one condition at a time; add ALLOW FILTERING, or create the indexes USING 'sai'"
+        );
+        Ok(())
+    }
+}

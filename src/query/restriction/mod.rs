@@ -1,0 +1,267 @@
+//! A WHERE clause, sorted into the partitions, slices and filter of a read.
+
+mod bind;
+mod filtering;
+mod relation;
+
+use std::ops::Range;
+
+pub use self::bind::{PartitionKeys, check_product, inequality};
+pub use self::filtering::Leeway;
+pub use self::relation::{comparison, contained_type, operands};
+use super::expression::{Compiler, Term};
+use crate::cql::ast::Condition;
+use crate::error::Result;
+use crate::schema::Table;
+use crate::storage::Comparison;
+
+/// One relation, on one column or on a tuple of them.
+#[derive(Clone, Debug)]
+pub struct Restriction {
+    /// Places in the table's columns.
+    pub columns: Range<usize>,
+    /// Whether its values are tuples, even if of one column.
+    pub is_tuple: bool,
+    pub test: Test,
+}
+
+#[derive(Clone, Debug)]
+pub enum Test {
+    Compare(Comparison, Term),
+    In(Operands),
+    NotIn(Operands),
+    Contains(Term),
+    ContainsKey(Term),
+    Entry(Term, Term),
+}
+
+#[derive(Clone, Debug)]
+pub enum Operands {
+    Each(Vec<Term>),
+    /// One term whose value is a list.
+    List(Term),
+}
+
+#[derive(Clone, Debug)]
+pub enum Clause {
+    One(Restriction),
+    All(Vec<Clause>),
+    Any(Vec<Clause>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Restrictions {
+    /// The partitions, as alternatives that each fix every column of the key. None means all partitions.
+    pub partitions: Vec<Vec<Restriction>>,
+    pub tokens: Vec<(Comparison, Term)>,
+    /// These fix the leading clustering columns, in order.
+    pub prefix: Vec<Restriction>,
+    /// These start at the clustering column after the prefix.
+    pub range: Vec<Clause>,
+    pub filter: Vec<Clause>,
+    /// Whether the clause says anything that Cassandra's grammar cannot.
+    pub is_extended: bool,
+}
+
+impl Restriction {
+    pub fn equal(column: usize, value: Term) -> Self {
+        Self { columns: column..column + 1, is_tuple: false, test: Test::Compare(Comparison::Equal, value) }
+    }
+
+    pub fn is_equality(&self) -> bool {
+        matches!(self.test, Test::Compare(Comparison::Equal, _))
+    }
+
+    /// Whether it lists the values that pass.
+    fn is_listing(&self) -> bool {
+        self.is_equality() || matches!(self.test, Test::In(_))
+    }
+
+    fn is_negation(&self) -> bool {
+        matches!(self.test, Test::Compare(Comparison::NotEqual, _) | Test::NotIn(_))
+    }
+
+    fn is_containment(&self) -> bool {
+        matches!(self.test, Test::Contains(_) | Test::ContainsKey(_) | Test::Entry(..))
+    }
+
+    /// For an inequality, whether it bounds from below.
+    fn is_lower_bound(&self) -> Option<bool> {
+        if let Test::Compare(comparison, _) = self.test { is_lower_bound(comparison) } else { None }
+    }
+
+    /// Whether both may stand side by side under AND.
+    fn goes_with(&self, other: &Self) -> bool {
+        let apart = self.columns.end <= other.columns.start || other.columns.end <= self.columns.start;
+        let opposite = self.is_lower_bound().zip(other.is_lower_bound()).is_some_and(|(a, b)| a != b);
+        apart
+            || (opposite && self.columns.start == other.columns.start)
+            || (self.is_containment() && other.is_containment())
+    }
+}
+
+pub fn is_lower_bound(comparison: Comparison) -> Option<bool> {
+    match comparison {
+        Comparison::Greater | Comparison::GreaterOrEqual => Some(true),
+        Comparison::Less | Comparison::LessOrEqual => Some(false),
+        Comparison::Equal | Comparison::NotEqual => None,
+    }
+}
+
+impl Clause {
+    /// Whether every restriction in it passes the test.
+    pub fn every(&self, test: &mut impl FnMut(&Restriction) -> bool) -> bool {
+        match self {
+            Self::One(restriction) => test(restriction),
+            Self::All(clauses) | Self::Any(clauses) => clauses.iter().all(|clause| clause.every(test)),
+        }
+    }
+
+    fn count(&self) -> usize {
+        match self {
+            Self::One(_) => 1,
+            Self::All(clauses) | Self::Any(clauses) => clauses.iter().map(Self::count).sum(),
+        }
+    }
+
+    fn as_one(&self) -> Option<&Restriction> {
+        if let Self::One(restriction) = self { Some(restriction) } else { None }
+    }
+
+    /// The clauses that must all hold for this one to.
+    fn conjuncts(&self) -> &[Self] {
+        if let Self::All(clauses) = self { clauses } else { std::slice::from_ref(self) }
+    }
+}
+
+/// Every pair of relations is compared, and every row is tested against each.
+const RELATIONS_MAX: usize = 2000;
+
+impl Restrictions {
+    pub fn plan(compiler: &mut Compiler, conditions: &[Condition]) -> Result<Self> {
+        let table = compiler.table;
+        let mut plan = Self::default();
+        let mut clauses = Vec::new();
+        for condition in conditions {
+            match relation::token(compiler, condition)? {
+                Some(token) => plan.add_token(token)?,
+                None => clauses.push(relation::clause(compiler, condition)?),
+            }
+        }
+        let count: usize = clauses.iter().map(Clause::count).sum();
+        ensure!(
+            count <= RELATIONS_MAX,
+            "a WHERE clause takes {RELATIONS_MAX} relations at most; list values with IN"
+        );
+        let plain: Vec<_> =
+            clauses.iter().filter_map(Clause::as_one).filter(|one| !one.is_negation()).collect();
+        for (at, one) in plain.iter().enumerate() {
+            ensure!(
+                plain[..at].iter().all(|earlier| earlier.goes_with(one)),
+                "{} is restricted twice; it takes one = or IN, or a lower and an upper bound",
+                table.columns[one.columns.start].name
+            );
+        }
+        plan.is_extended = plain.len() < clauses.len();
+        plan.take_partitions(table, &mut clauses);
+        plan.take_slices(table, &mut clauses);
+        let is_filter = &mut |one: &Restriction| {
+            one.is_equality() || !one.is_tuple || (one.columns.len() == 1 && one.is_lower_bound().is_none())
+        };
+        ensure!(
+            clauses.iter().all(|clause| clause.every(is_filter)),
+            "a tuple of clustering columns needs = or IN on all the clustering columns before it"
+        );
+        plan.filter = clauses;
+        Ok(plan)
+    }
+
+    fn add_token(&mut self, (comparison, value): (Comparison, Term)) -> Result<()> {
+        let side = is_lower_bound(comparison);
+        let opposite =
+            |(other, _): &(Comparison, Term)| side.is_some() && is_lower_bound(*other) == side.map(|it| !it);
+        ensure!(self.tokens.iter().all(opposite), "the token takes one =, or a lower and an upper bound");
+        self.tokens.push((comparison, value));
+        Ok(())
+    }
+
+    fn take_partitions(&mut self, table: &Table, clauses: &mut Vec<Clause>) {
+        let key = 0..table.partition_key_len;
+        let lists_key = |one: &Restriction| one.is_listing() && key.contains(&one.columns.start);
+        let whole_key = |outer: &[Clause], inner: &[Clause]| -> Option<Vec<Restriction>> {
+            let listings =
+                || inner.iter().chain(outer).filter_map(Clause::as_one).filter(|one| lists_key(one));
+            key.clone().map(|column| listings().find(|one| one.columns.start == column).cloned()).collect()
+        };
+        if let Some(whole) = whole_key(clauses, &[]).filter(|whole| !whole.is_empty()) {
+            clauses.retain(|clause| !clause.as_one().is_some_and(lists_key));
+            self.partitions = vec![whole];
+        } else if !key.is_empty() {
+            // An OR whose every branch names partitions. It stays in the filter, for what else they say.
+            let listed = clauses.iter().find_map(|clause| match clause {
+                Clause::Any(branches) => {
+                    branches.iter().map(|branch| whole_key(clauses, branch.conjuncts())).collect()
+                }
+                _ => None,
+            });
+            self.partitions = listed.unwrap_or_default();
+        }
+    }
+
+    fn take_slices(&mut self, table: &Table, clauses: &mut Vec<Clause>) {
+        let mut next = table.partition_key_len;
+        while next < table.key_len() {
+            let lists_next = |clause: &Clause| {
+                clause.as_one().is_some_and(|one| one.is_listing() && one.columns.start == next)
+            };
+            let Some(Clause::One(listing)) = clauses.iter().position(lists_next).map(|at| clauses.remove(at))
+            else {
+                let bounds_next = |clause: &mut Clause| {
+                    clause.every(&mut |one| one.columns.start == next && !one.is_containment())
+                };
+                self.range = clauses.extract_if(.., bounds_next).collect();
+                return;
+            };
+            next = listing.columns.end;
+            self.prefix.push(listing);
+        }
+    }
+
+    /// Whether any restriction outside the partition list names a column that passes the test.
+    pub fn restricts(&self, test: impl Fn(usize) -> bool) -> bool {
+        let misses = &mut |one: &Restriction| !one.columns.clone().any(&test);
+        !(self.prefix.iter().all(&mut *misses)
+            && self.range.iter().chain(&self.filter).all(|clause| clause.every(misses)))
+    }
+
+    pub fn restricts_clustering(&self, table: &Table) -> bool {
+        self.restricts(|column| (table.partition_key_len..table.key_len()).contains(&column))
+    }
+
+    /// Whether the column has one value in every row that passes.
+    pub fn fixes(&self, column: usize) -> bool {
+        let only_key = if let [only] = &self.partitions[..] { &only[..] } else { &[] };
+        let mut all =
+            only_key.iter().chain(&self.prefix).chain(self.filter.iter().filter_map(Clause::as_one));
+        all.any(|one| one.is_equality() && one.columns.contains(&column))
+    }
+
+    pub fn is_one_partition(&self) -> bool {
+        matches!(&self.partitions[..], [only] if only.iter().all(Restriction::is_equality))
+    }
+
+    /// Whether the prefix is a whole clustering key.
+    pub fn lists_rows(&self, table: &Table) -> bool {
+        self.prefix.last().map_or(table.partition_key_len, |last| last.columns.end) == table.key_len()
+    }
+
+    /// The marker of each partition key column, if all have one, for clients that route by token.
+    pub fn partition_markers(&self) -> Vec<u16> {
+        let marker = |one: &Restriction| match one.test {
+            Test::Compare(_, Term::Marker(index)) => Some(index as u16),
+            _ => None,
+        };
+        let [only] = &self.partitions[..] else { return Vec::new() };
+        only.iter().map(marker).collect::<Option<_>>().unwrap_or_default()
+    }
+}

@@ -1,0 +1,107 @@
+//! A SELECT's part of the trace.
+
+use std::collections::BTreeMap;
+
+use super::{Order, Select, Source};
+use crate::query::{Trace, read_summary};
+use crate::storage::{ReadStats, Visit};
+
+/// SSTables that get an event each. The map and the summary cover them all.
+const NAMED_MAX: usize = 200;
+
+pub fn report(select: &Select, stats: &ReadStats, trace: &mut Trace) {
+    trace.add(format!("Plan: {}", describe(select)));
+    let visits = stats.visits.as_deref().unwrap_or_default();
+    let mut skipped: BTreeMap<_, usize> = BTreeMap::new();
+    let mut named = 0;
+    for (id, visit) in visits {
+        match visit {
+            Visit::Read { blocks } if named < NAMED_MAX => {
+                named += 1;
+                trace.add(format!("Read SSTable {}: {}", id.0, counted(*blocks as usize, "block")));
+            }
+            Visit::Read { .. } => {}
+            reason => *skipped.entry(reason).or_default() += 1,
+        }
+    }
+    for (reason, count) in skipped {
+        trace.add(format!("Skipped {}: {}", counted(count, "SSTable"), words(reason).1));
+    }
+    if !visits.is_empty() {
+        let runs = visits.chunk_by(|a, b| words(&a.1) == words(&b.1));
+        let runs: Vec<_> = runs.map(|run| format!("{} {}", run.len(), words(&run[0].1).0)).collect();
+        trace.add(format!("SSTable map: {}", runs.join(", ")));
+    }
+    trace.add(read_summary(stats));
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// For the map, and for people.
+fn words(visit: &Visit) -> (&'static str, &'static str) {
+    match visit {
+        Visit::OutsideSlice => ("slice", "outside the slice"),
+        Visit::BloomFilter => ("bloom", "Bloom filter"),
+        Visit::LimitReached => ("limit", "limit reached"),
+        Visit::Expired => ("expired", "expired"),
+        Visit::Filter => ("filter", "filter"),
+        Visit::Counted => ("counted", "counted from summaries"),
+        Visit::Read { .. } => ("read", "read"),
+    }
+}
+
+fn describe(select: &Select) -> String {
+    let (table, restrictions) = (&select.table, &select.restrictions);
+    let name = format!("{}.{}", table.keyspace, table.name);
+    let mut steps = vec![match &select.source {
+        Source::Subquery(inner) => format!("over ({})", describe(inner)),
+        Source::System => format!("system table {name}"),
+        _ if restrictions.is_one_partition() => format!("one partition of {name}"),
+        _ if !restrictions.partitions.is_empty() => format!("listed partitions of {name}"),
+        _ if !restrictions.tokens.is_empty() => format!("a token range of {name}"),
+        _ => format!("all partitions of {name}"),
+    }];
+    let shortcuts = select.shortcuts().is_some();
+    if let (Source::Stored { order, .. }, false) = (&select.source, shortcuts) {
+        let by = |column: usize, descending| {
+            format!("{} {}", table.columns[column].name, if descending { "DESC" } else { "ASC" })
+        };
+        let first = table.partition_key_len;
+        let clustering = |reversed| by(first, table.columns[first].is_descending() != reversed);
+        steps.extend(match *order {
+            Order::Partition { .. } if table.clustering_len == 0 => None,
+            Order::Partition { reversed } if restrictions.is_one_partition() => {
+                Some(format!("by {}", clustering(reversed)))
+            }
+            Order::Partition { reversed } => Some(format!("each by {}", clustering(reversed))),
+            Order::Clustering { reversed, .. } => Some(format!("merged by {}", clustering(reversed))),
+            Order::Value { column, descending } => Some(format!("best first by {}", by(column, descending))),
+        });
+    }
+    let mut filtered = Vec::new();
+    for clause in &restrictions.filter {
+        clause.every(&mut |one| {
+            filtered.extend(one.columns.clone());
+            true
+        });
+    }
+    let names = (0..table.columns.len()).filter(|column| filtered.contains(column));
+    let filter = format!(
+        "filtered on {}",
+        names.map(|column| &*table.columns[column].name).collect::<Vec<_>>().join(" and ")
+    );
+    let others = [
+        (!restrictions.prefix.is_empty() || !restrictions.range.is_empty(), "sliced"),
+        (!filtered.is_empty(), &filter),
+        (select.distinct || select.per_partition_limit.is_some(), "limited in each partition"),
+        (!select.sort.is_empty(), "sorted in memory"),
+        (shortcuts, "aggregated from summaries and end rows"),
+        (select.grouping.is_some() && !shortcuts, "aggregated"),
+        (select.offset.is_some(), "from an offset"),
+        (select.limit.is_some(), "stopping at the limit"),
+    ];
+    steps.extend(others.iter().filter(|(applies, _)| *applies).map(|(_, step)| step.to_string()));
+    steps.join(", ")
+}

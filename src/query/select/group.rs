@@ -1,0 +1,194 @@
+//! GROUP BY and aggregates. A group's rows come together, so only one group is held at a time.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::source::{Emit, Window, write_keys};
+use super::{Grouping, Select, Slot, Source, paging};
+use crate::error::Result;
+use crate::query::Bound;
+use crate::query::expression::{Record, Scope, Term};
+use crate::query::function::{Accumulator, Aggregate};
+use crate::query::response::Values;
+use crate::storage::{Columns, Order, Read, ReadStats};
+use crate::types::Key;
+
+/// A question that the engine answers without a scan.
+#[derive(Clone, Copy)]
+pub enum Shortcut {
+    Count,
+    /// The clustering column's value in the first or last row.
+    Edge {
+        column: usize,
+        reversed: bool,
+    },
+}
+
+/// The group being gathered, and what is left of the window.
+struct Groups<'a, 'e> {
+    slots: &'a [Slot],
+    accumulators: Vec<Accumulator<'a>>,
+    /// The key of the group's partition, and how many groups that has given.
+    partition: Key,
+    given_in_partition: u64,
+    per_partition: u64,
+    to_skip: u64,
+    /// After the group's last row so far.
+    bookmark: Vec<u8>,
+    emit: Emit<'e>,
+}
+
+impl Groups<'_, '_> {
+    fn add(&mut self, scope: &Scope) -> Result<()> {
+        let is_new = self.accumulators.is_empty();
+        if is_new {
+            self.open();
+        }
+        for (slot, accumulator) in self.slots.iter().zip(&mut self.accumulators) {
+            if is_new || slot.aggregate != Aggregate::First {
+                accumulator
+                    .add(slot.argument.evaluate(scope)?.nullable("an aggregate's argument")?.as_deref())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn open(&mut self) {
+        self.accumulators
+            .extend(self.slots.iter().map(|slot| Accumulator::new(slot.aggregate, &slot.data_type)));
+    }
+
+    fn close(&mut self) -> Result<ControlFlow<()>> {
+        let values = self.accumulators.drain(..).map(Accumulator::finish).collect::<Result<_>>()?;
+        self.give(values)
+    }
+
+    /// The bookmark is `given in partition: u64 | length: u64 | partition | the source's bookmark`.
+    fn give(&mut self, values: Values) -> Result<ControlFlow<()>> {
+        self.given_in_partition = self.given_in_partition.saturating_add(1);
+        if self.given_in_partition > self.per_partition {
+            return Ok(Continue(()));
+        }
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            return Ok(Continue(()));
+        }
+        let row: Vec<Bound> = values.iter().map(|value| value.as_deref().into()).collect();
+        (self.emit)(Record::Made(&row), &|| {
+            let rest = paging::with_count(
+                self.partition.len() as u64,
+                &[&self.partition[..], &self.bookmark].concat(),
+            );
+            paging::with_count(self.given_in_partition, &rest)
+        })
+    }
+}
+
+impl Select {
+    pub(super) fn groups(
+        &self,
+        grouping: &Grouping,
+        scope: &Scope,
+        window: Window,
+        stats: &mut ReadStats,
+        emit: Emit,
+    ) -> Result<()> {
+        let mut groups = Groups {
+            slots: &grouping.slots,
+            accumulators: Vec::new(),
+            partition: Key::new(),
+            given_in_partition: 0,
+            per_partition: window.per_partition.unwrap_or(u64::MAX),
+            to_skip: window.offset,
+            bookmark: Vec::new(),
+            emit,
+        };
+        let mut rows =
+            Window { after: None, offset: 0, limit: u64::MAX, per_partition: self.distinct.then_some(1) };
+        if grouping.keys.is_empty() {
+            return if window.after.is_some() { Ok(()) } else { self.total(groups, scope, rows, stats) };
+        }
+        if let Some(after) = window.after {
+            let (given, rest) = paging::split_count(after)?;
+            let (length, rest) = paging::split_count(rest)?;
+            let (partition, bookmark) = rest.split_at_checked(length as usize).ok_or_else(paging::foreign)?;
+            (groups.given_in_partition, groups.partition, rows.after) =
+                (given, partition.into(), Some(bookmark));
+        }
+        let (partition_keys, other_keys) = grouping.keys.split_at(self.table.partition_key_len);
+        // The key of the open group.
+        let mut open: Option<Key> = None;
+        self.rows(scope, rows, stats, &mut |record, bookmark| {
+            let scope = scope.on(&record);
+            let mut key = Key::new();
+            write_keys(partition_keys, &scope, &mut key)?;
+            let partition_length = key.len();
+            write_keys(other_keys, &scope, &mut key)?;
+            if open.take().is_some_and(|open| open != key) && groups.close()?.is_break() {
+                return Ok(Break(()));
+            }
+            if *groups.partition != key[..partition_length] {
+                (groups.partition, groups.given_in_partition) = (key[..partition_length].into(), 0);
+            }
+            (open, groups.bookmark) = (Some(key), bookmark());
+            groups.add(&scope).map(Continue)
+        })?;
+        if open.is_some() { groups.close().map(drop) } else { Ok(()) }
+    }
+
+    /// The one row of an aggregate without GROUP BY.
+    fn total(&self, mut groups: Groups, scope: &Scope, rows: Window, stats: &mut ReadStats) -> Result<()> {
+        let Some(shortcuts) = self.shortcuts() else {
+            self.rows(scope, rows, stats, &mut |record, _| groups.add(&scope.on(&record)).map(Continue))?;
+            if groups.accumulators.is_empty() {
+                groups.open();
+            }
+            return groups.close().map(drop);
+        };
+        let engine = &scope.context.node.engine;
+        let mut values = Values::new();
+        for shortcut in shortcuts {
+            let mut value = matches!(shortcut, Shortcut::Count).then(|| vec![0; 8]);
+            self.with_read(scope, rows, &mut |read| match shortcut {
+                Shortcut::Count => {
+                    engine.count(read, stats).map(|count| value = Some(count.to_be_bytes().into()))
+                }
+                Shortcut::Edge { column, reversed } => {
+                    let order =
+                        Order::Clustering { reversed, columns: column + 1 - self.table.partition_key_len };
+                    let edge = Read {
+                        order,
+                        limit: 1,
+                        static_rows: false,
+                        columns: Columns::Only(&[]),
+                        ..read.clone()
+                    };
+                    engine.read(&edge, stats, &mut |found| {
+                        value = found.single(&self.table.columns[column]).map(<[u8]>::to_vec);
+                        Ok(Break(()))
+                    })
+                }
+            })?;
+            values.push(value);
+        }
+        groups.give(values).map(drop)
+    }
+
+    /// One for each slot, if all have one.
+    pub(super) fn shortcuts(&self) -> Option<Vec<Shortcut>> {
+        let grouping =
+            self.grouping.as_ref().filter(|grouping| grouping.keys.is_empty() && !self.distinct)?;
+        let Source::Stored { .. } = self.source else { return None };
+        let table = &self.table;
+        let leading =
+            (table.partition_key_len..table.key_len()).find(|column| !self.restrictions.fixes(*column));
+        let shortcut = |slot: &Slot| match (slot.aggregate, &slot.argument) {
+            (Aggregate::CountRows, _) => Some(Shortcut::Count),
+            (Aggregate::Min | Aggregate::Max, Term::Column(column)) if Some(*column) == leading => {
+                let reversed = table.columns[*column].is_descending() == (slot.aggregate == Aggregate::Min);
+                Some(Shortcut::Edge { column: *column, reversed })
+            }
+            _ => None,
+        };
+        grouping.slots.iter().map(shortcut).collect()
+    }
+}

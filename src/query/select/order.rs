@@ -1,0 +1,118 @@
+//! How an ORDER BY is met.
+
+use super::{Order, SortKey};
+use crate::cql::ast::{self, Ordering};
+use crate::error::Result;
+use crate::query::expression::Term;
+use crate::query::planner::column_index;
+use crate::query::restriction::Restrictions;
+use crate::schema::Table;
+use crate::types::DataType;
+
+/// At most one of the three does the work.
+pub struct Choice {
+    /// What to ask of the engine.
+    pub order: Order,
+    /// How to sort rows that come from elsewhere.
+    pub sort: Vec<SortKey>,
+    /// Whether the finished rows are sorted instead.
+    pub sorts_afterwards: bool,
+}
+
+pub fn choose(
+    table: &Table,
+    query: &ast::Select,
+    restrictions: &Restrictions,
+    is_stored: bool,
+    is_grouped: bool,
+) -> Result<Choice> {
+    let by_engine = |order| Ok(Choice { order, sort: Vec::new(), sorts_afterwards: false });
+    let unordered = Order::Partition { reversed: false };
+    let afterwards = |order| Ok(Choice { order, sort: Vec::new(), sorts_afterwards: true });
+    if query.order_by.is_empty() {
+        return by_engine(unordered);
+    }
+    let has_groups = !query.group_by.is_empty();
+    if table.partition_key_len == 0 && has_groups {
+        return afterwards(unordered);
+    }
+    if has_groups
+        && query.limit.is_some()
+        && query.order_by.iter().any(|it| table.column(&it.column).is_none())
+    {
+        return afterwards(unordered);
+    }
+    // Of two mentions of a column, the first has the place and the last has the direction.
+    let mut orderings: Vec<(usize, &Ordering)> = Vec::new();
+    for ordering in &query.order_by {
+        let column = column_index(table, &ordering.column)?;
+        match orderings.iter_mut().find(|(earlier, _)| *earlier == column) {
+            Some(earlier) => earlier.1 = ordering,
+            None => orderings.push((column, ordering)),
+        }
+    }
+    let clustering = follows_clustering(table, restrictions, &orderings);
+    let is_total = is_grouped && !has_groups;
+    ensure!(
+        !is_total
+            || table.partition_key_len == 0
+            || (clustering.is_some() && !restrictions.partitions.is_empty()),
+        "an aggregate covers all rows, whatever the order and limit; to cover the first N, write \
+         SELECT … FROM (SELECT … ORDER BY … LIMIT N)"
+    );
+    ensure!(
+        clustering.is_some() || query.limit.is_some() || table.partition_key_len == 0,
+        "this order is not the clustering order or its reverse, so the rows must be sorted; add a LIMIT"
+    );
+    let sort = || {
+        orderings
+            .iter()
+            .map(|(at, it)| sort_key(*at, &table.columns[*at].data_type, it))
+            .collect::<Result<_>>()
+    };
+    match (clustering, &orderings[..]) {
+        _ if !is_stored && has_groups => afterwards(unordered),
+        _ if !is_stored => Ok(Choice { order: unordered, sort: sort()?, sorts_afterwards: false }),
+        (Some((reversed, _)), _) if restrictions.is_one_partition() || is_total => {
+            by_engine(Order::Partition { reversed })
+        }
+        (Some((reversed, _)), _) if has_groups => afterwards(Order::Partition { reversed }),
+        (Some((reversed, columns)), _) => by_engine(Order::Clustering { reversed, columns }),
+        (None, [(column, only)]) if !has_groups => {
+            sort_key(*column, &table.columns[*column].data_type, only)?;
+            by_engine(Order::Value { column: *column, descending: only.descending })
+        }
+        _ => afterwards(unordered),
+    }
+}
+
+/// If the order is the table's own or its reverse: which, and how many clustering columns it covers.
+fn follows_clustering(
+    table: &Table,
+    restrictions: &Restrictions,
+    orderings: &[(usize, &Ordering)],
+) -> Option<(bool, usize)> {
+    let is_reversed = |(column, ordering): &(usize, &Ordering)| {
+        table.columns[*column].is_descending() != ordering.descending
+    };
+    let reversed = is_reversed(orderings.first()?);
+    let mut next = table.partition_key_len;
+    for ordering @ (column, _) in orderings {
+        let follows = (next..table.key_len()).contains(column)
+            && (next..*column).all(|skipped| restrictions.fixes(skipped));
+        if !follows || is_reversed(ordering) != reversed {
+            return None;
+        }
+        next = column + 1;
+    }
+    Some((reversed, next - table.partition_key_len))
+}
+
+pub fn sort_key(column: usize, data_type: &DataType, ordering: &Ordering) -> Result<SortKey> {
+    ensure!(
+        !data_type.is_multi_cell() && !data_type.contains(&|part| *part == DataType::Duration),
+        "{} is {data_type}, which has no order",
+        ordering.column
+    );
+    Ok(SortKey { term: Term::Column(column), data_type: data_type.clone(), descending: ordering.descending })
+}

@@ -1,0 +1,140 @@
+//! Limits, projection, and where finished rows go.
+
+use std::ops::ControlFlow::{self, Break, Continue};
+
+use super::source::{Bookmarker, Window};
+use super::{PAGE_BYTES_MAX, RESULT_BYTES_MAX, Select, paging};
+use crate::error::Result;
+use crate::query::expression::{Datum, Record, Scope, Term};
+use crate::storage::ReadStats;
+use crate::types;
+
+pub trait Sink {
+    /// Where the next row's values go, each as `[bytes]`.
+    fn buffer(&mut self) -> &mut Vec<u8>;
+    /// `position` says how to resume after the row, and `is_last` that LIMIT leaves nothing there.
+    fn finish_row(&mut self, position: Bookmarker, is_last: bool) -> Result<ControlFlow<()>>;
+}
+
+pub struct PageSink {
+    pub data: Vec<u8>,
+    pub rows: u32,
+    pub resume: Option<Vec<u8>>,
+    page_size: Option<u32>,
+}
+
+impl PageSink {
+    pub fn new(page_size: Option<u32>) -> Self {
+        // Room for a typical latest-N answer, which then never moves.
+        Self {
+            data: Vec::with_capacity(1000),
+            rows: 0,
+            resume: None,
+            page_size: page_size.filter(|size| *size > 0),
+        }
+    }
+
+    pub fn rows_max(&self) -> u64 {
+        self.page_size.map_or(u64::MAX, u64::from)
+    }
+}
+
+impl Sink for PageSink {
+    fn buffer(&mut self) -> &mut Vec<u8> {
+        &mut self.data
+    }
+
+    fn finish_row(&mut self, position: Bookmarker, is_last: bool) -> Result<ControlFlow<()>> {
+        self.rows += 1;
+        ensure!(
+            self.data.len() <= RESULT_BYTES_MAX,
+            "the result is over {RESULT_BYTES_MAX} bytes; set a page size, or add a LIMIT"
+        );
+        if !is_last
+            && self.page_size.is_some_and(|size| self.rows >= size || self.data.len() >= PAGE_BYTES_MAX)
+        {
+            self.resume = Some(position());
+            return Ok(Break(()));
+        }
+        Ok(Continue(()))
+    }
+}
+
+/// A LIMIT or OFFSET, unless it is absent or unset.
+#[inline]
+fn count(term: &Option<Term>, scope: &Scope, clause: &str, least: i64) -> Result<Option<u64>> {
+    let Some(term) = term else { return Ok(None) };
+    match term.evaluate(scope)? {
+        Datum::Unset => Ok(None),
+        given => match types::integer(&given.required(clause)?).filter(|count| *count >= least) {
+            Some(count) => Ok(Some(count as u64)),
+            None => refuse!("{clause} must be {least} or more"),
+        },
+    }
+}
+
+impl Select {
+    /// Gives the sink the rows after `position`, of which it wants `rows_max` at most.
+    pub(super) fn run(
+        &self,
+        scope: &Scope,
+        position: Option<&[u8]>,
+        rows_max: u64,
+        stats: &mut ReadStats,
+        sink: &mut dyn Sink,
+    ) -> Result<()> {
+        let limit = count(&self.limit, scope, "LIMIT", 1)?.unwrap_or(u64::MAX);
+        let offset = count(&self.offset, scope, "OFFSET", 0)?.unwrap_or(0);
+        let per_partition = count(&self.per_partition_limit, scope, "PER PARTITION LIMIT", 1)?;
+        let resumed = position.map(paging::split_count).transpose()?;
+        let mut given = resumed.map_or(0, |(given, _)| given);
+        if given >= limit {
+            return Ok(());
+        }
+        let window = Window {
+            after: resumed.map(|(_, bookmark)| bookmark),
+            offset: if resumed.is_some() { 0 } else { offset },
+            limit: rows_max.min(limit - given),
+            per_partition: if self.distinct { Some(1) } else { per_partition },
+        };
+        let emit = &mut |record: Record, bookmark: Bookmarker| {
+            self.project(scope, record, sink.buffer())?;
+            given += 1;
+            let flow = sink.finish_row(&|| paging::with_count(given, &bookmark()), given == limit)?;
+            Ok(if given == limit { Break(()) } else { flow })
+        };
+        match &self.grouping {
+            None => self.rows(scope, window, stats, emit),
+            Some(grouping) => self.groups(grouping, scope, window, stats, emit),
+        }
+    }
+
+    #[inline]
+    fn project(&self, scope: &Scope, record: Record, out: &mut Vec<u8>) -> Result<()> {
+        let scope = scope.on(&record);
+        let Some(names) = &self.json_names else {
+            for (term, _) in &self.selectors {
+                match term {
+                    Term::Column(index) => record.write_value(*index, out),
+                    _ => {
+                        types::put_value(out, term.evaluate(&scope)?.nullable("a selected value")?.as_deref())
+                    }
+                }
+                ensure!(out.len() <= 2 * RESULT_BYTES_MAX, "a row of the result is too large; select less");
+            }
+            return Ok(());
+        };
+        let mut json = String::new();
+        for (name, (term, data_type)) in names.iter().zip(&self.selectors) {
+            json.extend([if json.is_empty() { "{" } else { ", " }, name, ": "]);
+            data_type.write_json_or_null(
+                term.evaluate(&scope)?.nullable("a selected value")?.as_deref(),
+                &mut json,
+            );
+            ensure!(json.len() <= RESULT_BYTES_MAX, "a row of the result is too large; select less");
+        }
+        json.push('}');
+        types::put_value(out, Some(json.as_bytes()));
+        Ok(())
+    }
+}

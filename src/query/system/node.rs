@@ -1,0 +1,88 @@
+//! `system.local` and `system_traces`.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use md5::{Digest, Md5};
+
+use super::Rows;
+use crate::query::trace::Event;
+use crate::query::{Context, Trace};
+use crate::storage::Partitions;
+use crate::types::{inet_to_wire, pack_elements, pack_entries};
+
+/// Clients choose their system queries by these, so they name the Cassandra whose behaviour we follow.
+pub const RELEASE_VERSION: &str = "5.0.0";
+pub const CQL_VERSION: &str = "3.4.7";
+/// The node's only token, so that it owns the whole ring.
+pub const TOKEN: &str = "0";
+
+pub fn address(server: Option<SocketAddr>) -> SocketAddr {
+    server.unwrap_or((Ipv4Addr::LOCALHOST, 9042).into())
+}
+
+fn set_address(out: &mut Rows, ip_column: &str, port_column: &str, server: Option<SocketAddr>) {
+    let address = address(server);
+    out.set(ip_column, inet_to_wire(address.ip())).set(port_column, i32::from(address.port()).to_be_bytes());
+}
+
+pub fn local(context: &Context, out: &mut Rows) {
+    let settings = &context.node.settings;
+    let mut version = Md5::new();
+    _ = serde_json::to_writer(&mut version, &context.schema.keyspaces);
+    out.add()
+        .set("key", "local")
+        .set("bootstrapped", "COMPLETED")
+        .set("cluster_name", &settings.cluster_name)
+        .set("cql_version", CQL_VERSION)
+        .set("data_center", &settings.data_center)
+        .set("gossip_generation", 1i32.to_be_bytes())
+        .set("host_id", context.node.host_id)
+        .set("native_protocol_version", "4")
+        .set("partitioner", "org.apache.cassandra.dht.Murmur3Partitioner")
+        .set("rack", "rack1")
+        .set("release_version", RELEASE_VERSION)
+        .set("schema_version", uuid::Builder::from_md5_bytes(version.finalize().into()).as_uuid())
+        .set("tokens", pack_elements([TOKEN]));
+    for role in ["broadcast", "listen", "rpc"] {
+        set_address(out, &format!("{role}_address"), &format!("{role}_port"), context.caller.server);
+    }
+}
+
+pub fn traces(context: &Context, out: &mut Rows) {
+    let (sees_all, role) = (context.is_superuser(), context.caller.role.get());
+    let is_wanted = |trace: &Trace| match out.partitions {
+        Partitions::Listed(keys) => keys.iter().any(|key| key.bytes() == trace.id),
+        Partitions::Tokens(_) => true,
+    };
+    let micros =
+        |elapsed: Duration| i32::try_from(elapsed.as_micros()).unwrap_or(i32::MAX).max(1).to_be_bytes();
+    for trace in
+        context.node.traces.matching(|trace| is_wanted(trace) && (sees_all || trace.role.as_ref() == role))
+    {
+        if out.table.name == "sessions" {
+            let mut parameters: Vec<_> =
+                trace.parameters.iter().map(|(name, value)| (*name, value.as_str())).collect();
+            parameters.sort_unstable();
+            out.add()
+                .set("session_id", trace.id)
+                .set("client", inet_to_wire(trace.client.unwrap_or(Ipv4Addr::LOCALHOST.into())))
+                .set("command", "QUERY")
+                .set("duration", micros(trace.duration))
+                .set_some("parameters", (!parameters.is_empty()).then(|| pack_entries(parameters)))
+                .set("request", trace.request)
+                .set("started_at", (trace.started_at.0 / 1000).to_be_bytes());
+            set_address(out, "coordinator", "coordinator_port", trace.server);
+            continue;
+        }
+        for Event { id, elapsed, activity } in &trace.events {
+            out.add()
+                .set("session_id", trace.id)
+                .set("event_id", id)
+                .set("activity", activity)
+                .set("source_elapsed", micros(*elapsed))
+                .set("thread", "lastn");
+            set_address(out, "source", "source_port", trace.server);
+        }
+    }
+}

@@ -1,0 +1,111 @@
+//! `system_schema` and `system_virtual_schema`.
+
+use super::{Rows, is_virtual, keyspaces};
+use crate::query::Context;
+use crate::query::define::{shown_options, target_text};
+use crate::query::describe::map_text;
+use crate::schema::{ColumnKind, Keyspace, Property, Table};
+use crate::types::{pack_elements, pack_entries};
+
+pub fn rows(context: &Context, out: &mut Rows) {
+    for keyspace in context.schema.keyspaces.values().chain(keyspaces().values()) {
+        if is_virtual(&keyspace.name) != is_virtual(&out.table.keyspace) || !out.wants(&[&keyspace.name]) {
+            continue;
+        }
+        let describe = match out.table.name.as_str() {
+            "keyspaces" => {
+                out.add()
+                    .set("keyspace_name", &keyspace.name)
+                    .set("durable_writes", [keyspace.durable_writes.into()])
+                    .set("replication", pack_entries(&keyspace.replication));
+                continue;
+            }
+            "types" => {
+                types(keyspace, out);
+                continue;
+            }
+            "tables" => table,
+            "columns" => columns,
+            "dropped_columns" => dropped_columns,
+            "indexes" => indexes,
+            _ => return,
+        };
+        keyspace.tables.values().for_each(|table| describe(table, out));
+    }
+}
+
+fn types(keyspace: &Keyspace, out: &mut Rows) {
+    for definition in keyspace.types.values() {
+        out.add()
+            .set("keyspace_name", &keyspace.name)
+            .set("type_name", &definition.name)
+            .set("field_names", pack_elements(definition.fields.iter().map(|field| &field.0)))
+            .set("field_types", pack_elements(definition.fields.iter().map(|field| field.1.to_string())));
+    }
+}
+
+fn table(table: &Table, out: &mut Rows) {
+    let flags = ["compound"].into_iter().chain(table.has_counters().then_some("counter"));
+    out.add_for(table)
+        .set("id", table.uuid)
+        .set("flags", pack_elements(flags))
+        .set("read_repair_chance", 0f64.to_be_bytes())
+        .set("dclocal_read_repair_chance", 0f64.to_be_bytes());
+    for (name, data_type, value) in shown_options(table) {
+        let is_null_by_default =
+            matches!(name, "allow_auto_snapshot" | "cdc" | "incremental_backups" | "memtable");
+        match value {
+            _ if is_null_by_default && !table.options.declared.contains_key(name) => continue,
+            // A column of our own would reach the CREATE TABLE statements that drivers write.
+            Property::Map(entries) if name == "retention" => {
+                out.set("extensions", pack_entries([(name, &*map_text(&entries))]))
+            }
+            Property::Map(entries) => out.set(name, pack_entries(&entries)),
+            Property::Text(text) => {
+                out.set_some(name, data_type.parse_text(&text, &jiff::tz::TimeZone::UTC).ok())
+            }
+        };
+    }
+}
+
+fn columns(table: &Table, out: &mut Rows) {
+    for column in &table.columns {
+        let (kind, position, order) = match column.kind {
+            ColumnKind::PartitionKey { position } => ("partition_key", position as i32, "none"),
+            ColumnKind::Clustering { position, descending } => {
+                ("clustering", position as i32, if descending { "desc" } else { "asc" })
+            }
+            ColumnKind::Static => ("static", -1, "none"),
+            ColumnKind::Regular => ("regular", -1, "none"),
+        };
+        out.add_for(table)
+            .set("column_name", &column.name)
+            .set("column_name_bytes", &column.name)
+            .set("clustering_order", order)
+            .set("kind", kind)
+            .set("position", position.to_be_bytes())
+            .set("type", column.data_type.to_string());
+    }
+}
+
+fn dropped_columns(table: &Table, out: &mut Rows) {
+    for (name, dropped) in &table.dropped {
+        out.add_for(table)
+            .set("column_name", name)
+            .set("dropped_time", dropped.unix_millis.to_be_bytes())
+            .set("kind", if dropped.is_static { "static" } else { "regular" })
+            .set("type", dropped.data_type.to_string());
+    }
+}
+
+fn indexes(table: &Table, out: &mut Rows) {
+    for index in &table.indexes {
+        let mut options = index.options.clone();
+        options.insert("target".into(), target_text(table, index));
+        options.extend(index.class.clone().map(|class| ("class_name".into(), class)));
+        out.add_for(table)
+            .set("index_name", &index.name)
+            .set("kind", if index.class.is_some() { "CUSTOM" } else { "COMPOSITES" })
+            .set("options", pack_entries(&options));
+    }
+}

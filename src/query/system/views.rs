@@ -1,0 +1,80 @@
+//! The tables that show SSTables. A role sees only those of tables that it may read.
+
+use super::{Rows, TOKEN};
+use crate::env::UnixSeconds;
+use crate::query::Context;
+use crate::schema::{Permission, Resource, Table};
+use crate::storage::SstableInfo;
+
+fn visible<'a>(context: &Context<'a>, out: &Rows) -> Vec<&'a Table> {
+    let is_wanted =
+        |table: &&Table| out.wants(&[&table.keyspace, &table.name][..out.table.partition_key_len]);
+    let may_read = |table: &&Table| {
+        context.may(Permission::Select, &Resource::Table(table.keyspace.clone(), table.name.clone()))
+    };
+    context.schema.tables().map(|table| &**table).filter(is_wanted).filter(may_read).collect()
+}
+
+fn timestamp(time: UnixSeconds) -> [u8; 8] {
+    (i64::from(time.0) * 1000).to_be_bytes()
+}
+
+fn add_sstable(context: &Context, table: &Table, info: &SstableInfo, out: &mut Rows) {
+    let text = |values: &[Vec<u8>]| {
+        let texts = table
+            .clustering()
+            .iter()
+            .zip(values)
+            .map(|(column, value)| column.data_type.to_text(value, &context.node.settings.timezone));
+        (!values.is_empty()).then(|| texts.collect::<Vec<_>>().join(", "))
+    };
+    let (mut least, mut greatest) = (&info.first_clustering, &info.last_clustering);
+    if table.clustering().first().is_some_and(|first| first.is_descending()) {
+        (least, greatest) = (greatest, least);
+    }
+    out.add_for(table)
+        .set("sstable", info.id.0.to_be_bytes())
+        .set_some("window_start", info.window_start.map(|start| start.0.div_euclid(1000).to_be_bytes()))
+        .set_some("min_clustering", text(least))
+        .set_some("max_clustering", text(greatest))
+        .set("min_writetime", info.oldest_write.0.to_be_bytes())
+        .set("max_writetime", info.newest_write.0.to_be_bytes())
+        .set_some("expires_at", info.expires_at.map(timestamp))
+        .set("partitions", info.partitions.to_be_bytes())
+        .set("rows", info.rows.to_be_bytes())
+        .set("tombstones", info.tombstones.to_be_bytes())
+        .set("bytes", info.bytes.to_be_bytes())
+        .set("location", "local");
+}
+
+pub fn catalog(context: &Context, out: &mut Rows) {
+    for table in visible(context, out) {
+        context.node.engine.catalog(table.id).iter().for_each(|info| add_sstable(context, table, info, out));
+    }
+}
+
+pub fn retention(context: &Context, out: &mut Rows) {
+    for table in visible(context, out) {
+        for info in context.node.engine.retention(table.id) {
+            add_sstable(context, table, &info.sstable, out);
+            out.set("expired_bytes", info.expired_bytes.to_be_bytes())
+                .set_some("due_at", info.due_at.map(timestamp))
+                .set_some("held_by", info.held_by);
+        }
+    }
+}
+
+/// One range, the whole ring. A partition is mostly in many windows, so the fullest SSTable gives the count.
+pub fn estimates(context: &Context, out: &mut Rows) {
+    for table in visible(context, out) {
+        let sstables = context.node.engine.catalog(table.id);
+        let partitions = sstables.iter().map(|info| info.partitions).max().unwrap_or(0);
+        let bytes: u64 = sstables.iter().map(|info| info.bytes).sum();
+        out.add_for(table)
+            .set("range_type", "primary")
+            .set("range_start", TOKEN)
+            .set("range_end", TOKEN)
+            .set("partitions_count", partitions.to_be_bytes())
+            .set("mean_partition_size", bytes.checked_div(partitions).unwrap_or(0).to_be_bytes());
+    }
+}

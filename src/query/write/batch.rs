@@ -1,0 +1,68 @@
+//! BEGIN BATCH. Every batch is one log record, so logged and unlogged are equally atomic.
+
+use super::{Write, execute};
+use crate::cql::{BatchKind, ast};
+use crate::error::Result;
+use crate::query::Response;
+use crate::query::expression::{Compiler, Scope, Term};
+use crate::query::planner::Planner;
+use crate::schema::Table;
+use crate::types::DataType;
+
+const STATEMENTS_MAX: usize = u16::MAX as usize;
+
+pub struct Batch {
+    pub writes: Vec<Write>,
+    timestamp: Option<Term>,
+}
+
+impl Batch {
+    pub fn plan(planner: &mut Planner, batch: &ast::Batch) -> Result<Self> {
+        ensure!(batch.writes.len() <= STATEMENTS_MAX, "a batch takes {STATEMENTS_MAX} statements at most");
+        let writes =
+            batch.writes.iter().map(|write| Write::plan(planner, write)).collect::<Result<Vec<_>>>()?;
+        Self::check(batch.kind, writes.iter())?;
+        ensure!(batch.using.ttl.is_none(), "a batch has no TTL of its own; give it to each statement");
+        let is_timed =
+            |write: &Write| write.timestamp.is_some() || write.guard.is_some() || write.table.has_counters();
+        ensure!(
+            batch.using.timestamp.is_none()
+                || (batch.kind != BatchKind::Counter && !writes.iter().any(is_timed)),
+            "a batch with a timestamp takes no counters, conditions or statements with timestamps"
+        );
+        let table = writes.first().map_or_else(|| Table::default().into(), |first| first.table.clone());
+        let timestamp = Compiler::new(planner, &table).optional(
+            batch.using.timestamp.as_ref(),
+            DataType::BigInt,
+            "[timestamp]",
+        )?;
+        Ok(Self { writes, timestamp })
+    }
+
+    /// Whether these writes may share a batch.
+    pub fn check<'a>(kind: BatchKind, writes: impl Iterator<Item = &'a Write> + Clone) -> Result<()> {
+        let Some(first) = writes.clone().next() else { return Ok(()) };
+        let counters = match kind {
+            BatchKind::Logged => false,
+            BatchKind::Counter => true,
+            BatchKind::Unlogged => first.table.has_counters(),
+        };
+        ensure!(
+            writes.clone().all(|write| write.table.has_counters() == counters),
+            "counters go in a COUNTER BATCH, and other writes do not"
+        );
+        let is_conditional = writes.clone().any(|write| write.guard.is_some());
+        ensure!(
+            !is_conditional
+                || writes.clone().all(|write| write.table.id == first.table.id && write.names_one_row()),
+            "a batch with a condition takes one partition of one table, and no IN"
+        );
+        Ok(())
+    }
+
+    pub fn run(&self, scope: &Scope, default_timestamp: Option<i64>) -> Result<Response> {
+        let timestamp = super::apply::timestamp(&self.timestamp, scope)?.or(default_timestamp);
+        let steps: Vec<_> = self.writes.iter().map(|write| (write, *scope)).collect();
+        execute(&steps, timestamp, true)
+    }
+}

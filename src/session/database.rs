@@ -1,0 +1,225 @@
+//! The stable API: a database in the caller's own process.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::tz::TimeZone;
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{Bound, Outcome, Prepared, RawSession, Request, Response, Rows, Settings, Store};
+use crate::env::Env;
+use crate::error::{self, Result};
+use crate::schema::Schema;
+use crate::storage::{EngineOptions, SyncMode};
+use crate::types::Value;
+
+const PAGE_ROWS: u32 = 5000;
+const PLANS_MAX: usize = 512;
+/// A longer statement has its values written out, and will not come again.
+const PLANNED_TEXT_BYTES_MAX: usize = 16 << 10;
+
+/// How a [`Database`] is opened. Start from the default, and set what should differ.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// Whether a write waits for an fsync. If not, it survives a crash of the process, and a power
+    /// loss can take the last second or so. The default is true.
+    pub sync_writes: bool,
+    /// The memory for rows that are not yet in an SSTable.
+    pub memtable_bytes: usize,
+    /// The memory for blocks that were read.
+    pub cache_bytes: usize,
+    /// How long each page of a query may take.
+    pub query_timeout: Duration,
+    /// The zone of a time that names none, such as `Europe/Lisbon`. The default is the machine's.
+    pub timezone: Option<String>,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        let EngineOptions { memtable_bytes, cache_bytes, .. } = EngineOptions::default();
+        let query_timeout = Settings::default().query_timeout;
+        Self { sync_writes: true, memtable_bytes, cache_bytes, query_timeout, timezone: None }
+    }
+}
+
+/// A store in a directory, which one process at a time may open.
+///
+/// Clones share it. It closes when the last of them, and of their sessions and rows, is dropped.
+///
+/// ```
+/// use lastn::{Database, Value};
+///
+/// # let directory = tempfile::tempdir().unwrap();
+/// let session = Database::open(&directory)?.session();
+/// session.execute("CREATE KEYSPACE app WITH replication = {'class': 'SimpleStrategy'}", &[])?;
+/// session.execute("CREATE TABLE app.readings (sensor int, at timestamp, value double, PRIMARY KEY (sensor, at))", &[])?;
+/// for minute in 0..100 {
+///     let values = [(minute % 3).into(), Value::Timestamp(minute * 60_000), (minute as f64).into()];
+///     session.execute("INSERT INTO app.readings (sensor, at, value) VALUES (?, ?, ?)", &values)?;
+/// }
+///
+/// // The latest two of all sensors.
+/// let mut latest = Vec::new();
+/// for row in session.execute("SELECT sensor, value FROM app.readings ORDER BY at DESC LIMIT ?", &[2.into()])? {
+///     let row = row?;
+///     latest.push((row.get::<i32>(0)?, row.get_named::<f64>("value")?));
+/// }
+/// assert_eq!(latest, [(0, 99.0), (2, 98.0)]);
+/// # Ok::<(), lastn::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Database(Arc<Store>);
+
+impl Database {
+    /// Opens the store in this directory, or makes one there.
+    pub fn open(directory: impl AsRef<Path>) -> Result<Self> {
+        Self::open_with(directory, Options::default())
+    }
+
+    /// The same, with options.
+    pub fn open_with(directory: impl AsRef<Path>, options: Options) -> Result<Self> {
+        let Options { sync_writes, memtable_bytes, cache_bytes, query_timeout, timezone } = options;
+        let timezone =
+            timezone.map_or(Ok(TimeZone::system()), |name| TimeZone::get(&name)).map_err(error::config)?;
+        let sync = if sync_writes { SyncMode::Group } else { SyncMode::Periodic };
+        let engine = EngineOptions { sync, memtable_bytes, cache_bytes, ..EngineOptions::default() };
+        open_with(
+            directory.as_ref(),
+            Env::real(),
+            engine,
+            Settings { timezone, query_timeout, ..Settings::default() },
+        )
+    }
+
+    /// A new session, with no keyspace in use and every permission.
+    pub fn session(&self) -> Session {
+        Session(Arc::new(Embedded { raw: self.0.connect(None, None), plans: Mutex::default() }))
+    }
+}
+
+/// Opens a database on any disk and clock.
+pub fn open_with(directory: &Path, env: Env, options: EngineOptions, settings: Settings) -> Result<Database> {
+    Ok(Database(Store::open(directory, env, options, settings)?.into()))
+}
+
+pub fn store(database: &Database) -> &Arc<Store> {
+    &database.0
+}
+
+/// Runs statements, and remembers the keyspace of `USE`. Threads may share one, but run faster with
+/// one each.
+pub struct Session(Arc<Embedded>);
+
+pub(super) struct Embedded {
+    raw: RawSession,
+    plans: Mutex<HashMap<Box<str>, Arc<Prepared>>>,
+}
+
+/// Where the next page of a query comes from.
+pub(super) struct Continuation {
+    session: Arc<Embedded>,
+    prepared: Arc<Prepared>,
+    values: Vec<Value>,
+}
+
+impl Session {
+    /// Runs one statement, with a value for each marker. A write returns once it is logged. A query
+    /// reads its rows a page at a time, as they are taken.
+    ///
+    /// The plan is kept, so to run a statement often, bind its values and keep its text the same.
+    pub fn execute(&self, statement: &str, values: &[Value]) -> Result<Rows> {
+        let schema = self.0.raw.store.engine().schema();
+        let known = self.0.plans.lock().get(statement).filter(|known| known.is_for(&schema)).cloned();
+        let prepared = match known {
+            Some(known) => known,
+            None => self.0.keep(self.0.raw.plan(statement, &schema)?),
+        };
+        let response = self.0.run(&prepared, &schema, values, None)?;
+        if let Outcome::SetKeyspace(_) = response.outcome {
+            self.0.plans.lock().clear();
+        }
+        Ok(Rows::new(response, || Continuation { session: self.0.clone(), prepared, values: values.into() }))
+    }
+}
+
+impl Embedded {
+    fn keep(&self, prepared: Prepared) -> Arc<Prepared> {
+        let (prepared, mut plans) = (Arc::new(prepared), self.plans.lock());
+        if plans.len() >= PLANS_MAX {
+            plans.clear();
+        }
+        if prepared.text.len() <= PLANNED_TEXT_BYTES_MAX {
+            plans.insert(prepared.text.as_str().into(), prepared.clone());
+        }
+        prepared
+    }
+
+    fn run(
+        &self,
+        prepared: &Prepared,
+        schema: &Schema,
+        values: &[Value],
+        paging_state: Option<&[u8]>,
+    ) -> Result<Response> {
+        let (store, variables) = (&self.raw.store, &prepared.variables.specs);
+        if values.len() != variables.len() {
+            let (markers, given) = (variables.len(), values.len());
+            return Err(error::invalid(format_args!(
+                "the statement has {markers} markers, but {given} values came"
+            )));
+        }
+        let mut bytes = Vec::with_capacity(32 * values.len());
+        let mut ends: SmallVec<[usize; 16]> = SmallVec::new();
+        for (value, variable) in values.iter().zip(variables) {
+            if !matches!(value, Value::Null | Value::Unset) {
+                let written = variable.data_type.write_value(value, &store.settings().timezone, &mut bytes);
+                written.map_err(|cause| {
+                    error::invalid(format_args!("bad value for {}: {cause}", variable.name))
+                })?;
+            }
+            ends.push(bytes.len());
+        }
+        let mut start = 0;
+        let bound = values.iter().zip(ends).map(|(value, end)| match value {
+            Value::Null => Bound::Null,
+            Value::Unset => Bound::Unset,
+            _ => Bound::Value(&bytes[std::mem::replace(&mut start, end)..end]),
+        });
+        let values: SmallVec<[Bound; 16]> = bound.collect();
+        let request = Request {
+            values: &values,
+            page_size: Some(PAGE_ROWS),
+            paging_state,
+            may_block: true,
+            ..Request::default()
+        };
+        let response = self.raw.run_prepared(prepared, schema, &request)?;
+        response.ticket.map_or(Ok(()), |ticket| store.engine().wait(ticket))?;
+        Ok(response)
+    }
+}
+
+impl Continuation {
+    /// Keeps the first page's plan, so every page has the same columns.
+    pub fn fetch(&self, paging_state: &[u8]) -> Result<Response> {
+        let schema = self.session.raw.store.engine().schema();
+        self.session.run(&self.prepared, &schema, &self.values, Some(paging_state))
+    }
+}
+
+impl fmt::Debug for Database {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Database").finish_non_exhaustive()
+    }
+}
+
+impl fmt::Debug for Session {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Session").finish_non_exhaustive()
+    }
+}

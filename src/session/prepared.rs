@@ -1,0 +1,117 @@
+//! Prepared statements.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Weak};
+
+use md5::{Digest, Md5};
+use parking_lot::Mutex;
+
+use super::ColumnSpecs;
+use crate::cql;
+use crate::error::{Result, invalid};
+use crate::query::{Plan, Settings};
+use crate::schema::Schema;
+
+const TEXT_BYTES_MAX: usize = 1 << 20;
+/// For all statements together, by an estimate of their plans' sizes.
+const CACHE_BYTES_MAX: usize = 128 << 20;
+
+pub type Id = [u8; 16];
+
+pub struct Prepared {
+    /// The same after a restart, as drivers require.
+    pub id: Id,
+    pub variables: Arc<ColumnSpecs>,
+    /// The marker of each partition key column, or none unless all have one.
+    pub partition_key_indexes: Vec<u16>,
+    /// `None` unless the statement always returns the same columns.
+    pub result: Option<Arc<ColumnSpecs>>,
+    pub(super) text: String,
+    pub(super) plan: Plan,
+    /// The schema that the plan was made for. Only its address is used.
+    schema: Weak<Schema>,
+    /// How often a schema change has changed its markers or columns.
+    pub(super) shape: u32,
+}
+
+impl Prepared {
+    pub(super) fn new(
+        text: &str,
+        keyspace: Option<&str>,
+        schema: &Arc<Schema>,
+        settings: &Settings,
+    ) -> Result<Self> {
+        let plan = Plan::new(cql::parse(text)?, schema, keyspace, &settings.timezone)?;
+        let id = Md5::new()
+            .chain_update(plan.keyspace.as_deref().unwrap_or(""))
+            .chain_update([0])
+            .chain_update(text);
+        Ok(Self {
+            id: id.finalize().into(),
+            variables: plan.variables.clone(),
+            partition_key_indexes: plan.partition_markers(),
+            result: plan.columns().cloned(),
+            text: text.to_owned(),
+            plan,
+            schema: Arc::downgrade(schema),
+            shape: 0,
+        })
+    }
+
+    pub(super) fn is_for(&self, schema: &Arc<Schema>) -> bool {
+        self.schema.as_ptr() == Arc::as_ptr(schema)
+    }
+
+    fn looks_like(&self, other: &Self) -> bool {
+        self.variables.specs == other.variables.specs
+            && self.result.as_ref().map(|result| &result.specs)
+                == other.result.as_ref().map(|result| &result.specs)
+    }
+
+    fn bytes(&self) -> usize {
+        1024 + 16 * self.text.len() + 256 * self.result.as_ref().map_or(0, |result| result.specs.len())
+    }
+}
+
+/// When it is full the oldest go, and their clients prepare them again.
+#[derive(Default)]
+pub struct Statements(Mutex<Cache>);
+
+#[derive(Default)]
+struct Cache {
+    by_id: HashMap<Id, Arc<Prepared>>,
+    arrivals: VecDeque<Id>,
+    bytes: usize,
+}
+
+impl Statements {
+    pub fn get(&self, id: &Id) -> Option<Arc<Prepared>> {
+        self.0.lock().by_id.get(id).cloned()
+    }
+
+    pub fn put(&self, mut prepared: Prepared) -> Result<Arc<Prepared>> {
+        if prepared.text.len() > TEXT_BYTES_MAX {
+            return Err(invalid(format_args!(
+                "a prepared statement has {TEXT_BYTES_MAX} bytes at most; bind its values"
+            )));
+        }
+        let Cache { by_id, arrivals, bytes } = &mut *self.0.lock();
+        match by_id.get(&prepared.id) {
+            Some(known) if known.schema.ptr_eq(&prepared.schema) => return Ok(known.clone()),
+            Some(known) => {
+                prepared.shape = known.shape + u32::from(!known.looks_like(&prepared));
+                *bytes -= known.bytes();
+            }
+            None => arrivals.push_back(prepared.id),
+        }
+        *bytes += prepared.bytes();
+        let prepared = Arc::new(prepared);
+        by_id.insert(prepared.id, prepared.clone());
+        while *bytes > CACHE_BYTES_MAX
+            && let Some(oldest) = arrivals.pop_front()
+        {
+            *bytes -= by_id.remove(&oldest).map_or(0, |gone| gone.bytes());
+        }
+        Ok(prepared)
+    }
+}

@@ -1,0 +1,223 @@
+//! A session whose values are wire bytes.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::prepared::Id;
+use super::{BatchKind, Bound, Outcome, Prepared, Request, Response, Store};
+use crate::cql;
+use crate::error::{self, Detail, ErrorKind, Result};
+use crate::query::{self, Caller, Context, Plan, Trace};
+use crate::schema::Schema;
+use crate::storage::Budget;
+
+/// Longer text takes too long to parse on a connection's own thread.
+const INLINE_TEXT_BYTES_MAX: usize = 64 << 10;
+/// A request that may not block is over well within this, so it need not be timed.
+const INLINE_DURATION_MAX: Duration = Duration::from_millis(50);
+const KNOWN_STATEMENTS_MAX: usize = 4096;
+/// Of a statement in a trace or the log.
+const SHOWN_CHARS_MAX: usize = 1000;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Source<'a> {
+    Text(&'a str),
+    Id(&'a [u8]),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct BatchEntry<'a> {
+    pub source: Source<'a>,
+    pub values: &'a [Bound<'a>],
+}
+
+pub struct RawSession {
+    pub(super) store: Arc<Store>,
+    caller: Caller,
+    keyspace: Mutex<Option<Arc<str>>>,
+    /// Statements that this session has used, so that it need not take the store's lock. With each is
+    /// the shape that its client was told.
+    known: Mutex<HashMap<Id, (Weak<Prepared>, u32)>>,
+}
+
+impl RawSession {
+    pub(super) fn new(store: Arc<Store>, caller: Caller) -> Self {
+        Self { store, caller, keyspace: Mutex::default(), known: Mutex::default() }
+    }
+
+    /// Blocks while the password is hashed. From then on, the role's permissions are checked.
+    pub fn log_in(&self, role: &str, password: &str) -> Result<()> {
+        query::check_password(&self.store.engine().schema(), role, password)?;
+        self.caller
+            .role
+            .set(role.to_owned())
+            .map_err(|_| error::protocol("this session has logged in already"))
+    }
+
+    pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
+        let prepared = self.store.statements.put(self.plan(text, &self.store.engine().schema())?)?;
+        self.remember(&prepared);
+        Ok(prepared)
+    }
+
+    pub fn query(&self, text: &str, request: &Request) -> Result<Response> {
+        check_inline(text.len(), request)?;
+        let schema = self.store.engine().schema();
+        self.run("Execute CQL3 query", text, &schema, request, |context, trace| {
+            self.plan_once(text, &schema)?.run(context, request, trace)
+        })
+    }
+
+    pub fn execute(&self, id: &[u8], request: &Request) -> Result<Response> {
+        let schema = self.store.engine().schema();
+        let prepared = self.find(id, &schema)?;
+        let mut response = self.run_prepared(&prepared, &schema, request)?;
+        if let Outcome::Rows(page) = &mut response.outcome {
+            page.columns_vary |= prepared.shape > 0;
+        }
+        Ok(response)
+    }
+
+    pub fn batch(&self, kind: BatchKind, entries: &[BatchEntry], request: &Request) -> Result<Response> {
+        let text_bytes =
+            |entry: &BatchEntry| if let Source::Text(text) = entry.source { text.len() } else { 32 };
+        check_inline(entries.iter().map(text_bytes).sum(), request)?;
+        let schema = self.store.engine().schema();
+        self.run("Execute batch of CQL3 queries", "BATCH", &schema, request, |context, _| {
+            let prepare = |entry: &BatchEntry| match entry.source {
+                Source::Text(text) => self.plan(text, &schema).map(Arc::new),
+                Source::Id(id) => self.find(id, &schema),
+            };
+            let prepared = entries.iter().map(prepare).collect::<Result<Vec<_>>>()?;
+            let plans: Vec<_> = prepared
+                .iter()
+                .zip(entries)
+                .map(|(prepared, entry)| (&prepared.plan, entry.values))
+                .collect();
+            Plan::run_batch(context, kind, &plans, request.timestamp)
+        })
+    }
+
+    pub(super) fn plan(&self, text: &str, schema: &Arc<Schema>) -> Result<Prepared> {
+        let keyspace = self.keyspace.lock().clone();
+        Prepared::new(text, keyspace.as_deref(), schema, self.store.settings())
+    }
+
+    fn plan_once(&self, text: &str, schema: &Schema) -> Result<Plan> {
+        let keyspace = self.keyspace.lock().clone();
+        Plan::new(cql::parse(text)?, schema, keyspace.as_deref(), &self.store.settings().timezone)
+    }
+
+    fn remember(&self, prepared: &Arc<Prepared>) {
+        let mut known = self.known.lock();
+        if known.len() >= KNOWN_STATEMENTS_MAX {
+            known.clear();
+        }
+        known.insert(prepared.id, (Arc::downgrade(prepared), prepared.shape));
+    }
+
+    /// The statement, planned for this schema.
+    ///
+    /// A client encodes values and decodes rows by what PREPARE told it. So once those have changed, each
+    /// session must prepare the statement again itself.
+    #[inline]
+    fn find(&self, id: &[u8], schema: &Arc<Schema>) -> Result<Arc<Prepared>> {
+        let unprepared = || {
+            let message = "this statement is not prepared, or its table has changed; prepare it again";
+            error::detailed(ErrorKind::Unprepared, message, Detail::StatementId(id.to_vec()))
+        };
+        let id = Id::try_from(id).map_err(|_| unprepared())?;
+        let (used, told) =
+            self.known.lock().get(&id).map_or((None, 0), |(used, told)| (used.upgrade(), *told));
+        if let Some(used) = used.filter(|used| used.is_for(schema)) {
+            return Ok(used);
+        }
+        let mut shared = self.store.statements.get(&id).ok_or_else(unprepared)?;
+        if !shared.is_for(schema) {
+            let again =
+                Prepared::new(&shared.text, shared.plan.keyspace.as_deref(), schema, self.store.settings());
+            shared = self.store.statements.put(again?)?;
+        }
+        if shared.shape != told {
+            return Err(unprepared());
+        }
+        self.remember(&shared);
+        Ok(shared)
+    }
+
+    #[inline]
+    pub(super) fn run_prepared(
+        &self,
+        prepared: &Prepared,
+        schema: &Schema,
+        request: &Request,
+    ) -> Result<Response> {
+        self.run("Execute CQL3 prepared query", &prepared.text, schema, request, |context, trace| {
+            prepared.plan.run(context, request, trace)
+        })
+    }
+
+    /// Sets the time and the deadline, and traces and logs the work.
+    #[inline]
+    fn run(
+        &self,
+        kind: &'static str,
+        text: &str,
+        schema: &Schema,
+        request: &Request,
+        work: impl FnOnce(&Context, Option<&mut Trace>) -> Result<Response>,
+    ) -> Result<Response> {
+        let (node, settings) = (&self.store.node, self.store.settings());
+        let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
+        let deadline = started.and_then(|started| started.checked_add(settings.query_timeout));
+        let budget = Budget { may_block: request.may_block, deadline };
+        let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget };
+        let mut trace = request.tracing.then(|| {
+            let page_size = request.page_size.map(|size| ("page_size", size.to_string()));
+            Box::new(Trace::begin(
+                &context,
+                kind,
+                [("query", shown(text))].into_iter().chain(page_size).collect(),
+            ))
+        });
+        let result = work(&context, trace.as_deref_mut());
+        if let Some(elapsed) =
+            started.map(|started| started.elapsed()).filter(|elapsed| *elapsed >= settings.slow_query)
+        {
+            log_slow(text, elapsed, &result);
+        }
+        let mut response = result?;
+        if let Outcome::SetKeyspace(keyspace) = &response.outcome {
+            *self.keyspace.lock() = Some(keyspace.as_str().into());
+        }
+        if let Some(mut trace) = trace {
+            if response.counters.is_none() {
+                trace.add(if response.ticket.is_some() { "Logged and applied" } else { "Done" }.into());
+            }
+            response.trace_id = Some(trace.publish(&context));
+        }
+        Ok(response)
+    }
+}
+
+fn check_inline(text_bytes: usize, request: &Request) -> Result<()> {
+    if request.may_block || text_bytes <= INLINE_TEXT_BYTES_MAX { Ok(()) } else { Err(error::would_block()) }
+}
+
+fn shown(text: &str) -> String {
+    let start: String = text.chars().take(SHOWN_CHARS_MAX).collect();
+    if cql::has_password(&start) { "(a statement that may hold a password)".into() } else { start }
+}
+
+#[cold]
+fn log_slow(text: &str, elapsed: Duration, result: &Result<Response>) {
+    let outcome = match result {
+        Ok(response) => response.counters.as_ref().map(query::read_summary).unwrap_or_default(),
+        Err(error) if error::is_would_block(error) => return,
+        Err(error) => format!("Failed: {:?}", error.kind()),
+    };
+    tracing::warn!(millis = elapsed.as_millis(), statement = ?shown(text), "slow query. {outcome}");
+}

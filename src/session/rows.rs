@@ -1,0 +1,112 @@
+//! The stable API: a statement's result.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::database::Continuation;
+use super::{ColumnSpec, Outcome, Page, Response};
+use crate::error::{Result, invalid};
+use crate::storage::ReadStats;
+use crate::types::{self, FromValue, Value};
+
+/// The rows of a statement, which are none for most writes. Taking a row can read the next page, and so
+/// can fail.
+pub struct Rows {
+    page: Option<Arc<Page>>,
+    /// Of the next row, in the page's data.
+    offset: usize,
+    more: Option<Box<Continuation>>,
+    counters: Option<ReadStats>,
+}
+
+/// What the latest page of a query read.
+pub fn counters(rows: &Rows) -> Option<&ReadStats> {
+    rows.counters.as_ref()
+}
+
+impl Rows {
+    pub(super) fn new(response: Response, continuation: impl FnOnce() -> Continuation) -> Self {
+        let page = if let Outcome::Rows(page) = response.outcome { Some(Arc::new(page)) } else { None };
+        let more =
+            page.as_ref().is_some_and(|page| page.paging_state.is_some()).then(|| continuation().into());
+        Self { page, offset: 0, more, counters: response.counters }
+    }
+
+    /// The names of the columns.
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = &str> {
+        self.page.as_ref().map_or(&[][..], |page| &page.columns.specs).iter().map(|spec| spec.name.as_str())
+    }
+}
+
+impl Iterator for Rows {
+    type Item = Result<Row>;
+
+    fn next(&mut self) -> Option<Result<Row>> {
+        let page = self.page.as_ref()?;
+        if self.offset < page.data.len() {
+            let values = types::fields(&page.data[self.offset..]).take(page.columns.specs.len());
+            let start = self.offset;
+            self.offset += values.map(|value| 4 + value.map_or(0, <[u8]>::len)).sum::<usize>();
+            return Some(Ok(Row { page: page.clone(), bytes: start..self.offset }));
+        }
+        let more = self.more.take()?;
+        match more.fetch(page.paging_state.as_ref()?) {
+            Ok(response) => *self = Self::new(response, || *more),
+            Err(error) => return Some(Err(error)),
+        }
+        self.next()
+    }
+}
+
+/// One row of [`Rows`].
+#[derive(Clone)]
+pub struct Row {
+    page: Arc<Page>,
+    bytes: Range<usize>,
+}
+
+impl Row {
+    /// The value in the column at this index, as a [`Value`] or a Rust type. To allow null, ask for an `Option`.
+    pub fn get<T: FromValue>(&self, index: usize) -> Result<T> {
+        let Some((spec, wire)) = self.fields().nth(index) else {
+            return Err(invalid(format_args!(
+                "there is no column {index}; the row has {}",
+                self.fields().count()
+            )));
+        };
+        spec.data_type
+            .to_value(wire)
+            .into_rust()
+            .map_err(|cause| invalid(format_args!("{}: {cause}", spec.name)))
+    }
+
+    /// The same, by the column's name.
+    pub fn get_named<T: FromValue>(&self, name: &str) -> Result<T> {
+        let index = self.page.columns.specs.iter().position(|spec| spec.name == name);
+        self.get(index.ok_or_else(|| invalid(format_args!("the row has no column {name}")))?)
+    }
+
+    /// All the values.
+    pub fn values(&self) -> Vec<Value> {
+        self.fields().map(|(spec, wire)| spec.data_type.to_value(wire)).collect()
+    }
+
+    fn fields(&self) -> impl Iterator<Item = (&ColumnSpec, Option<&[u8]>)> {
+        self.page.columns.specs.iter().zip(types::fields(&self.page.data[self.bytes.clone()]))
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map()
+            .entries(self.fields().map(|(spec, wire)| (&spec.name, spec.data_type.to_value(wire))))
+            .finish()
+    }
+}
+
+impl fmt::Debug for Rows {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rows").field("columns", &self.columns().collect::<Vec<_>>()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,58 @@
+//! What all sessions share.
+
+use std::net::{IpAddr, SocketAddr};
+use std::path::Path;
+use std::sync::Arc;
+
+use md5::{Digest, Md5};
+
+use super::prepared::Statements;
+use super::{RawSession, Settings};
+use crate::env::Env;
+use crate::error::Result;
+use crate::query::{self, Caller, Node};
+use crate::storage::{Engine, EngineOptions};
+
+pub struct Store {
+    pub(super) node: Node,
+    pub(super) statements: Statements,
+}
+
+impl Store {
+    pub(super) fn open(
+        directory: &Path,
+        env: Env,
+        options: EngineOptions,
+        settings: Settings,
+    ) -> Result<Self> {
+        // Drivers know a node by its id, so a restart must keep it.
+        let place = std::path::absolute(directory).unwrap_or_else(|_| directory.into());
+        let host_id = uuid::Builder::from_md5_bytes(Md5::digest(place.as_os_str().as_encoded_bytes()).into());
+        let node =
+            Node::new(Engine::open(env, directory, options)?, settings, host_id.into_uuid().into_bytes());
+        Ok(Self { node, statements: Statements::default() })
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.node.engine
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.node.settings
+    }
+
+    /// A session that may do anything, until it logs in.
+    pub fn connect(self: &Arc<Self>, client: Option<IpAddr>, server: Option<SocketAddr>) -> RawSession {
+        RawSession::new(self.clone(), Caller { address: client, server, ..Caller::default() })
+    }
+
+    /// Whether any role can log in.
+    pub fn has_login(&self) -> bool {
+        self.engine().schema().roles.0.values().any(|role| role.login && role.password_hash.is_some())
+    }
+
+    /// Creates the superuser, unless a role of that name exists.
+    pub fn ensure_superuser(&self, name: &str, password: &str) -> Result<()> {
+        query::ensure_superuser(&self.node, name, password)
+    }
+}
