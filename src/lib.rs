@@ -14,6 +14,8 @@ mod storage;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
+pub use session::{Database, Options, Row, Rows, Session};
+pub use types::{FromValue, Value};
 
 /// Internals for this package's own tools, tests and benchmarks. Any release may change them.
 #[doc(hidden)]
