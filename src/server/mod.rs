@@ -1,1 +1,111 @@
-//! The network server.
+//! Serves a database over the native protocol, on tokio.
+//!
+//! A connection runs every frame that has arrived on the spot, and answers them in one write. A request that
+//! would wait for the disk or run long moves to a pool, and the answer to a write is held, with no thread
+//! waiting, until the log has it.
+
+mod config;
+mod connection;
+mod handshake;
+mod http;
+mod inbound;
+mod listener;
+mod metrics;
+mod statement;
+mod unsynced;
+
+use std::net::SocketAddr;
+use std::sync::mpsc;
+use std::thread::{self, JoinHandle};
+
+use tokio::sync::oneshot;
+
+pub use config::{Config, Limits, TlsFiles};
+
+use crate::error::{self, ErrorKind, Result};
+use crate::session::Database;
+use listener::Listener;
+
+/// Serves a [`Database`] to Cassandra's clients, on threads of its own. Dropping it stops it.
+///
+/// ```
+/// # fn main() -> lastn::Result<()> {
+/// # let directory = tempfile::tempdir().unwrap();
+/// let database = lastn::Database::open(&directory)?;
+/// let server = lastn::Server::start(&database, ([127, 0, 0, 1], 0).into())?;
+/// println!("connect to {}", server.address());
+/// server.stop();
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Server {
+    address: SocketAddr,
+    metrics_address: Option<SocketAddr>,
+    running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
+}
+
+impl Server {
+    /// Starts to listen, with no log-in, and therefore only on a loopback address. Port 0 picks a free port.
+    pub fn start(database: &Database, address: SocketAddr) -> Result<Self> {
+        start(database, Config::new(address))
+    }
+
+    /// The address that clients connect to.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Answers the requests that have arrived, closes every connection, and returns.
+    pub fn stop(self) {}
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.running.take() {
+            drop(stop);
+            // A panic there has been reported already.
+            let _ = thread.join();
+        }
+    }
+}
+
+/// Returns once the server is listening.
+pub fn start(database: &Database, config: Config) -> Result<Server> {
+    let failed =
+        |cause| error::new(ErrorKind::Io, format_args!("cannot start the server's threads: {cause}"));
+    let database = database.clone();
+    let (report, started) = mpsc::channel();
+    let (stop, stopped) = oneshot::channel();
+    // The runtime lives and ends on its own thread, so that the caller may be inside another one.
+    let serve = move || {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_name("lastn-server")
+            .worker_threads(config.threads)
+            .max_blocking_threads(config.pool_threads())
+            .enable_all()
+            .build()
+            .map_err(failed)?;
+        runtime.block_on(async {
+            let listener = Listener::bind(&database, config)?;
+            let _ = report.send(listener.addresses()?);
+            listener.serve(stopped).await;
+            Ok(())
+        })
+    };
+    let thread = thread::Builder::new().name("lastn-listener".into()).spawn(serve).map_err(failed)?;
+    match started.recv() {
+        Ok((address, metrics_address)) => {
+            Ok(Server { address, metrics_address, running: Some((stop, thread)) })
+        }
+        Err(_) => {
+            let failure = thread.join().ok().and_then(Result::err);
+            Err(failure.unwrap_or_else(|| error::new(ErrorKind::Internal, "the server ended as it started")))
+        }
+    }
+}
+
+/// Where metrics and the health check are served, if they are.
+pub fn metrics_address(server: &Server) -> Option<SocketAddr> {
+    server.metrics_address
+}

@@ -1,0 +1,116 @@
+//! How a server is set up.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio_rustls::TlsAcceptor;
+use tokio_rustls::rustls::ServerConfig;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+
+use crate::error::{self, Error, Result};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub listen: SocketAddr,
+    /// For metrics and the health check, over HTTP.
+    pub metrics_listen: Option<SocketAddr>,
+    pub require_login: bool,
+    /// Allows an address other than loopback without a log-in.
+    pub allow_remote_without_login: bool,
+    pub tls: Option<TlsFiles>,
+    /// The threads that read, run and answer short requests.
+    pub threads: usize,
+    pub limits: Limits,
+}
+
+/// Both in PEM form.
+#[derive(Clone, Debug)]
+pub struct TlsFiles {
+    /// The server's own certificate comes first.
+    pub certificates: PathBuf,
+    pub key: PathBuf,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub connections: usize,
+    /// Of one frame's body, both as sent and once decompressed.
+    pub frame_bytes: usize,
+    /// Of all the large frames that connections hold between them.
+    pub buffered_bytes: usize,
+    /// On one connection. At this many it is not read until some are answered.
+    pub requests_in_flight: usize,
+    /// How long a client may take to log in, to go on with a frame that it began, or to read on in its answers.
+    pub stall: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            connections: 10_000,
+            frame_bytes: 16 << 20,
+            buffered_bytes: 256 << 20,
+            requests_in_flight: 2048,
+            stall: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Config {
+    pub fn new(listen: SocketAddr) -> Self {
+        Self {
+            listen,
+            metrics_listen: None,
+            require_login: false,
+            allow_remote_without_login: false,
+            tls: None,
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            limits: Limits::default(),
+        }
+    }
+
+    /// Refuses to offer the data to the network by accident.
+    pub fn check_exposure(&self) -> Result<()> {
+        if self.require_login
+            || self.allow_remote_without_login
+            || self.listen.ip().to_canonical().is_loopback()
+        {
+            return Ok(());
+        }
+        Err(error::config(format_args!(
+            "anyone who can reach {} could read and change all data; set an admin password or require a log-in, \
+             or pass --allow-remote-without-login",
+            self.listen
+        )))
+    }
+
+    /// The threads for requests that wait for the disk or run long.
+    pub(super) fn pool_threads(&self) -> usize {
+        (4 * self.threads).max(16)
+    }
+}
+
+impl TlsFiles {
+    pub(super) fn acceptor(&self) -> Result<TlsAcceptor> {
+        let certificates = CertificateDer::pem_file_iter(&self.certificates)
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .map_err(|cause| unusable(&self.certificates, cause))?;
+        if certificates.is_empty() {
+            return Err(unusable(&self.certificates, "it holds no certificate in PEM form"));
+        }
+        let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| unusable(&self.key, cause))?;
+        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, key))
+            .map_err(|cause| unusable(&self.key, cause))?;
+        Ok(Arc::new(config).into())
+    }
+}
+
+fn unusable(file: &Path, cause: impl std::fmt::Display) -> Error {
+    error::config(format_args!("cannot use {} for TLS: {cause}", file.display()))
+}

@@ -1,0 +1,269 @@
+//! The life of one connection.
+//!
+//! Its memory is bounded by back pressure: it runs no frame while too many are unanswered or too many bytes are
+//! unsent, and reads none until it has run those that it has.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::{Instant, sleep_until, timeout};
+
+use super::Limits;
+use super::handshake::{Handshake, Step};
+use super::inbound::{Arrival, Frame, Inbound};
+use super::metrics::Stopwatch;
+use super::statement::{Call, Ran, Runner};
+use super::unsynced::Unsynced;
+use crate::error;
+use crate::protocol::Command;
+use crate::session::SchemaChange;
+
+const MAX_UNSENT_BYTES: usize = 256 << 10;
+const MAX_DEFERRED_BYTES: usize = 1 << 20;
+/// How long a closed connection waits for the client to close its side.
+const LINGER: Duration = Duration::from_millis(200);
+
+/// What reaches a connection other than through its socket.
+pub enum Notice {
+    /// A request has run on the pool.
+    Finished(Call, Ran, Vec<u8>),
+    SchemaChanged(Arc<SchemaChange>),
+    /// Answer what has arrived, then close.
+    Drain,
+}
+
+pub struct Connection {
+    runner: Arc<Runner>,
+    limits: Limits,
+    handshake: Handshake,
+    inbound: Inbound,
+    /// Requests that await their turn on the pool, the bytes in them, and how many are there now.
+    deferred: VecDeque<(Frame, Call)>,
+    deferred_bytes: usize,
+    on_pool: usize,
+    unsynced: Unsynced,
+    /// Answers, of which the first `sent` bytes have left.
+    out: Vec<u8>,
+    sent: usize,
+    notifier: UnboundedSender<Notice>,
+    notices: UnboundedReceiver<Notice>,
+    /// Nothing more will be read.
+    closing: bool,
+}
+
+impl Connection {
+    pub fn new(
+        runner: Runner,
+        notifier: UnboundedSender<Notice>,
+        notices: UnboundedReceiver<Notice>,
+    ) -> Self {
+        Self {
+            limits: runner.shared.config.limits,
+            handshake: Handshake::default(),
+            inbound: Inbound::new(runner.shared.buffer_budget.clone()),
+            deferred: VecDeque::new(),
+            deferred_bytes: 0,
+            on_pool: 0,
+            unsynced: Unsynced::default(),
+            out: Vec::new(),
+            sent: 0,
+            notifier,
+            notices,
+            closing: false,
+            runner: runner.into(),
+        }
+    }
+
+    pub async fn serve(
+        mut self,
+        (mut reader, mut writer): (impl AsyncRead + Unpin, impl AsyncWrite + Unpin),
+    ) -> io::Result<()> {
+        let opened = Instant::now();
+        // Since when the client has been waited for.
+        let mut stalled_since = None;
+        loop {
+            let wants_bytes = self.run_arrivals().await;
+            self.start_deferred();
+            if self.closing && wants_bytes && self.in_flight() == 0 && self.out.is_empty() {
+                break;
+            }
+            let wants_bytes = wants_bytes && !self.closing;
+            let is_ready = self.handshake.is_ready();
+            let awaits_client = !self.out.is_empty() || (wants_bytes && self.inbound.is_mid_frame());
+            if !is_ready && opened.elapsed() > self.limits.stall {
+                return Err(io::ErrorKind::TimedOut.into());
+            }
+            let stall = async {
+                let since = if is_ready { *stalled_since.get_or_insert_with(Instant::now) } else { opened };
+                sleep_until(since + self.limits.stall).await;
+            };
+            // Writing comes after the two sources of answers, so that it takes all that are ready at once.
+            tokio::select! {
+                biased;
+                synced = self.unsynced.synced(&self.runner) => {
+                    self.unsynced.release(synced, &self.runner, self.handshake.link, &mut self.out);
+                }
+                Some(notice) = self.notices.recv() => self.take_notice(notice),
+                sent = send(&mut writer, &mut self.out, &mut self.sent), if !self.out.is_empty() => {
+                    sent?;
+                    stalled_since = None;
+                }
+                open = self.inbound.fill(&mut reader), if wants_bytes => {
+                    self.closing = !open?;
+                    stalled_since = None;
+                }
+                () = stall, if awaits_client || !is_ready => return Err(io::ErrorKind::TimedOut.into()),
+            }
+        }
+        // Closing a socket that has unread bytes resets it, which could lose the last answers.
+        let linger = async {
+            writer.shutdown().await?;
+            tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
+        };
+        timeout(LINGER, linger).await.unwrap_or(Ok(0)).map(drop)
+    }
+
+    fn in_flight(&self) -> usize {
+        self.deferred.len() + self.on_pool + self.unsynced.len()
+    }
+
+    fn has_room_for_answers(&self) -> bool {
+        self.out.len() + self.unsynced.bytes() < MAX_UNSENT_BYTES
+    }
+
+    /// Runs frames while there is room. Returns true if it ran out of frames, and false if out of room.
+    async fn run_arrivals(&mut self) -> bool {
+        while self.has_room_for_answers()
+            && self.in_flight() < self.limits.requests_in_flight
+            && self.deferred_bytes < MAX_DEFERRED_BYTES
+        {
+            match self.inbound.next(self.handshake.max_body_bytes(self.limits.frame_bytes)) {
+                Ok(None) => return true,
+                Ok(Some(Arrival::Frame(frame))) => self.run_frame(frame).await,
+                Ok(Some(Arrival::Refused(header, refusal))) => {
+                    let refusal = self.handshake.agree_on_version(&header).err().unwrap_or(refusal);
+                    self.runner.refuse(self.handshake.link, header.stream, &refusal, &mut self.out);
+                }
+                Err(failure) => {
+                    // On stream 0, where every driver looks for the refusal of its version.
+                    self.runner.refuse(self.handshake.link, 0, &failure, &mut self.out);
+                    self.inbound = Inbound::new(self.runner.shared.buffer_budget.clone());
+                    self.closing = true;
+                }
+            }
+            // Lets the thread's other connections in, after a long run of frames.
+            tokio::task::consume_budget().await;
+        }
+        false
+    }
+
+    async fn run_frame(&mut self, frame: Frame) {
+        let Self { runner, handshake, out, .. } = self;
+        let (header, start) = (frame.header, out.len());
+        let agreed = handshake.agree_on_version(&header);
+        let stopwatch = Stopwatch::start(runner.metrics());
+        let call = Call { link: handshake.link, stream: header.stream, may_block: false, stopwatch };
+        let mut credentials = None;
+        let ran = runner.guard(call, out, |out| {
+            agreed?;
+            if header.stream < 0 {
+                return Err(error::protocol("a request's stream id cannot be negative"));
+            }
+            if frame.is_large() {
+                return Ok(Ran::WouldBlock);
+            }
+            let max_bytes = handshake.max_body_bytes(self.limits.frame_bytes);
+            let body = call.link.plain_body(&header, &frame.body, max_bytes)?;
+            let command = Command::decode(&header, &body)?;
+            match handshake.step(&command, header.stream, runner.shared.config.require_login, out)? {
+                Step::RunStatement => return runner.run(&command, call, out),
+                Step::LogIn(given) => credentials = Some(given),
+                Step::Done => {}
+            }
+            Ok(Ran::Answered)
+        });
+        if let Some(credentials) = credentials
+            && let Err(failure) = handshake.log_in(runner, credentials, header.stream, out).await
+        {
+            runner.refuse(call.link, header.stream, &failure, out);
+        }
+        match ran {
+            Ran::Answered => {}
+            Ran::AnsweredAfter(ticket) => {
+                self.unsynced.hold(ticket, header.stream, &out[start..], stopwatch);
+                out.truncate(start);
+            }
+            Ran::WouldBlock => {
+                runner.metrics().inspect(|metrics| metrics.count_deferred());
+                self.deferred_bytes += frame.body.len();
+                self.deferred.push_back((frame.detach(), Call { may_block: true, ..call }));
+            }
+        }
+    }
+
+    /// One connection gets at most half of the pool, and none of it while its answers go unread.
+    fn start_deferred(&mut self) {
+        while self.on_pool < self.runner.shared.config.pool_threads() / 2
+            && self.has_room_for_answers()
+            && let Some((frame, call)) = self.deferred.pop_front()
+        {
+            self.deferred_bytes -= frame.body.len();
+            self.on_pool += 1;
+            let (runner, notifier, max_bytes) =
+                (self.runner.clone(), self.notifier.clone(), self.limits.frame_bytes);
+            tokio::task::spawn_blocking(move || {
+                if notifier.is_closed() {
+                    return;
+                }
+                let mut answer = Vec::new();
+                let ran = runner.guard(call, &mut answer, |out| {
+                    let body = call.link.plain_body(&frame.header, &frame.body, max_bytes)?;
+                    runner.run(&Command::decode(&frame.header, &body)?, call, out)
+                });
+                // The whole frame is moved here, so that its share of the budget lasts until now.
+                drop(frame);
+                let _ = notifier.send(Notice::Finished(call, ran, answer));
+            });
+        }
+    }
+
+    fn take_notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Finished(call, ran, answer) => {
+                self.on_pool -= 1;
+                match ran {
+                    Ran::AnsweredAfter(ticket) => {
+                        self.unsynced.hold(ticket, call.stream, &answer, call.stopwatch)
+                    }
+                    _ => self.out.extend_from_slice(&answer),
+                }
+            }
+            Notice::SchemaChanged(change) if self.handshake.wants_schema_events => {
+                self.handshake.link.write_event(&mut self.out, &change);
+            }
+            Notice::SchemaChanged(_) => {}
+            Notice::Drain => self.closing = true,
+        }
+    }
+}
+
+/// Makes some progress in sending `out`, and empties it once all has left, TLS's buffer included. Safe to cancel.
+async fn send(writer: &mut (impl AsyncWrite + Unpin), out: &mut Vec<u8>, sent: &mut usize) -> io::Result<()> {
+    if *sent < out.len() {
+        match writer.write(&out[*sent..]).await? {
+            0 => return Err(io::ErrorKind::WriteZero.into()),
+            written => *sent += written,
+        }
+    }
+    if *sent == out.len() {
+        writer.flush().await?;
+        *sent = 0;
+        out.clear();
+        out.shrink_to(2 * MAX_UNSENT_BYTES);
+    }
+    Ok(())
+}

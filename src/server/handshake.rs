@@ -1,0 +1,145 @@
+//! The messages that set a connection up, and the order in which they may come.
+
+use std::sync::Arc;
+
+use super::inbound::SMALL_FRAME_BYTES;
+use super::statement::Runner;
+use crate::error::{self, ErrorKind, Result};
+use crate::protocol::{Command, Compression, Header, Link};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    #[default]
+    New,
+    AwaitingLogin,
+    Ready,
+}
+
+#[derive(Default)]
+pub struct Handshake {
+    phase: Phase,
+    pub link: Link,
+    pub wants_schema_events: bool,
+}
+
+/// What is left to do for a message.
+pub enum Step {
+    Done,
+    LogIn(Credentials),
+    RunStatement,
+}
+
+pub struct Credentials {
+    role: String,
+    password: String,
+}
+
+impl Handshake {
+    pub fn is_ready(&self) -> bool {
+        self.phase == Phase::Ready
+    }
+
+    /// A client that has not logged in gets no share of the memory for large frames.
+    pub fn max_body_bytes(&self, limit: usize) -> usize {
+        if self.is_ready() { limit } else { limit.min(SMALL_FRAME_BYTES) }
+    }
+
+    /// The version is the client's to choose until STARTUP, and fixed from then on.
+    pub fn agree_on_version(&mut self, header: &Header) -> Result<()> {
+        if self.phase == Phase::New {
+            self.link.version = header.version;
+        }
+        if header.version == self.link.version {
+            return Ok(());
+        }
+        Err(error::protocol(format_args!(
+            "this frame is of version {}, but the connection started with version {}",
+            header.version as u8, self.link.version as u8
+        )))
+    }
+
+    pub fn step(
+        &mut self,
+        command: &Command,
+        stream: i16,
+        require_login: bool,
+        out: &mut Vec<u8>,
+    ) -> Result<Step> {
+        match (self.phase, command) {
+            (Phase::Ready, Command::Run(..) | Command::Batch(..) | Command::Prepare(_)) => {
+                return Ok(Step::RunStatement);
+            }
+            (_, Command::Options) => self.link.write_supported(out, stream),
+            (Phase::New, Command::Startup(options)) => {
+                self.link.compression = chosen_compression(options)?;
+                if require_login {
+                    self.phase = Phase::AwaitingLogin;
+                    self.link.write_log_in_required(out, stream);
+                } else {
+                    self.phase = Phase::Ready;
+                    self.link.write_ready(out, stream);
+                }
+            }
+            (Phase::AwaitingLogin, Command::LogIn(token)) => {
+                return Credentials::parse(token).map(Step::LogIn);
+            }
+            (Phase::Ready, Command::Register(events)) => {
+                let known = ["SCHEMA_CHANGE", "STATUS_CHANGE", "TOPOLOGY_CHANGE"];
+                if let Some(unknown) = events.iter().find(|event| !known.contains(event)) {
+                    return Err(error::protocol(format_args!(
+                        "there is no kind of event called {unknown:?}"
+                    )));
+                }
+                self.wants_schema_events |= events.contains(&"SCHEMA_CHANGE");
+                self.link.write_ready(out, stream);
+            }
+            (Phase::New, _) => return Err(error::protocol("send STARTUP first")),
+            (Phase::AwaitingLogin, _) => return Err(error::protocol("log in first, with AUTH_RESPONSE")),
+            (Phase::Ready, _) => return Err(error::protocol("the connection is set up already")),
+        }
+        Ok(Step::Done)
+    }
+
+    /// Checks the password on the pool, and answers if it is right. The client may try again if not.
+    pub async fn log_in(
+        &mut self,
+        runner: &Arc<Runner>,
+        Credentials { role, password }: Credentials,
+        stream: i16,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let _turn = runner.shared.logins.acquire().await;
+        let checker = runner.clone();
+        tokio::task::spawn_blocking(move || checker.session.log_in(&role, &password))
+            .await
+            .map_err(|cause| error::new(ErrorKind::Internal, cause))?
+            // Not even the role's name is logged: people type passwords there by mistake.
+            .inspect_err(|_| tracing::warn!(client = %runner.client, "a log-in failed"))?;
+        self.phase = Phase::Ready;
+        self.link.write_logged_in(out, stream);
+        Ok(())
+    }
+}
+
+/// Unknown options are ignored, and so is which CQL version is asked for: drivers disagree on it.
+fn chosen_compression(options: &[(&str, &str)]) -> Result<Option<Compression>> {
+    let option = |name: &str| options.iter().find(|option| option.0 == name).map(|option| option.1);
+    option("CQL_VERSION").ok_or_else(|| error::protocol("STARTUP must give a CQL_VERSION, such as 3.0.0"))?;
+    let by_name = |name: &str| {
+        let known = Compression::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name));
+        known.ok_or_else(|| {
+            error::protocol(format_args!("{name:?} is no known compression; use lz4 or snappy"))
+        })
+    };
+    option("COMPRESSION").map(by_name).transpose()
+}
+
+impl Credentials {
+    /// SASL PLAIN: an identity to act as, which is ignored, the role and the password, with zero bytes between.
+    fn parse(token: &[u8]) -> Result<Self> {
+        match str::from_utf8(token).unwrap_or_default().split('\0').collect::<Vec<_>>()[..] {
+            [_, role, password] => Ok(Self { role: role.into(), password: password.into() }),
+            _ => Err(error::new(ErrorKind::BadCredentials, "send a user name and a password, as SASL PLAIN")),
+        }
+    }
+}

@@ -1,0 +1,71 @@
+//! Answers to writes that the log does not have yet.
+
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::metrics::{Kind, Stopwatch};
+use super::statement::Runner;
+use crate::error::Result;
+use crate::protocol::Link;
+use crate::storage::Ticket;
+
+/// Frames that wait for one ticket, the greatest of their own.
+#[derive(Default)]
+struct Group {
+    ticket: Option<Ticket>,
+    frames: Vec<u8>,
+    requests: Vec<(i16, Stopwatch)>,
+}
+
+/// One group waits while the next gathers, so that a steady flow of writes cannot put off the first answers.
+#[derive(Default)]
+pub struct Unsynced {
+    gathering: Group,
+    waiting: Group,
+    sync: Option<Pin<Box<dyn Future<Output = Result<()>> + Send>>>,
+}
+
+impl Unsynced {
+    pub fn hold(&mut self, ticket: Ticket, stream: i16, frame: &[u8], stopwatch: Stopwatch) {
+        self.gathering.ticket = self.gathering.ticket.max(Some(ticket));
+        self.gathering.frames.extend_from_slice(frame);
+        self.gathering.requests.push((stream, stopwatch));
+    }
+
+    pub fn len(&self) -> usize {
+        self.gathering.requests.len() + self.waiting.requests.len()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.gathering.frames.len() + self.waiting.frames.len()
+    }
+
+    /// Waits until a group can be [released](Self::release); for ever if there is none. Safe to cancel.
+    pub async fn synced(&mut self, runner: &Arc<Runner>) -> Result<()> {
+        if self.sync.is_none()
+            && let Some(ticket) = self.gathering.ticket.take()
+        {
+            std::mem::swap(&mut self.gathering, &mut self.waiting);
+            let runner = runner.clone();
+            self.sync = Some(Box::pin(async move { runner.shared.store.engine().durable(ticket).await }));
+        }
+        let Some(sync) = &mut self.sync else { return std::future::pending().await };
+        let synced = sync.await;
+        self.sync = None;
+        synced
+    }
+
+    /// Appends the answers of the group that waited, or an error in place of each.
+    pub fn release(&mut self, synced: Result<()>, runner: &Runner, link: Link, out: &mut Vec<u8>) {
+        if synced.is_ok() {
+            out.extend_from_slice(&self.waiting.frames);
+        }
+        self.waiting.frames.clear();
+        for (stream, stopwatch) in self.waiting.requests.drain(..) {
+            match &synced {
+                Ok(()) => runner.record(Kind::Write, stopwatch),
+                Err(failure) => runner.refuse(link, stream, failure, out),
+            }
+        }
+    }
+}

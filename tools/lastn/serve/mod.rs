@@ -1,0 +1,67 @@
+//! `lastn serve`: runs the server until a signal stops it.
+
+mod settings;
+
+use std::io::{self, IsTerminal, Write};
+
+use lastn::unstable::env::Env;
+use lastn::unstable::{error, server, session};
+use lastn::{ErrorKind, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+pub use settings::Args;
+
+pub fn run(args: Args) -> Result<()> {
+    let settings = args.resolve()?;
+    let config = settings.server();
+    config.check_exposure()?;
+    let logger = tracing_subscriber::fmt().with_max_level(settings.log_level).with_target(false);
+    // Failure means that the command has set up a log already.
+    let _ = logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init();
+    allow_all_open_files();
+
+    let database =
+        session::open_with(&settings.data_dir, Env::real(), settings.engine(), settings.session())?;
+    let store = session::store(&database);
+    if let Some(password) = &settings.admin_password {
+        store.ensure_superuser(&settings.admin_user, password)?;
+    }
+    let stop_signal = listen_for_stop().map_err(|cause| error::new(ErrorKind::Io, cause))?;
+    let server = server::start(&database, config)?;
+    let mut announcement = format!("lastn is listening on {}\n", server.address());
+    if let Some(address) = server::metrics_address(&server) {
+        announcement += &format!("Metrics are at http://{address}/metrics\n");
+    }
+    // The server is of use even if nobody reads its output.
+    let _ = io::stdout().write_all(announcement.as_bytes());
+
+    stop_signal();
+    tracing::info!("stopping: answering the requests in flight, then flushing");
+    server.stop();
+    store.engine().drain()
+}
+
+/// The usual soft limit of 1,024 is below the limit on connections.
+fn allow_all_open_files() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        tracing::debug!(%cause, "cannot raise the limit on open files");
+    }
+}
+
+/// Catches SIGTERM and SIGINT from now on, and returns a function that waits for either.
+fn listen_for_stop() -> io::Result<impl FnOnce()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let (mut terminate, mut interrupt) = runtime.block_on(async {
+        io::Result::Ok((signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?))
+    })?;
+    Ok(move || {
+        runtime.block_on(async {
+            tokio::select! {
+                _ = terminate.recv() => {}
+                _ = interrupt.recv() => {}
+            }
+        });
+    })
+}

@@ -1,0 +1,290 @@
+//! The server's settings. A flag overrides a `LASTN_*` variable, which overrides the TOML file.
+
+use std::ffi::OsString;
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::parser::ValueSource;
+use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, ValueEnum};
+use jiff::tz::TimeZone;
+use lastn::unstable::server::{Config, Limits, TlsFiles};
+use lastn::unstable::storage::{EngineOptions, SyncMode};
+use lastn::unstable::{error, session};
+use lastn::{Error, Result};
+
+#[derive(Parser)]
+#[command(no_binary_name = true)]
+pub struct Settings {
+    /// A TOML file of these settings, named as the flags are but with underscores
+    #[arg(long, env = "LASTN_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the data is kept; created if missing
+    #[arg(long, env = "LASTN_DATA_DIR", value_name = "DIR", default_value = "lastn-data")]
+    pub data_dir: PathBuf,
+    /// The address for clients; port 0 picks a free one
+    #[arg(long, env = "LASTN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9042", value_parser = address)]
+    listen: SocketAddr,
+    /// When a write is acknowledged
+    #[arg(long, env = "LASTN_SYNC", default_value = "group")]
+    sync: Sync,
+    /// The zone of a time that names none, such as UTC or Europe/Paris [default: the machine's]
+    #[arg(long, env = "LASTN_TIMEZONE", value_name = "ZONE", value_parser = TimeZone::get)]
+    timezone: Option<TimeZone>,
+    /// The cluster name that clients are told
+    #[arg(long, env = "LASTN_CLUSTER_NAME", value_name = "NAME", default_value = "lastn")]
+    cluster_name: String,
+    /// The data center that clients are told
+    #[arg(long, env = "LASTN_DATA_CENTER", value_name = "NAME", default_value = "datacenter1")]
+    data_center: String,
+
+    /// Requires a log-in, and creates the admin role with this password if it is missing. Prefer the
+    /// variable or the file: other users of the machine can see flags
+    #[arg(help_heading = "Access", long, env = "LASTN_ADMIN_PASSWORD", hide_env_values = true)]
+    #[arg(value_name = "PASSWORD", value_parser = NonEmptyStringValueParser::new())]
+    pub admin_password: Option<String>,
+    /// The name of the admin role
+    #[arg(
+        help_heading = "Access",
+        long,
+        env = "LASTN_ADMIN_USER",
+        value_name = "NAME",
+        default_value = "admin"
+    )]
+    pub admin_user: String,
+    /// Requires a log-in, with the roles that exist
+    #[arg(help_heading = "Access", long, env = "LASTN_REQUIRE_LOGIN", value_parser = BoolishValueParser::new())]
+    require_login: bool,
+    /// Allows an address other than loopback with no log-in
+    #[arg(help_heading = "Access", long, env = "LASTN_ALLOW_REMOTE_WITHOUT_LOGIN", value_parser = BoolishValueParser::new())]
+    allow_remote_without_login: bool,
+    /// Turns TLS on: the certificate chain, in PEM form
+    #[arg(help_heading = "Access", long, env = "LASTN_TLS_CERT", value_name = "FILE")]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM form
+    #[arg(help_heading = "Access", long, env = "LASTN_TLS_KEY", value_name = "FILE")]
+    tls_key: Option<PathBuf>,
+
+    /// Memory for writes that are not yet in SSTables
+    #[arg(help_heading = "Limits", long, env = "LASTN_MEMTABLE_SIZE", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    memtable_size: usize,
+    /// Memory for blocks and index pages
+    #[arg(help_heading = "Limits", long, env = "LASTN_CACHE_SIZE", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    cache_size: usize,
+    /// Threads that serve connections [default: one for each core]
+    #[arg(help_heading = "Limits", long, env = "LASTN_THREADS", value_name = "N")]
+    threads: Option<NonZeroUsize>,
+    /// Connections at once
+    #[arg(
+        help_heading = "Limits",
+        long,
+        env = "LASTN_MAX_CONNECTIONS",
+        value_name = "N",
+        default_value = "10000"
+    )]
+    max_connections: NonZeroUsize,
+    /// The longest request, both as sent and decompressed
+    #[arg(help_heading = "Limits", long, env = "LASTN_MAX_FRAME_SIZE", value_name = "SIZE", default_value = "16MiB", value_parser = size)]
+    max_frame_size: usize,
+    /// How long one page of a query may take
+    #[arg(help_heading = "Limits", long, env = "LASTN_QUERY_TIMEOUT", value_name = "TIME", default_value = "10s", value_parser = time)]
+    query_timeout: Duration,
+    /// How long to wait for a client that stops in a log-in, in a request or in reading its answers
+    #[arg(help_heading = "Limits", long, env = "LASTN_STALL_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = time)]
+    stall_timeout: Duration,
+
+    /// Serves /metrics and /health over HTTP
+    #[arg(help_heading = "Monitoring", long, env = "LASTN_METRICS_LISTEN", value_name = "HOST:PORT", value_parser = address)]
+    metrics_listen: Option<SocketAddr>,
+    /// Logs queries that take longer
+    #[arg(help_heading = "Monitoring", long, env = "LASTN_SLOW_QUERY", value_name = "TIME", default_value = "500ms", value_parser = time)]
+    slow_query: Duration,
+    /// error, warn, info, debug or trace
+    #[arg(
+        help_heading = "Monitoring",
+        long,
+        env = "LASTN_LOG_LEVEL",
+        value_name = "LEVEL",
+        default_value = "info"
+    )]
+    pub log_level: tracing::Level,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Sync {
+    /// After an fsync, shared with its neighbours: survives a power cut
+    Group,
+    /// Once the operating system has it: survives a crash of lastn
+    Periodic,
+}
+
+impl Settings {
+    pub fn engine(&self) -> EngineOptions {
+        let sync = match self.sync {
+            Sync::Group => SyncMode::Group,
+            Sync::Periodic => SyncMode::Periodic,
+        };
+        EngineOptions {
+            sync,
+            memtable_bytes: self.memtable_size,
+            cache_bytes: self.cache_size,
+            ..Default::default()
+        }
+    }
+
+    pub fn session(&self) -> session::Settings {
+        session::Settings {
+            cluster_name: self.cluster_name.clone(),
+            data_center: self.data_center.clone(),
+            timezone: self.timezone.clone().unwrap_or_else(TimeZone::system),
+            query_timeout: self.query_timeout,
+            slow_query: self.slow_query,
+        }
+    }
+
+    pub fn server(&self) -> Config {
+        let defaults = Config::new(self.listen);
+        let tls = self.tls_cert.clone().zip(self.tls_key.clone());
+        Config {
+            metrics_listen: self.metrics_listen,
+            require_login: self.require_login || self.admin_password.is_some(),
+            allow_remote_without_login: self.allow_remote_without_login,
+            tls: tls.map(|(certificates, key)| TlsFiles { certificates, key }),
+            threads: self.threads.map_or(defaults.threads, usize::from),
+            limits: Limits {
+                connections: self.max_connections.into(),
+                frame_bytes: self.max_frame_size,
+                stall: self.stall_timeout,
+                ..defaults.limits
+            },
+            ..defaults
+        }
+    }
+}
+
+/// The flags and variables as given, since only those that were not give way to the file.
+#[derive(Clone)]
+pub struct Args(ArgMatches);
+
+impl Args {
+    pub(super) fn resolve(&self) -> Result<Settings> {
+        let settings = match self.0.get_one::<PathBuf>("config") {
+            Some(file) => self.with_file(file)?,
+            None => Settings::from_arg_matches(&self.0).map_err(error::config)?,
+        };
+        if settings.tls_cert.is_some() != settings.tls_key.is_some() {
+            return Err(error::config("TLS needs both --tls-cert and --tls-key"));
+        }
+        Ok(settings)
+    }
+
+    /// Writes each setting as a flag and parses them all again, so that the file is checked just as flags are.
+    fn with_file(&self, file: &Path) -> Result<Settings> {
+        let fault = |problem: &dyn std::fmt::Display| -> Error {
+            error::config(format_args!("{}: {problem}", file.display()))
+        };
+        let text = std::fs::read_to_string(file).map_err(|cause| error::io("read", file, cause))?;
+        // The error's own text would quote the line, which may hold the password.
+        let mut table: toml::Table = text.parse().map_err(|cause: toml::de::Error| {
+            let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            fault(&format_args!("line {}: {}", before.split('\n').count(), cause.message()))
+        })?;
+
+        let command = Settings::command();
+        let settable = || command.get_arguments().filter(|arg| arg.get_id() != "config");
+        let mut flags = Vec::new();
+        for arg in settable() {
+            let name = arg.get_id().as_str();
+            let value = match (table.remove(name), self.0.value_source(name)) {
+                (_, Some(ValueSource::CommandLine)) => {
+                    self.0.get_raw(name).and_then(Iterator::last).map(OsString::from)
+                }
+                (None, _) | (_, Some(ValueSource::EnvVariable)) => None,
+                (Some(toml::Value::String(text)), _) => Some(text.into()),
+                (Some(toml::Value::Array(_) | toml::Value::Table(_)), _) => {
+                    return Err(fault(&format_args!("{name} takes a single value")));
+                }
+                (Some(other), _) => Some(other.to_string().into()),
+            };
+            if let Some(value) = value {
+                flags.push(OsString::from_iter([format!("--{}=", name.replace('_', "-")).into(), value]));
+            }
+        }
+        if let Some(unknown) = table.keys().next() {
+            let nearest = settable()
+                .map(|arg| arg.get_id().as_str())
+                .min_by_key(|name| strsim::levenshtein(name, unknown));
+            return Err(fault(&format_args!(
+                "{unknown} is not a setting; the nearest is {}",
+                nearest.unwrap_or_default()
+            )));
+        }
+        // A switch takes no value as a flag, but has one in the file.
+        let command = command.mut_args(|arg| {
+            if arg.get_action().takes_values() {
+                arg
+            } else {
+                arg.action(ArgAction::Set).default_value("false")
+            }
+        });
+        let parsed =
+            command.try_get_matches_from(flags).and_then(|matches| Settings::from_arg_matches(&matches));
+        parsed.map_err(|cause| {
+            fault(&cause.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
+        })
+    }
+}
+
+impl FromArgMatches for Args {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        Ok(Self(matches.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        self.0 = matches.clone();
+        Ok(())
+    }
+}
+
+impl clap::Args for Args {
+    fn augment_args(command: Command) -> Command {
+        command.args(Settings::command().get_arguments())
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
+    first.ok_or("write a host and a port, as in 127.0.0.1:9042")
+}
+
+/// Units are powers of 1,024 however they are spelled, as is usual for memory.
+fn size(text: &str) -> Result<usize, &'static str> {
+    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let shift = match unit.trim().to_ascii_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kb" | "kib" => Some(10),
+        "m" | "mb" | "mib" => Some(20),
+        "g" | "gb" | "gib" => Some(30),
+        _ => None,
+    };
+    let bytes =
+        shift.zip(number.parse::<usize>().ok()).and_then(|(shift, number)| number.checked_mul(1 << shift));
+    bytes
+        .filter(|bytes| (64 << 10..1 << 50).contains(&(*bytes as u64)))
+        .ok_or("write a size of at least 64KiB, as in 256MiB or 2GiB")
+}
+
+fn time(text: &str) -> Result<Duration, &'static str> {
+    let span = text
+        .parse::<jiff::SignedDuration>()
+        .ok()
+        .filter(|span| span.is_positive() && span.as_hours() <= 24 * 365);
+    span.map(|span| span.unsigned_abs())
+        .ok_or("write a time with its unit, as in 500ms, 10s or 2m, of at most a year")
+}
