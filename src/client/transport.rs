@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
@@ -47,6 +47,12 @@ pub fn dial(address: &str) -> io::Result<TcpStream> {
     Err(failure)
 }
 
+/// The algorithms of both the client and the server.
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is a far smaller build than aws-lc")]
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}
+
 /// Wraps the socket in TLS. The server's certificate must name the host, and be signed by one in `authorities`.
 pub fn secure(socket: TcpStream, address: &str, authorities: &Path) -> Result<Box<dyn Transport>> {
     let unusable = |cause: &dyn std::fmt::Display| {
@@ -62,7 +68,7 @@ pub fn secure(socket: TcpStream, address: &str, authorities: &Path) -> Result<Bo
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let name = ServerName::try_from(host.to_owned())
         .map_err(|_| error::config(format_args!("{host} is not a name that a certificate can have")))?;
-    let config = ClientConfig::builder_with_provider(ring::default_provider().into())
+    let config = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .map_err(|cause| unusable(&cause))?
         .with_root_certificates(roots)

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::ServerConfig;
-use tokio_rustls::rustls::crypto::ring;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+use crate::client::crypto_provider;
 use crate::error::{self, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -103,7 +103,7 @@ impl TlsFiles {
             return Err(unusable(&self.certificates, "it holds no certificate in PEM form"));
         }
         let key = PrivateKeyDer::from_pem_file(&self.key).map_err(|cause| unusable(&self.key, cause))?;
-        let config = ServerConfig::builder_with_provider(ring::default_provider().into())
+        let config = ServerConfig::builder_with_provider(crypto_provider())
             .with_safe_default_protocol_versions()
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(certificates, key))
             .map_err(|cause| unusable(&self.key, cause))?;
