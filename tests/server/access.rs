@@ -1,0 +1,113 @@
+//! Log-in, TLS, and where the server will listen.
+
+use std::fs;
+use std::path::Path;
+
+use lastn::ErrorKind;
+use lastn::unstable::client::*;
+use lastn::unstable::env::SimDisk;
+use lastn::unstable::server::{self, Config, TlsFiles};
+use lastn::unstable::session;
+
+use crate::fixture::*;
+
+fn as_role(role: &str, password: &str) -> ConnectOptions {
+    ConnectOptions { login: Some((role.into(), password.into())), ..patient() }
+}
+
+#[test]
+fn nothing_runs_before_a_log_in() {
+    let database = open(on_disk(&SimDisk::default()));
+    session::store(&database).ensure_superuser("admin", "right").unwrap();
+    let server = serve_database(&database, |config| config.require_login = true);
+    for options in [patient(), as_role("admin", "wrong"), as_role("cassandra", "cassandra")] {
+        assert_eq!(
+            Connection::open(server.address(), &options).err().unwrap().kind(),
+            ErrorKind::BadCredentials
+        );
+    }
+
+    let mut socket = Socket::started(&server);
+    let long = format!("INSERT INTO k.t (p, t) VALUES (-1, 1){}", " ".repeat(100_000));
+    for (command, code) in [
+        (Command::LogIn(b"\0admin\0wrong"), 0x0100),
+        (Command::LogIn(b"admin"), 0x0100),
+        (query(long.trim()), 0x000A),
+        (query(&long), 0x2200),
+        (Command::Prepare("SELECT * FROM k.t"), 0x000A),
+        (Command::Batch(BatchKind::Logged, vec![], Parameters::default()), 0x000A),
+        (Command::Register(vec!["SCHEMA_CHANGE"]), 0x000A),
+        (Command::Startup(vec![("CQL_VERSION", "3.0.0")]), 0x000A),
+    ] {
+        assert_eq!(socket.refusal_of(&frame(1, &command)).code, code);
+    }
+    socket.send_bytes(&frame(1, &Command::LogIn(b"\0admin\0right")));
+    assert!(matches!(socket.receive().1, Answer::LoggedIn));
+    socket.assert_works();
+
+    let mut admin = Connection::open(server.address(), &as_role("admin", "right")).unwrap();
+    admin.run("CREATE ROLE guest WITH LOGIN = true AND PASSWORD = 'pässword'").unwrap();
+    let mut guest = Connection::open(server.address(), &as_role("guest", "pässword")).unwrap();
+    assert_eq!(guest.run("SELECT * FROM k.t").unwrap_err().kind(), ErrorKind::Unauthorized);
+}
+
+#[test]
+fn a_log_in_cannot_be_required_while_nobody_can_log_in() {
+    let config = Config { require_login: true, ..Config::new(([127, 0, 0, 1], 0).into()) };
+    let refusal = server::start(&open(on_disk(&SimDisk::default())), config).unwrap_err();
+    assert!(refusal.to_string().contains("LASTN_ADMIN_PASSWORD"));
+}
+
+/// Checks the rule alone, so that nothing is bound even if it is broken.
+#[test]
+fn only_loopback_is_served_without_a_log_in() {
+    for address in ["127.0.0.1:1", "[::1]:1", "[::ffff:127.0.0.1]:1"] {
+        Config::new(address.parse().unwrap()).check_exposure().unwrap();
+    }
+    for address in ["0.0.0.0:1", "[::]:1", "192.0.2.1:1"] {
+        let config = Config::new(address.parse().unwrap());
+        assert!(config.check_exposure().unwrap_err().to_string().contains("--allow-remote-without-login"));
+        Config { require_login: true, ..config.clone() }.check_exposure().unwrap();
+        Config { allow_remote_without_login: true, ..config }.check_exposure().unwrap();
+    }
+}
+
+fn certify(directory: &Path, name: &str) -> TlsFiles {
+    let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+    let files = TlsFiles {
+        certificates: directory.join(format!("{name}.pem")),
+        key: directory.join(format!("{name}.key")),
+    };
+    fs::write(&files.certificates, made.cert.pem()).unwrap();
+    fs::write(&files.key, made.signing_key.serialize_pem()).unwrap();
+    files
+}
+
+#[test]
+fn tls_serves_only_clients_that_trust_the_certificate() {
+    let directory = tempfile::tempdir().unwrap();
+    let (right, other) = (certify(directory.path(), "127.0.0.1"), certify(directory.path(), "other.test"));
+    let trusting =
+        |files: &TlsFiles| ConnectOptions { tls_authorities: Some(files.certificates.clone()), ..patient() };
+
+    let server = serve(|config| config.tls = Some(right.clone()));
+    for options in [patient(), trusting(&other)] {
+        assert_eq!(Connection::open(server.address(), &options).err().unwrap().kind(), ErrorKind::Io);
+    }
+    let mut connection = Connection::open(server.address(), &trusting(&right)).unwrap();
+    let blob = vec![7; 3_000_000];
+    let values = ValueBuffer::of(&[&blob]);
+    connection
+        .query("INSERT INTO k.t (p, t, v) VALUES (1, 1, ?)", Parameters::with(values.values()))
+        .unwrap();
+    assert!(connection.run("SELECT v FROM k.t").unwrap().rows().eq([[Some(&blob[..])]]));
+
+    let misnamed = serve(|config| config.tls = Some(other.clone()));
+    let refusal = Connection::open(misnamed.address(), &trusting(&other)).err().unwrap();
+    assert!(refusal.to_string().contains("not valid for name"), "{refusal}");
+
+    let mismatched = Some(TlsFiles { key: other.key, ..right });
+    let config = Config { tls: mismatched, ..Config::new(([127, 0, 0, 1], 0).into()) };
+    let refusal = server::start(&open(on_disk(&SimDisk::default())), config).unwrap_err();
+    assert!(refusal.to_string().contains("other.test.key"), "{refusal}");
+}

@@ -1,0 +1,12 @@
+//! The server, tested through its sockets.
+
+mod access;
+#[path = "../common/mod.rs"]
+mod common;
+mod crash;
+mod driver;
+mod fixture;
+mod frames;
+mod limits;
+mod operations;
+mod serving;
