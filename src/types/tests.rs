@@ -175,6 +175,7 @@ fn text_is_read_and_written_as_cassandra_does() {
         (Timestamp, "2026-11-01 01:30", r#""2026-11-01 05:30:00.000Z""#),
         (Timestamp, "2026-01-31T14:30:05.123456+05:30", r#""2026-01-31 09:00:05.123Z""#),
         (Timestamp, "2026-01-31 -0100", r#""2026-01-31 01:00:00.000Z""#),
+        (Timestamp, "2026-02-30 24:00Z", r#""2026-03-01 00:00:00.000Z""#),
         (Timestamp, "-1", r#""1969-12-31 23:59:59.999Z""#),
         (Date, "0", r#""-5877641-06-23""#),
         (Time, "8:12:54.1", r#""08:12:54.100000000""#),
@@ -191,8 +192,8 @@ fn text_is_read_and_written_as_cassandra_does() {
         assert_eq!(data_type.to_json(&data_type.parse_text(text, &zone).unwrap()), json);
     }
     for (data_type, text) in [
-        (Timestamp, "2026-02-30"),
-        (Timestamp, "2026-01-31 24:00"),
+        (Date, "2026-02-30"),
+        (Timestamp, "2026-01-31 24:01"),
         (Time, "24:00:00"),
         (DataType::Duration, "1m1h"),
         (TinyInt, "128"),

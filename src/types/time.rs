@@ -50,12 +50,12 @@ impl Scanner<'_> {
         if self.skip('-') { Some(-1) } else { self.skip('+').then_some(1) }
     }
 
-    /// `year-mm-dd`, as days since the epoch.
-    fn date(&mut self) -> Option<i64> {
+    /// `year-mm-dd`. The month may have fewer days than that.
+    fn date(&mut self) -> Option<(i64, i8, i8)> {
         let year = self.sign().unwrap_or(1) * self.digits(4, 9)?.0;
         let month = self.skip('-').then(|| self.two_digits_under(13))??;
         let day = self.skip('-').then(|| self.two_digits_under(32))??;
-        days_from_civil(year, month as i8, day as i8)
+        Some((year, month as i8, day as i8))
     }
 
     /// An optional point and up to nine digits, as nanoseconds.
@@ -66,12 +66,13 @@ impl Scanner<'_> {
         self.digits(1, 9).map(|(digits, count)| digits * 10i64.pow(9 - count))
     }
 
-    /// `hh:mm[:ss[.fff]]`, as milliseconds.
+    /// `hh:mm[:ss[.fff]]`, as milliseconds. `24:00` is the end of the day.
     fn clock(&mut self) -> Option<i64> {
-        let hour = self.two_digits_under(24)?;
+        let hour = self.two_digits_under(25)?;
         let minute = self.skip(':').then(|| self.two_digits_under(60))??;
         let second = if self.skip(':') { self.two_digits_under(60)? } else { 0 };
         Some(((hour * 60 + minute) * 60 + second) * 1000 + self.fraction()? / 1_000_000)
+            .filter(|millis| *millis <= MILLIS_PER_DAY)
     }
 
     /// All the rest as `±hh`, `±hhmm` or `±hh:mm`, in seconds.
@@ -89,7 +90,10 @@ pub fn parse_timestamp(text: &str, zone: &TimeZone) -> Option<i64> {
         return Some(millis);
     }
     let mut scanner = Scanner(text);
-    let mut local = scanner.date()?.checked_mul(MILLIS_PER_DAY)?;
+    // As in Cassandra, February 30 is the last day of February in a timestamp, though an error in a date.
+    let (year, month, day) = scanner.date()?;
+    let days = (1..=day).rev().find_map(|day| days_from_civil(year, month, day))?;
+    let mut local = days.checked_mul(MILLIS_PER_DAY)?;
     if let [b'T' | b' ', b'0'..=b'9', ..] = scanner.0.as_bytes() {
         scanner.0 = &scanner.0[1..];
         local = local.checked_add(scanner.clock()?)?;
@@ -137,7 +141,8 @@ fn clamped(millis: i64) -> Timestamp {
 pub fn parse_date(text: &str) -> Option<u32> {
     text.parse().ok().or_else(|| {
         let mut scanner = Scanner(text);
-        (scanner.date().filter(|_| scanner.0.is_empty())? + EPOCH_DAY).try_into().ok()
+        let (year, month, day) = scanner.date().filter(|_| scanner.0.is_empty())?;
+        (days_from_civil(year, month, day)? + EPOCH_DAY).try_into().ok()
     })
 }
 
