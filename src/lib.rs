@@ -14,6 +14,7 @@ mod storage;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
+pub use server::Server;
 pub use session::{Database, Options, Row, Rows, Session};
 pub use types::{FromValue, Value};
 
