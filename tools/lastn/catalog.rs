@@ -9,7 +9,7 @@ use lastn::unstable::error;
 use lastn::unstable::ingest::{Role, Target};
 
 use crate::connect::Client;
-use crate::display::nearest;
+use crate::display::suggestion;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TableName {
@@ -77,8 +77,7 @@ impl TableName {
             return Ok(columns);
         }
         let others: Vec<_> = Names::load(client)?.0.keys().map(Self::to_string).collect();
-        let near = nearest(&self.to_string(), others.iter().map(String::as_str));
-        let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+        let hint = suggestion(&self.to_string(), others.iter().map(String::as_str));
         Err(error::invalid(format_args!("there is no table {self}{advice}{hint}")))
     }
 }

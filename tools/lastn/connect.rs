@@ -1,26 +1,34 @@
 //! The one way that the tools reach data: a connection, to a server or to one started here on a directory.
 
+use std::env;
+use std::fmt::{self, Display};
 use std::io::{self, IsTerminal};
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use jiff::tz::TimeZone;
 use lastn::unstable::client::{ConnectOptions, Connection, Consistency, Parameters, Reply};
+use lastn::unstable::env::Env;
+use lastn::unstable::session::{self, Settings};
+use lastn::unstable::storage::EngineOptions;
 use lastn::unstable::{error, types};
-use lastn::{Error, ErrorKind, Result};
+use lastn::{Database, Error, ErrorKind, Result, Server};
 use rustix::termios::{self, LocalModes, OptionalActions};
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:9042";
+/// Nobody else waits behind a long query here. A cancelled one runs on until it ends or this passes.
+const LOCAL_QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 pub const PAGE_ROWS: u32 = 5000;
 
 #[derive(clap::Args, Clone, Default)]
 #[command(next_help_heading = "Connection")]
 pub struct Destination {
-    /// The server [default: 127.0.0.1:9042]
-    #[arg(long, env = "LASTN_CONNECT", value_name = "HOST:PORT")]
+    /// The server [default: $LASTN_CONNECT, or 127.0.0.1:9042]
+    #[arg(long, value_name = "HOST:PORT")]
     pub connect: Option<String>,
-    /// Work on this directory, with no server
-    #[arg(long, env = "LASTN_DATA_DIR", value_name = "DIR", conflicts_with = "connect")]
+    /// Work on this directory, with no server [default: $LASTN_DATA_DIR]
+    #[arg(long, value_name = "DIR", conflicts_with = "connect")]
     pub data_dir: Option<PathBuf>,
     /// The role to log in as
     #[arg(long, short, env = "LASTN_USER", value_name = "ROLE")]
@@ -53,45 +61,68 @@ pub struct Client {
     _local: Option<LocalServer>,
 }
 
+/// Where the data is.
+#[derive(Clone)]
+pub enum Place {
+    Server(String),
+    Directory(PathBuf),
+}
+
+/// The same from run to run, wherever that starts.
+impl Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Server(address) => address.fmt(f),
+            Self::Directory(path) => path.canonicalize().as_deref().unwrap_or(path).display().fmt(f),
+        }
+    }
+}
+
 impl Destination {
+    /// Either flag overrules both variables, which clap's own handling of them cannot say.
+    fn named_place(&self) -> Option<Place> {
+        let server = |host: String| Place::Server(if host.contains(':') { host } else { host + ":9042" });
+        let variable = |name| env::var(name).ok().filter(|value| !value.is_empty());
+        (self.connect.clone().map(server))
+            .or_else(|| self.data_dir.clone().map(Place::Directory))
+            .or_else(|| variable("LASTN_CONNECT").map(server))
+            .or_else(|| variable("LASTN_DATA_DIR").map(|path| Place::Directory(path.into())))
+    }
+
+    pub fn place(&self) -> Place {
+        self.named_place().unwrap_or_else(|| Place::Server(DEFAULT_ADDRESS.into()))
+    }
+
     /// Makes the data directory if there is none.
     pub fn open_or_create(&self) -> Result<Client> {
         let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
-        let local =
-            self.data_dir.as_deref().map(|directory| LocalServer::start(directory, &zone)).transpose()?;
-        let address = match (&local, &self.connect) {
-            (Some(local), _) => local.address(),
-            (None, Some(host)) if !host.contains(':') => format!("{host}:9042"),
-            (None, address) => address.as_deref().unwrap_or(DEFAULT_ADDRESS).into(),
-        };
         let mut options = ConnectOptions::default();
-        if local.is_none() {
-            options.login =
-                self.user.as_deref().map(|role| login(role, self.password.clone())).transpose()?;
-            options.tls_authorities = self.tls_ca.clone();
-        }
-        let connection = Connection::open(&address, &options).map_err(|error| match error.kind() {
-            ErrorKind::Io if self.connect.is_none() => explained(
-                &error,
-                format_args!("{error}\nStart a server with `lastn serve`, name one with --connect, or work on a directory with --data-dir."),
-            ),
-            _ => error,
+        let (address, local) = match self.place() {
+            Place::Server(address) => {
+                options.login =
+                    self.user.as_deref().map(|role| login(role, self.password.clone())).transpose()?;
+                options.tls_authorities = self.tls_ca.clone();
+                (address, None)
+            }
+            Place::Directory(path) => LocalServer::start(&path, &zone)
+                .map(|local| (local.server.address().to_string(), Some(local)))?,
+        };
+        let connection = Connection::open(&address, &options).map_err(|error| {
+            let advice = match error.kind() {
+                ErrorKind::Io if self.named_place().is_none() => {
+                    "\nStart a server with `lastn serve`, name one with --connect, or open a directory with --data-dir."
+                }
+                _ => "",
+            };
+            explained(&error, format_args!("{error}{advice}"))
         })?;
         Ok(Client { connection, address, options, zone, consistency: Consistency::ONE, _local: local })
     }
 
-    /// Tells this destination from any other, and stays the same from run to run.
-    pub fn describe(&self) -> String {
-        match &self.data_dir {
-            Some(directory) => directory.canonicalize().as_deref().unwrap_or(directory).display().to_string(),
-            None => self.connect.as_deref().unwrap_or(DEFAULT_ADDRESS).into(),
-        }
-    }
-
     pub fn open(&self) -> Result<Client> {
-        match &self.data_dir {
-            Some(directory) if !directory.is_dir() => {
-                Err(error::config(format_args!("there is no data directory at {}", directory.display())))
+        match self.place() {
+            Place::Directory(path) if !path.is_dir() => {
+                Err(error::config(format_args!("there is no data directory at {}", path.display())))
             }
             _ => self.open_or_create(),
         }
@@ -99,7 +130,7 @@ impl Destination {
 }
 
 /// The same kind of error, in other words.
-pub fn explained(error: &Error, message: impl std::fmt::Display) -> Error {
+pub fn explained(error: &Error, message: impl Display) -> Error {
     error::new(error.kind(), message)
 }
 
@@ -203,14 +234,26 @@ impl<'a> Row<'a> {
     }
 }
 
-struct LocalServer;
+/// Serves a directory to this process.
+struct LocalServer {
+    server: Server,
+    database: Database,
+}
 
 impl LocalServer {
-    fn start(_directory: &Path, _zone: &TimeZone) -> Result<Self> {
-        Err(error::config("--data-dir needs the server"))
+    fn start(directory: &Path, zone: &TimeZone) -> Result<Self> {
+        let settings =
+            Settings { timezone: zone.clone(), query_timeout: LOCAL_QUERY_TIMEOUT, ..Settings::default() };
+        let database = session::open_with(directory, Env::real(), EngineOptions::default(), settings)?;
+        Ok(Self { server: Server::start(&database, ([127, 0, 0, 1], 0).into())?, database })
     }
+}
 
-    fn address(&self) -> String {
-        String::new()
+impl Drop for LocalServer {
+    /// Spares the next command a replay of the log, which has every write even if this fails.
+    fn drop(&mut self) {
+        if let Err(error) = session::store(&self.database).engine().drain() {
+            crate::display::warn(error);
+        }
     }
 }

@@ -6,14 +6,18 @@ mod demo;
 mod display;
 mod export;
 mod import;
+mod inspect;
 mod migrate;
+mod operations;
 mod retention;
+mod serve;
 mod shell;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use lastn::Result;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::display::{Screen, Style};
 
@@ -26,6 +30,8 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 enum Command {
     /// Load real flights into a temporary store, and show what the main queries read
     Demo(demo::Args),
+    /// Run the server
+    Serve(Box<serve::Args>),
     /// Run CQL, at a prompt or from a script
     Shell(shell::Args),
     /// Load CSV, TSV or JSON Lines into a table
@@ -36,6 +42,14 @@ enum Command {
     Migrate(migrate::Args),
     /// Show what has expired and what holds the rest, or delete old rows
     Retention(retention::Args),
+    /// Copy a consistent state of the store into a directory, while it serves
+    Backup(operations::Backup),
+    /// Check a backup, and make a data directory from it
+    Restore(operations::Restore),
+    /// Read every byte of a store and report damage, or salvage it
+    Verify(operations::Verify),
+    /// Print an SSTable's summaries and rows
+    Inspect(inspect::Args),
     /// Print the script that completes these commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -43,11 +57,16 @@ enum Command {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Demo(args) => demo::run(args),
+        Command::Serve(args) => serve::run(*args),
         Command::Shell(args) => shell::run(args),
         Command::Import(args) => import::run(args),
         Command::Export(args) => export::run(args),
         Command::Migrate(args) => migrate::run(args),
         Command::Retention(args) => retention::run(args),
+        Command::Backup(args) => operations::backup(args),
+        Command::Restore(args) => operations::restore(args),
+        Command::Verify(args) => operations::verify(args),
+        Command::Inspect(args) => inspect::run(args),
         Command::Completions { shell } => {
             let (mut script, mut screen) = (Vec::new(), Screen::new());
             clap_complete::generate(shell, &mut Command::command(), "lastn", &mut script);
@@ -58,6 +77,10 @@ fn run(command: Command) -> Result<()> {
 }
 
 fn main() -> ExitCode {
+    // The usual soft limit of 1,024 open files is too low for a store, and failing to raise it is no reason to stop.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+
     let Err(error) = run(Command::parse()) else { return ExitCode::SUCCESS };
     if !Screen::is_unwanted(&error) {
         display::tell("error:", Style::Error, error);

@@ -7,6 +7,10 @@ pub mod trace;
 
 use std::borrow::Cow;
 use std::fmt::Display;
+use std::io::Write;
+
+use lastn::unstable::ingest;
+use lastn::unstable::types::DataType;
 
 pub use records::{RecordFormat, RecordWriter};
 pub use screen::{Screen, Style};
@@ -28,13 +32,11 @@ pub fn escape_lines(text: &str) -> String {
 
 /// A line for standard error, where everything but results goes.
 pub fn say(message: impl Display) {
-    use std::io::Write;
     // With standard error gone there is nobody left to tell.
     let _ = writeln!(std::io::stderr(), "{}", escape_lines(&message.to_string()));
 }
 
 pub fn tell(label: &str, style: Style, message: impl Display) {
-    use std::io::Write;
     let _ = write!(std::io::stderr(), "{} ", style.paint(label, screen::takes_colour(&std::io::stderr())));
     say(message);
 }
@@ -50,6 +52,18 @@ pub fn warn(message: impl Display) {
 /// `1 row`, `1,024 rows`.
 pub fn count(number: u64, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+/// `2026-01-31T18:30:00Z`.
+pub fn utc(millis: i64) -> String {
+    let mut text = String::new();
+    ingest::write_text(&DataType::Timestamp, &millis.to_be_bytes(), &mut text);
+    text
+}
+
+/// `; did you mean x?`, or nothing.
+pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(word, candidates).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
 }
 
 /// The candidate that `word` is most likely a misspelling of.

@@ -11,7 +11,7 @@ use lastn::unstable::types::DataType;
 use super::{Input, Options, check_columns};
 use crate::catalog::{TableName, joined, list};
 use crate::connect::Client;
-use crate::display::{self, Screen, nearest};
+use crate::display::{self, Screen, suggestion};
 
 struct Column {
     target: Target,
@@ -156,8 +156,7 @@ fn find<'a>(columns: &'a mut [Column], name: &str, flag: &str) -> Result<&'a mut
     match names().position(|own| own == name).or_else(|| names().position(|own| same_name(own, name))) {
         Some(index) => Ok(&mut columns[index]),
         None => {
-            let hint =
-                nearest(name, names()).map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+            let hint = suggestion(name, names());
             Err(error::config(format_args!(
                 "{flag} names {name:?}, but the columns are {}{hint}",
                 list(names())

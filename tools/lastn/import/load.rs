@@ -18,7 +18,7 @@ use lastn::{ErrorKind, Result};
 
 use crate::catalog::{TableName, insert_statement, key_markers, list};
 use crate::connect::{Client, explained};
-use crate::display::{self, count, nearest};
+use crate::display::{self, count, suggestion};
 
 /// Enough to fill the time of one fsync.
 const IN_FLIGHT_ROWS: usize = 1024;
@@ -170,8 +170,7 @@ impl<'a> Loader<'a> {
             if reader.is_picked(name)
                 && self.encoder.connect(index, name, &self.survey.habits(index)).is_none()
             {
-                let near = nearest(name, self.encoder.targets().iter().map(|column| &*column.name));
-                let hint = near.map(|near| format!("; did you mean {near}?")).unwrap_or_default();
+                let hint = suggestion(name, self.encoder.targets().iter().map(|column| &*column.name));
                 self.bar.suspend(|| {
                     display::warn(format_args!("{name:?} is left out, as the table has no such column{hint}"))
                 });

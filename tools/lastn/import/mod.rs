@@ -10,7 +10,8 @@ use std::time::Instant;
 use lastn::Result;
 use lastn::unstable::error;
 use lastn::unstable::ingest::{
-    DateOrder, DecimalMark, EpochUnit, Format, Habits, Reader, RowEncoder, Shape, Stamps, Survey, same_name,
+    DateOrder, DecimalMark, EpochUnit, Format, Habits, Reader, RowEncoder, Shape, Stamps, Survey,
+    looks_like_data, same_name,
 };
 
 use self::input::Input;
@@ -246,7 +247,7 @@ fn check_columns(
         let near = nearest(wanted, names.iter().map(String::as_str));
         let advice = match near {
             Some(near) => format!("did you mean {near}?"),
-            None if names.iter().any(|name| lastn::unstable::ingest::looks_like_data(name)) => {
+            None if names.iter().any(|name| looks_like_data(name)) => {
                 "if it has no header, name its columns with --columns".into()
             }
             None => "rename one, or name them all with --header-line and --columns".into(),

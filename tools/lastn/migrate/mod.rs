@@ -80,8 +80,7 @@ pub fn run(args: Args) -> Result<()> {
     source.consistency = args.consistency;
 
     let path = args.state.clone().unwrap_or_else(|| format!("lastn-migrate-{keyspace}.json").into());
-    let route =
-        format!("{} from {} to {}", quote_name(&keyspace), source.address, args.destination.describe());
+    let route = format!("{} from {} to {}", quote_name(&keyspace), source.address, args.destination.place());
     let mut checkpoint =
         if args.verify_only { Checkpoint::unsaved() } else { Checkpoint::open(path, route)? };
     let tables: Vec<_> = definitions

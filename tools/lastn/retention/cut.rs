@@ -10,10 +10,10 @@ use lastn::unstable::ingest::{EpochUnit, Role, Target};
 use lastn::unstable::types::{self, DataType, time};
 use serde_json::json;
 
-use super::{Args, Format, report, utc};
+use super::{Args, Format, report};
 use crate::catalog::{TableName, list};
 use crate::connect::{Client, Row};
-use crate::display::{Screen, count};
+use crate::display::{Screen, count, utc};
 
 /// What tells a row's age.
 enum Clock<'a> {

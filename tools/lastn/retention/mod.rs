@@ -60,14 +60,3 @@ pub fn run(args: Args) -> Result<()> {
     }
     screen.flush()
 }
-
-/// `2026-01-31T18:30:00Z`.
-fn utc(millis: i64) -> String {
-    let mut text = String::new();
-    lastn::unstable::ingest::write_text(
-        &lastn::unstable::types::DataType::Timestamp,
-        &millis.to_be_bytes(),
-        &mut text,
-    );
-    text
-}

@@ -6,10 +6,10 @@ use indicatif::HumanBytes;
 use lastn::Result;
 use serde_json::json;
 
-use super::{Format, utc};
+use super::Format;
 use crate::catalog::TableName;
 use crate::connect::Client;
-use crate::display::{self, Screen, Style, count, escape};
+use crate::display::{self, Screen, Style, count, escape, utc};
 
 const BAR_WIDTH: u64 = 20;
 

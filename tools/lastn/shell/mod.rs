@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<()> {
     }
     (shell.tracing, shell.timing) = (args.trace, at_prompt);
     match &args.file {
-        _ if at_prompt => prompt::run(&mut shell, args.destination.data_dir.as_deref()),
+        _ if at_prompt => prompt::run(&mut shell, &args.destination.place()),
         Some(path) if path.as_os_str() != "-" => shell.run_file(path),
         _ if args.execute.is_empty() => shell.run_script(io::stdin(), None),
         _ => args.execute.iter().try_for_each(|text| shell.run_script(text.as_bytes(), None)),

@@ -1,13 +1,15 @@
 //! The prompt: editing, history, colours and completion.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
+use lastn::unstable::client::Command;
 use lastn::unstable::cql::{self, KEYWORDS, TokenKind};
 use lastn::unstable::error;
 use lastn::{Error, ErrorKind, Result};
-use rustyline::completion::{Completer, FilenameCompleter, Pair};
+use rustyline::completion::{Completer, FilenameCompleter, longest_common_prefix};
 use rustyline::error::ReadlineError;
 use rustyline::highlight::{CmdKind, Highlighter};
 use rustyline::hint::{Hint, Hinter};
@@ -18,12 +20,14 @@ use rustyline::{CompletionType, Config, Context, Editor, Helper};
 use super::commands::COMMANDS;
 use super::interrupt::Interrupts;
 use super::{Shell, complete, script};
-use crate::catalog::{Names, TableName};
+use crate::catalog::{Names, TableName, joined};
+use crate::connect::Place;
 use crate::display::{self, Screen, Style, escape};
 
 const HISTORY_ENTRIES: usize = 5000;
+const CHOICES_SHOWN: usize = 40;
 
-pub(super) fn run(shell: &mut Shell, data_dir: Option<&Path>) -> Result<()> {
+pub(super) fn run(shell: &mut Shell, place: &Place) -> Result<()> {
     let config = Config::builder().completion_type(CompletionType::List).history_ignore_space(true);
     let config = config.max_history_size(HISTORY_ENTRIES).map_err(terminal_failed)?.build();
     let mut editor = Editor::<Assistant, FileHistory>::with_config(config).map_err(terminal_failed)?;
@@ -35,11 +39,8 @@ pub(super) fn run(shell: &mut Shell, data_dir: Option<&Path>) -> Result<()> {
     // The shell works without a history file.
     let _ = history.as_ref().map(|path| editor.load_history(path));
 
-    let place = data_dir.map_or(format!("connected to {}", shell.client.address), |path| {
-        format!("working on {}", path.display())
-    });
     display::say(format_args!(
-        "lastn {}, {place}. Type HELP for help, and Ctrl-D to leave.",
+        "lastn {} on {place}. HELP lists the commands, and Ctrl-D leaves.",
         env!("CARGO_PKG_VERSION")
     ));
     while !shell.has_ended {
@@ -74,12 +75,16 @@ fn terminal_failed(cause: impl std::fmt::Display) -> Error {
 impl Shell {
     /// Reports any failure, and gives whether there was none.
     fn run_at_prompt(&mut self, statement: &str, interrupts: &Interrupts) -> bool {
-        // After Ctrl-C, or a restart of the server. Asking first means that no statement is ever sent twice.
-        let is_lost = self.client.call(&lastn::unstable::client::Command::Options).is_err();
-        let (outcome, was_cancelled) = match if is_lost { self.reconnect() } else { Ok(()) } {
-            Ok(()) => interrupts.during(self.client.interrupter(), || self.run(statement)),
-            failed => (failed, false),
-        };
+        let (mut outcome, mut was_cancelled) = (Ok(()), false);
+        // The connection is gone after Ctrl-C or a restart. Asking first means that no statement is sent twice.
+        match interrupts.during(self.client.interrupter(), || self.client.call(&Command::Options).map(drop)) {
+            (Ok(()), false) => {}
+            (_, false) => outcome = self.reconnect(),
+            (_, true) => (outcome, was_cancelled) = (Err(Screen::unwanted()), true),
+        }
+        if outcome.is_ok() {
+            (outcome, was_cancelled) = interrupts.during(self.client.interrupter(), || self.run(statement));
+        }
         self.screen.set_pauses(false);
         match &outcome {
             Ok(()) => {}
@@ -95,6 +100,9 @@ impl Shell {
 struct Assistant {
     names: Names,
     keyspace: Option<String>,
+    /// What the last Tab could not choose among, to be shown once under the line. The editor's own list is
+    /// overwritten when a statement has several lines.
+    choices: Cell<Vec<String>>,
 }
 
 impl Assistant {
@@ -160,12 +168,12 @@ impl Highlighter for Assistant {
     }
 }
 
-/// Says why Enter did not run the statement.
-struct Reminder;
+/// Shown after the text, and never inserted.
+struct Aside(String);
 
-impl Hint for Reminder {
+impl Hint for Aside {
     fn display(&self) -> &str {
-        "  (go on, or end with ; to run it)"
+        &self.0
     }
 
     fn completion(&self) -> Option<&str> {
@@ -174,30 +182,45 @@ impl Hint for Reminder {
 }
 
 impl Hinter for Assistant {
-    type Hint = Reminder;
+    type Hint = Aside;
 
-    fn hint(&self, line: &str, _cursor: usize, _context: &Context<'_>) -> Option<Reminder> {
-        (line.ends_with('\n') && !is_finished(line)).then_some(Reminder)
+    fn hint(&self, line: &str, _cursor: usize, _context: &Context<'_>) -> Option<Aside> {
+        let choices = self.choices.take();
+        if choices.len() > 1 {
+            let shown =
+                joined(choices.iter().take(CHOICES_SHOWN).map(|choice| escape(choice.trim_end())), "  ");
+            return Some(Aside(format!(
+                "\n{shown}{}",
+                if choices.len() > CHOICES_SHOWN { "  …" } else { "" }
+            )));
+        }
+        (line.ends_with('\n') && !is_finished(line))
+            .then(|| Aside("  (go on, or end with ; to run it)".into()))
     }
 }
 
 impl Completer for Assistant {
-    type Candidate = Pair;
+    type Candidate = String;
 
     fn complete(
         &self,
         line: &str,
         cursor: usize,
         _context: &Context<'_>,
-    ) -> rustyline::Result<(usize, Vec<Pair>)> {
+    ) -> rustyline::Result<(usize, Vec<String>)> {
         let typed = &line[..cursor];
         let takes_file = cql::tokens(typed).any(|word| word.is("SOURCE") || word.is("COPY"));
-        if takes_file && cql::tokens(typed).last().is_some_and(|last| last.kind == TokenKind::Unfinished) {
-            return FilenameCompleter::new().complete_path(line, cursor);
-        }
-        let (start, choices) = complete::complete(line, cursor, &self.names, self.keyspace.as_deref());
-        let pair =
-            |choice: String| Pair { display: escape(&choice).into(), replacement: escape(&choice).into() };
-        Ok((start, choices.into_iter().map(pair).collect()))
+        let (start, choices) = if takes_file
+            && cql::tokens(typed).last().is_some_and(|last| last.kind == TokenKind::Unfinished)
+        {
+            let (start, paths) = FilenameCompleter::new().complete_path(line, cursor)?;
+            (start, paths.into_iter().map(|path| path.replacement).collect())
+        } else {
+            complete::complete(line, cursor, &self.names, self.keyspace.as_deref())
+        };
+        let shared = longest_common_prefix(&choices).filter(|shared| shared.len() >= cursor - start);
+        let completed = escape(shared.unwrap_or(&typed[start..])).into_owned();
+        self.choices.set(choices);
+        Ok((start, vec![completed]))
     }
 }

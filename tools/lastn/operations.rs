@@ -1,0 +1,108 @@
+//! `lastn backup`, `restore` and `verify`.
+
+use std::path::{self, Path, PathBuf};
+
+use indicatif::HumanBytes;
+use lastn::unstable::cql::quote_string;
+use lastn::unstable::env::Env;
+use lastn::unstable::error;
+use lastn::unstable::storage::{self, Engine, EngineOptions};
+use lastn::{Error, ErrorKind, Result};
+
+use crate::connect::Destination;
+use crate::display::{self, Screen, count};
+
+#[derive(clap::Args)]
+pub struct Backup {
+    /// A new or empty directory, on the server's machine
+    #[arg(value_name = "DIR")]
+    to: PathBuf,
+    #[command(flatten)]
+    destination: Destination,
+}
+
+#[derive(clap::Args)]
+pub struct Restore {
+    /// The backup
+    #[arg(value_name = "DIR")]
+    from: PathBuf,
+    /// The data directory to make, which must be new or empty
+    #[arg(long, env = "LASTN_DATA_DIR", value_name = "DIR", default_value = "lastn-data")]
+    data_dir: PathBuf,
+}
+
+#[derive(clap::Args)]
+pub struct Verify {
+    /// A data directory that no server has open, or a backup
+    #[arg(long, env = "LASTN_DATA_DIR", value_name = "DIR", default_value = "lastn-data")]
+    data_dir: PathBuf,
+    /// Keep what can be read and give up the rest, so that the store opens again
+    #[arg(long)]
+    salvage: bool,
+}
+
+pub fn backup(args: Backup) -> Result<()> {
+    let path = path::absolute(&args.to).map_err(|cause| error::io("find", &args.to, cause))?;
+    let name = path.to_str().ok_or_else(|| error::config("the directory's name must be UTF-8"))?;
+    args.destination.open()?.run(&format!("BACKUP TO {}", quote_string(name)))?;
+    display::say(format_args!("Backed up to {name}."));
+    Ok(())
+}
+
+pub fn restore(args: Restore) -> Result<()> {
+    if args.data_dir.read_dir().is_ok_and(|mut entries| entries.next().is_some()) {
+        let taken = args.data_dir.display();
+        return Err(error::config(format_args!(
+            "{taken} is not empty; name a new directory with --data-dir"
+        )));
+    }
+    let damage = check(&args.from)?;
+    if !damage.is_empty() {
+        return Err(error::new(ErrorKind::Corrupt, "the backup is damaged, and nothing was restored"));
+    }
+    // With no background work, opening the backup expires and compacts nothing in it.
+    let options = EngineOptions { background: false, ..EngineOptions::default() };
+    Engine::open(Env::real(), &args.from, options)?.backup(&args.data_dir)?;
+    display::say(format_args!("Restored. Start it with: lastn serve --data-dir {}", args.data_dir.display()));
+    Ok(())
+}
+
+pub fn verify(args: Verify) -> Result<()> {
+    if check(&args.data_dir)?.is_empty() {
+        return Ok(());
+    }
+    if !args.salvage {
+        let advice = "restore a backup, or keep what can be read with --salvage";
+        return Err(error::new(
+            ErrorKind::Corrupt,
+            format_args!("{} is damaged; {advice}", args.data_dir.display()),
+        ));
+    }
+    storage::salvage(Env::real(), &args.data_dir)?;
+    display::warn(format_args!(
+        "what the damaged parts held is lost, and where that was a deletion or a newer value, older data is back. \
+         The files as they were are in {}",
+        args.data_dir.join("damaged").display()
+    ));
+    match &check(&args.data_dir)?[..] {
+        [] => Ok(()),
+        _ => Err(error::new(ErrorKind::Corrupt, "some damage remains")),
+    }
+}
+
+/// Reads everything, prints what it found, and gives the damage.
+fn check(directory: &Path) -> Result<Vec<Error>> {
+    let verified = storage::verify(Env::real(), directory)?;
+    let mut screen = Screen::new();
+    verified.damage.iter().try_for_each(|damage| screen.data_line(&damage.to_string()))?;
+    let verdict = match verified.damage.len() {
+        0 => "no damage".into(),
+        places => format!("damage in {}", count(places as u64, "place")),
+    };
+    let (files, rows) = (count(verified.sstables, "SSTable"), count(verified.rows, "row"));
+    screen.line(format_args!(
+        "Checked the manifest, the log and {files} ({rows}, {}): {verdict}.",
+        HumanBytes(verified.bytes)
+    ))?;
+    screen.flush().map(|()| verified.damage)
+}
