@@ -74,9 +74,11 @@ fn an_acknowledged_write_survives_a_power_cut() {
         let disk = SimDisk::default();
         let server = serve_database(&open(on_disk(&disk)), |_| {});
         let mut connection = connect(&server);
-        disk.set_fault(Fault::PowerLossAt(disk.steps() + 3 + seed));
         let (mut acknowledged, mut refused) = (Vec::new(), 0);
         for round in 0..20 {
+            if round == 1 {
+                disk.set_fault(Fault::PowerLossAt(disk.steps() + seed));
+            }
             let mut insert = |t: i64| {
                 (connection.send(&query(&format!("INSERT INTO k.t (p, t) VALUES (1, {t})"))).unwrap(), t)
             };
