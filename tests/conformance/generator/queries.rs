@@ -1,0 +1,164 @@
+//! SELECT statements.
+
+use lastn::unstable::types::DataType;
+
+use super::relations::Reach;
+use super::table::{Column, Role, Table, Usage};
+use super::{Generator, commas, names};
+
+impl Generator {
+    pub(super) fn select(&mut self) -> String {
+        let distinct = self.percent(7);
+        let by_partition = self.percent(62);
+        let mut relations =
+            if by_partition { self.partition_relations(Reach::Rows) } else { self.token_range() };
+        let mut filters = false;
+        if self.percent(if by_partition { 55 } else { 20 }) && (!distinct || self.slips()) {
+            relations.extend(self.clustering_relations(Reach::Range));
+            filters = !by_partition;
+        }
+        if self.percent(if self.table.indexes.is_empty() { 25 } else { 60 }) {
+            let roles: &[_] = match distinct && !self.slips() {
+                true => &[Role::Static],
+                false if by_partition => &[Role::Clustering, Role::Static, Role::Regular],
+                false => &[Role::Partition, Role::Clustering, Role::Static, Role::Regular],
+            };
+            let mut columns = self.some_columns(roles, 2);
+            columns.retain(|column| {
+                !matches!(column.data_type, DataType::User { frozen: false, .. }) || self.careless
+            });
+            relations.extend(columns.iter().map(|column| self.filter(column)));
+            filters = self.table.indexes.is_empty() || self.percent(40);
+        }
+
+        let aggregates = self.percent(18);
+        let groups = self.percent(if aggregates { 60 } else { 3 });
+        let json = !aggregates && self.percent(8);
+        let mut text = format!(
+            "SELECT {}{}{} FROM {}{}",
+            if json { "JSON " } else { "" },
+            if distinct { "DISTINCT " } else { "" },
+            self.selectors(distinct, aggregates, json),
+            Table::NAME,
+            self.where_clause(relations),
+        );
+        if groups {
+            text += &self.group_by();
+        }
+        let order =
+            if (by_partition || self.slips()) && self.percent(35) { self.order_by() } else { String::new() };
+        text += &order;
+        if self.percent(15) && (!distinct && (groups || !aggregates) || self.slips()) {
+            text += &format!(" PER PARTITION LIMIT {}", self.limit());
+        }
+        // With a LIMIT, lastn takes any ORDER BY, so that a wrong one would test nothing.
+        if self.percent(30) && (order.is_empty() || !self.careless) {
+            text += &format!(" LIMIT {}", self.limit());
+        }
+        if filters != (self.careless && self.percent(30)) {
+            text += " ALLOW FILTERING";
+        }
+        text
+    }
+
+    fn token_range(&mut self) -> Vec<String> {
+        let ranges: [&[&str]; 10] =
+            [&[], &[], &[], &[], &[], &[">"], &["<="], &[">=", "<"], &[">", "<="], &["="]];
+        self.pick(&ranges).iter().map(|operator| self.token_relation(operator)).collect()
+    }
+
+    fn limit(&mut self) -> String {
+        let rows = if self.slips() { 0 } else { self.rng.i64(1..6) };
+        self.number(rows)
+    }
+
+    fn group_by(&mut self) -> String {
+        let mut key = self.table.columns_of(&[Role::Partition, Role::Clustering]);
+        let least = if self.slips() { 1 } else { self.table.columns_of(&[Role::Partition]).len() };
+        key.truncate(self.rng.usize(least..=key.len()));
+        format!(" GROUP BY {}", names(&self.carelessly(key)))
+    }
+
+    fn order_by(&mut self) -> String {
+        let mut columns = self.table.columns_of(&[Role::Clustering]);
+        columns.truncate(self.rng.usize(1..4));
+        let reversed = self.percent(70);
+        let columns = self.carelessly(columns);
+        if columns.is_empty() {
+            return String::new();
+        }
+        format!(" ORDER BY {}", commas(columns.iter().map(|column| column.ordered(reversed != self.slips()))))
+    }
+
+    /// May lose the first column, which is allowed if the WHERE clause fixes it, or gain any.
+    fn carelessly(&mut self, mut columns: Vec<Column>) -> Vec<Column> {
+        while columns.len() > 1 && self.careless && self.percent(35) {
+            columns.remove(0);
+        }
+        if self.slips() {
+            columns.push(self.any_column());
+        }
+        columns
+    }
+
+    fn selectors(&mut self, distinct: bool, aggregates: bool, json: bool) -> String {
+        if !distinct && !aggregates && self.percent(50) {
+            return "*".into();
+        }
+        let columns = if distinct {
+            let mut columns = self.table.columns_of(&[Role::Partition]);
+            columns.extend(self.some_columns(&[Role::Static], 2));
+            self.carelessly(columns)
+        } else {
+            self.some_columns(&[Role::Partition, Role::Clustering, Role::Static, Role::Regular], 4)
+        };
+        let selectors = columns.iter().map(|column| match self.rng.u32(0..10) {
+            0..7 if aggregates => self.aggregate(column),
+            0..3 if !json => self.expression(column),
+            3 => format!("{0} AS \"My {0}\"", column.name),
+            _ => column.name.clone(),
+        });
+        commas(selectors)
+    }
+
+    fn aggregate(&mut self, Column { name, data_type, .. }: &Column) -> String {
+        match self.pick(&["count(*)", "count", "min", "max", "sum", "avg"]) {
+            function @ ("sum" | "avg") if data_type.is_number() || self.slips() => {
+                format!("{function}({name})")
+            }
+            function @ ("count" | "min" | "max") => format!("{function}({name})"),
+            _ => "count(*)".into(),
+        }
+    }
+
+    fn expression(&mut self, column: &Column) -> String {
+        let Column { name, data_type, role, .. } = column;
+        let is_cell = matches!(role, Role::Static | Role::Regular) || self.slips();
+        let choice = self.rng.u32(0..6);
+        match data_type {
+            _ if choice == 0 && is_cell && self.table.usage != Usage::Counters => format!("ttl({name})"),
+            _ if choice == 1 && is_cell && self.table.usage == Usage::Stamped => {
+                format!("{}({name})", self.pick(&["writetime", "maxwritetime"]))
+            }
+            _ if choice == 2 => format!("toJson({name})"),
+            DataType::Map { key, .. } | DataType::Set { element: key, .. } => match choice {
+                3 => format!("{name}[{}]", self.sample(key).literal),
+                4 => format!("{name}[{}..]", self.sample(key).literal),
+                _ => format!("collection_count({name})"),
+            },
+            DataType::List { .. } => format!("collection_{}({name})", self.pick(&["count", "min", "max"])),
+            DataType::User { .. } => format!("{name}.{}", self.pick(&["x", "y"])),
+            DataType::Timestamp | DataType::TimeUuid | DataType::Date => {
+                format!("{}({name})", self.pick(&["toUnixTimestamp", "toDate", "toTimestamp"]))
+            }
+            number if number.is_number() => match choice {
+                3 => {
+                    format!("cast({name} AS {})", self.pick(&["text", "int", "double", "varint", "decimal"]))
+                }
+                4 => format!("{name} {} {name}", self.pick(&["+", "-", "*"])),
+                _ => format!("abs({name})"),
+            },
+            _ => format!("({name}, {name})"),
+        }
+    }
+}

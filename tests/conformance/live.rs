@@ -1,0 +1,219 @@
+//! Runs generated statements on both servers. Each round has a table of its own, and a seed that repeats it.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+use std::{env, thread};
+
+use crate::generator::{Generator, Table};
+use crate::local::Local;
+use crate::peer::{Observation, Peer, Question, error_code};
+use crate::script::marked;
+use crate::verdict::{Verdict, judge};
+
+const ROUND_STATEMENTS: usize = 400;
+/// Each attempt to shorten a reproduction costs a TRUNCATE, which is slow in Cassandra.
+const SHORTENING_ATTEMPTS: usize = 24;
+
+#[test]
+#[ignore = "needs Cassandra"]
+fn generated_statements_get_the_same_answers() {
+    let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (first_seed, statements) = (setting("SEED", 1), setting("STATEMENTS", 100_000));
+    let mut findings = Findings::default();
+    let mut seed = first_seed;
+    while findings.statements < statements {
+        Round::start(seed).play(&mut findings);
+        seed += 1;
+    }
+    println!(
+        "{} statements, from seeds {first_seed} to {}: {:#?}",
+        findings.statements,
+        seed - 1,
+        findings.tally
+    );
+    assert!(findings.kinds.is_empty(), "the servers differ (> Cassandra, < lastn): {:#?}", findings.kinds);
+}
+
+/// The generator's own test, which needs no Cassandra: where the data lies changes no answer.
+#[test]
+fn generated_statements_get_the_same_answers_from_memtables_and_sstables() {
+    for seed in 0..10 {
+        let mut generator = Generator::new(seed);
+        let [mut memory, mut disk] = [Local::start(), Local::start()];
+        for server in [&mut memory, &mut disk] {
+            server.peer.enter_new_keyspace("generated");
+            generator.table.definitions().iter().for_each(|definition| drop(server.peer.run(definition)));
+        }
+        let mut rows = 0;
+        for _ in 0..ROUND_STATEMENTS {
+            let question = generator.statement();
+            generator.maintenance().into_iter().for_each(|command| drop(disk.peer.run(command)));
+            let (expected, found) = (memory.ask(&question), disk.ask(&question));
+            assert_eq!(
+                judge(&question, &expected.lines, &found.lines),
+                Verdict::Same,
+                "seed {seed}: {question}"
+            );
+            rows += found.rows;
+        }
+        assert!(rows > 0, "seed {seed} read nothing");
+    }
+}
+
+#[derive(Default)]
+struct Findings {
+    statements: u64,
+    tally: BTreeMap<String, u64>,
+    /// How often each kind of difference was met.
+    kinds: BTreeMap<String, u64>,
+}
+
+struct Round {
+    seed: u64,
+    generator: Generator,
+    cassandra: Peer,
+    lastn: Local,
+}
+
+struct Comparison {
+    verdict: Verdict,
+    cassandra: Observation,
+    lastn: Observation,
+}
+
+impl Round {
+    fn start(seed: u64) -> Self {
+        let (generator, mut cassandra, mut lastn) = (Generator::new(seed), Peer::cassandra(), Local::start());
+        cassandra.drop_keyspaces("generated");
+        for peer in [&mut cassandra, &mut lastn.peer] {
+            peer.enter_new_keyspace("generated");
+            generator.table.definitions().iter().for_each(|definition| drop(peer.run(definition)));
+        }
+        // Cassandra builds an index after it has answered.
+        let built = "SELECT index_name FROM system.\"IndexInfo\" WHERE table_name = 'generated'";
+        while cassandra.run(built).rows().count() < generator.table.indexes.len() {
+            thread::sleep(Duration::from_millis(100));
+        }
+        Self { seed, generator, cassandra, lastn }
+    }
+
+    /// Compares the whole table after each write, so that a difference shows where it arises.
+    fn play(mut self, findings: &mut Findings) {
+        let mut writes = Vec::new();
+        for _ in 0..ROUND_STATEMENTS {
+            let question = self.generator.statement();
+            self.generator.maintenance().into_iter().for_each(|command| drop(self.lastn.peer.run(command)));
+            let comparison = self.compare(&question);
+            findings.statements += 1;
+            *findings.tally.entry(comparison.category(&question)).or_default() += 1;
+
+            let mut culprit = (comparison.verdict == Verdict::Different).then(|| comparison.kind(&question));
+            let mut last = question.clone();
+            let mut diverged = false;
+            if !question.text.starts_with("SELECT") && !comparison.both_refused() {
+                let contents = Question::from(self.generator.table.contents_query());
+                diverged = self.compare(&contents).verdict != Verdict::Same;
+                if diverged && comparison.verdict == Verdict::Same {
+                    (culprit, last) = (Some(format!("effect of {}", features(&question))), contents);
+                }
+                writes.push(question);
+            }
+            if let Some(kind) = culprit {
+                let count = findings.kinds.entry(kind.clone()).or_default();
+                *count += 1;
+                if *count == 1 {
+                    return self.report(&kind, writes, &last, comparison);
+                }
+            }
+            if diverged {
+                return;
+            }
+        }
+    }
+
+    fn compare(&mut self, question: &Question) -> Comparison {
+        let (cassandra, lastn) = (self.cassandra.ask(question), self.lastn.ask(question));
+        let verdict = judge(question, &cassandra.lines, &lastn.lines);
+        if verdict == Verdict::Addition && question.page_size.is_some() {
+            // Cassandra orders the rows of several partitions only unpaged, and our pages must add up to that.
+            let unpaged = Question { page_size: None, ..question.clone() };
+            let cassandra = self.cassandra.ask(&unpaged);
+            return Comparison { verdict: judge(&unpaged, &cassandra.lines, &lastn.lines), cassandra, lastn };
+        }
+        Comparison { verdict, cassandra, lastn }
+    }
+
+    /// Prints a script that shows the difference, with as few of the writes as a short search can find.
+    fn report(mut self, kind: &str, mut writes: Vec<Question>, last: &Question, mut shown: Comparison) {
+        if writes.last().is_some_and(|write| write.text == last.text) {
+            writes.pop();
+        }
+        let (mut span, mut start) = (writes.len(), 0);
+        for _ in 0..SHORTENING_ATTEMPTS {
+            if writes.is_empty() || span == 0 {
+                break;
+            }
+            let mut fewer = writes.clone();
+            fewer.drain(start..writes.len().min(start + span));
+            match self.repeat(&fewer, last) {
+                comparison if comparison.verdict == Verdict::Different => {
+                    (writes, shown) = (fewer, comparison)
+                }
+                _ => start += span,
+            }
+            if start >= writes.len() {
+                (span, start) = (span.min(writes.len()) / 2, 0);
+            }
+        }
+        println!("# Seed {}: {kind}\n{}", self.seed, self.generator.table.definitions().join("\n"));
+        writes.iter().chain([last]).for_each(|question| print!("{question}"));
+        for (mark, answer) in [('>', shown.cassandra), ('<', shown.lastn)] {
+            println!("{}{}", marked(mark, &answer.lines), answer.message);
+        }
+    }
+
+    fn repeat(&mut self, writes: &[Question], last: &Question) -> Comparison {
+        self.compare(&format!("TRUNCATE {}", Table::NAME).into());
+        writes.iter().for_each(|write| drop(self.compare(write)));
+        self.compare(last)
+    }
+}
+
+impl Comparison {
+    fn both_refused(&self) -> bool {
+        error_code(&self.cassandra.lines).is_some() && error_code(&self.lastn.lines).is_some()
+    }
+
+    fn category(&self, question: &Question) -> String {
+        let outcome = match self.verdict {
+            Verdict::Same if self.both_refused() => "both refused".into(),
+            Verdict::Same if self.lastn.rows > 0 => "same rows".into(),
+            Verdict::Same => "both accepted, with no rows".into(),
+            verdict => format!("{verdict:?}"),
+        };
+        format!("{}: {outcome}", if question.text.starts_with("SELECT") { "reads" } else { "writes" })
+    }
+
+    /// Differences of one kind probably have one cause.
+    fn kind(&self, question: &Question) -> String {
+        let gist = |answer: &Observation| {
+            let words = answer
+                .message
+                .split(' ')
+                .filter(|word| word.len() > 3 && word.chars().all(char::is_alphabetic));
+            words.take(5).collect::<Vec<_>>().join(" ")
+        };
+        match (gist(&self.cassandra), gist(&self.lastn)) {
+            (theirs, ours) if !theirs.is_empty() || !ours.is_empty() => format!("refusal: {theirs} / {ours}"),
+            _ if self.cassandra.lines.first() != self.lastn.lines.first() => "names or types".into(),
+            _ => format!("rows of {}", features(question)),
+        }
+    }
+}
+
+fn features(question: &Question) -> String {
+    let features =
+        ["SELECT", "INSERT", "UPDATE", "DELETE", "BATCH", "JSON", "DISTINCT", "GROUP BY", "ORDER BY", " IF "];
+    let used = features.into_iter().filter(|feature| question.text.contains(feature));
+    used.map(str::trim).collect::<Vec<_>>().join(", ")
+}
