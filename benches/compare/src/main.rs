@@ -1,0 +1,97 @@
+//! Measures lastn beside its peers, and writes the figures into docs/performance.md.
+
+mod chart;
+mod peers;
+mod process;
+mod report;
+mod suites;
+mod timing;
+mod workload;
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Parser, ValueEnum};
+
+/// The one that the `lastn` command uses.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Suite {
+    /// Reads, inserts, latency, size and start-up, beside Cassandra
+    Wire,
+    /// The library, beside SQLite and RocksDB
+    Embedded,
+    /// Queries that Cassandra refuses, beside ClickHouse
+    Analytic,
+    /// How cost grows with the history and with the count of SSTables
+    Growth,
+    /// Filtered pages of a wide order table
+    Orders,
+    /// `lastn import`
+    Import,
+}
+
+/// Measures lastn beside its peers. Start it through benches/compare/run, on an idle machine.
+#[derive(Parser)]
+pub struct Plan {
+    /// What to measure [default: everything]
+    suites: Vec<Suite>,
+    /// Shorter timings, smaller tables, and no variants of the fleet workload but TTL
+    #[arg(long)]
+    pub short: bool,
+    /// Replaces these suites' tables in docs/performance.md, and its chart
+    #[arg(long, conflicts_with = "no_cassandra")]
+    write: bool,
+    /// Leaves Cassandra out of the wire suite, as when profiling
+    #[arg(long)]
+    pub no_cassandra: bool,
+    /// Where the stores are made, which decides the disk that is measured [default: the system's temporary directory]
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    pub python: PathBuf,
+    #[arg(long, hide = true)]
+    pub flights: PathBuf,
+}
+
+impl Plan {
+    /// How long one round of a timed operation lasts.
+    pub fn round(&self) -> Duration {
+        Duration::from_secs(if self.short { 2 } else { 4 })
+    }
+
+    pub fn scratch(&self) -> Result<tempfile::TempDir> {
+        Ok(tempfile::tempdir_in(self.scratch.clone().unwrap_or_else(std::env::temp_dir))?)
+    }
+}
+
+/// A path within lastn's source tree.
+pub fn in_repository(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let plan = Plan::parse();
+    for suite in if plan.suites.is_empty() { Suite::value_variants() } else { &plan.suites } {
+        let name = format!("{suite:?}").to_lowercase();
+        eprintln!("Measuring the {name} suite");
+        let section = match suite {
+            Suite::Wire => suites::wire::measure(&plan).await,
+            Suite::Embedded => suites::embedded::measure(&plan),
+            Suite::Analytic => suites::analytic::measure(&plan),
+            Suite::Growth => suites::growth::measure(&plan).await,
+            Suite::Orders => suites::orders::measure(&plan).await,
+            Suite::Import => suites::import::measure(&plan).await,
+        };
+        let text = section?.render(&plan)?;
+        println!("## {name}\n\n{text}");
+        if plan.write {
+            report::publish(&name, &text)?;
+        }
+    }
+    Ok(())
+}

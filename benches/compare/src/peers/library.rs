@@ -1,0 +1,107 @@
+//! lastn in this process, through its stable API.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+use lastn::unstable::session::store;
+use lastn::{Database, Options, Session, Value};
+use tempfile::TempDir;
+
+use super::Embedded;
+use crate::Plan;
+use crate::workload::{FLEET, Fleet, KEYSPACE, Reading, Row, Workload};
+
+pub struct Library {
+    session: Session,
+    database: Database,
+    insert: String,
+    latest_10: String,
+    directory: Arc<TempDir>,
+}
+
+/// The size of all of a table's SSTables.
+pub fn bytes_query(table: &str) -> String {
+    format!(
+        "SELECT sum(bytes) FROM system_views.catalog WHERE keyspace_name = 'bench' AND table_name = '{table}'"
+    )
+}
+
+impl Library {
+    /// A new store with an empty fleet table.
+    pub fn create(plan: &Plan) -> Result<Self> {
+        let directory = plan.scratch()?;
+        let mut options = Options::default();
+        options.sync_writes = false;
+        let library = Self::on(Database::open_with(&directory, options)?, directory.into());
+        library.session.execute(KEYSPACE, &[])?;
+        library.session.execute(&FLEET.create(), &[])?;
+        Ok(library)
+    }
+
+    pub fn another_session(&self) -> Self {
+        Self::on(self.database.clone(), self.directory.clone())
+    }
+
+    fn on(database: Database, directory: Arc<TempDir>) -> Self {
+        let (insert, latest_10) = (format!("{} USING TIMESTAMP ?", FLEET.insert()), FLEET.select("LIMIT 10"));
+        Self { session: database.session(), database, insert, latest_10, directory }
+    }
+
+    /// Flushes after each hour. Returns the time taken, without that of making up the rows.
+    pub fn load(&mut self, fleet: &Fleet) -> Result<Duration> {
+        let mut taken = Duration::ZERO;
+        for first in (0..fleet.rows()).step_by(fleet.rows_an_hour() as usize) {
+            let readings: Vec<_> =
+                (first..first + fleet.rows_an_hour()).map(|number| fleet.reading(number)).collect();
+            let started = Instant::now();
+            readings.into_iter().try_for_each(|reading| self.insert(reading))?;
+            self.flush()?;
+            taken += started.elapsed();
+        }
+        Ok(taken)
+    }
+
+    /// A query of every column, ready to be run.
+    pub fn select(&self, rest: &str) -> impl Fn() -> Result<Vec<Row>> {
+        let text = format!("SELECT {} FROM bench.fleet {rest}", FLEET.column_list());
+        move || self.rows(&text, &[])
+    }
+
+    fn rows(&self, text: &str, values: &[Value]) -> Result<Vec<Row>> {
+        self.session.execute(text, values)?.map(|row| Ok(row?.values())).collect()
+    }
+}
+
+impl Embedded for Library {
+    fn insert(&mut self, Reading { sensor, ts, status, value, note }: Reading) -> Result<()> {
+        let values = [
+            sensor.into(),
+            Value::Timestamp(ts),
+            status.into(),
+            value.into(),
+            note.into(),
+            (ts * 1000).into(),
+        ];
+        self.session.execute(&self.insert, &values)?;
+        Ok(())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.session.execute("FLUSH bench.fleet", &[])?;
+        Ok(store(&self.database).engine().maintain()?)
+    }
+
+    fn latest_10(&mut self, sensor: i32) -> Result<Vec<Row>> {
+        self.rows(&self.latest_10, &[sensor.into()])
+    }
+
+    fn bytes_on_disk(&mut self) -> Result<u64> {
+        Ok(self
+            .session
+            .execute(&bytes_query(FLEET.name), &[])?
+            .next()
+            .context("the sum has no row")??
+            .get(0)?)
+    }
+}

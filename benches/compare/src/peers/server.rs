@@ -1,0 +1,203 @@
+//! lastn or Cassandra as a process of its own on loopback, driven by the `scylla` crate.
+
+use std::fs::{self, File};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use futures::stream::{self, StreamExt, TryStreamExt};
+use lastn::Value;
+use scylla::client::execution_profile::ExecutionProfile;
+use scylla::client::session::Session;
+use scylla::client::session_builder::SessionBuilder;
+use scylla::response::query_result::QueryRowsResult;
+use scylla::statement::Consistency;
+use scylla::statement::batch::{Batch, BatchType};
+use scylla::statement::prepared::PreparedStatement;
+use scylla::value::{CqlTimestamp, CqlValue};
+
+use crate::in_repository;
+use crate::process::{Process, bytes_in, output_of};
+use crate::workload::{KEYSPACE, Row, Workload, sortable};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Kind {
+    Lastn,
+    Cassandra,
+}
+
+pub struct Server {
+    pub session: Session,
+    pub process: Process,
+    pub address: SocketAddr,
+    /// From the start of the process to the answer to a query.
+    pub start_time: Duration,
+    kind: Kind,
+    directory: PathBuf,
+    jmx_port: String,
+}
+
+/// The `lastn` command, which is built beside this program.
+pub fn lastn_binary() -> Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name("lastn"))
+}
+
+impl Server {
+    /// With `fsync`, a write is answered only after one. lastn gets the `flags`, and 1,024 open files.
+    pub async fn start(kind: Kind, directory: &Path, fsync: bool, flags: &[&str]) -> Result<Self> {
+        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
+        let [port, storage_port, jmx_port] =
+            listeners.map(|listener| anyhow::Ok(listener?.local_addr()?.port().to_string()));
+        let (port, storage_port, jmx_port) = (port?, storage_port?, jmx_port?);
+        let address: SocketAddr = format!("127.0.0.1:{port}").parse()?;
+        let mut command;
+        match kind {
+            Kind::Lastn => {
+                command = Command::new("sh");
+                command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#]).arg(lastn_binary()?);
+                command.args(["serve", "--listen", &address.to_string()]).args(flags);
+                command.args(["--sync", if fsync { "group" } else { "periodic" }]);
+            }
+            Kind::Cassandra => {
+                output_of(Command::new(in_repository("tools/cassandra")).arg("--fetch"))?;
+                command = Command::new(in_repository("tools/cassandra"));
+                command.args(["--profile", "benchmark", "--port", &port, "--storage-port", &storage_port]);
+                command.args(["--jmx-port", &jmx_port, "--sync", if fsync { "batch" } else { "periodic" }]);
+            }
+        }
+        let (log, data) = (directory.join("output"), directory.join("store"));
+        command.arg("--data-dir").arg(&data).stdout(Stdio::null()).stderr(File::create(&log)?);
+
+        let started = Instant::now();
+        let mut process = Process(command.spawn()?);
+        while TcpStream::connect(address).is_err() {
+            if process.0.try_wait()?.is_some() || started.elapsed() > Duration::from_secs(300) {
+                bail!("{kind:?} did not start: {}", fs::read_to_string(log)?);
+            }
+            std::thread::sleep(started.elapsed() / 50);
+        }
+        lastn::unstable::client::Connection::open(address, &Default::default())?
+            .run("SELECT key FROM system.local")?;
+        let start_time = started.elapsed();
+
+        let profile = ExecutionProfile::builder().consistency(Consistency::One).request_timeout(None).build();
+        let builder = SessionBuilder::new()
+            .known_node_addr(address)
+            .default_execution_profile_handle(profile.into_handle());
+        Ok(Self {
+            session: builder.build().await?,
+            process,
+            address,
+            start_time,
+            kind,
+            directory: data,
+            jmx_port,
+        })
+    }
+
+    pub async fn version(&self) -> Result<String> {
+        let result = self.session.query_unpaged("SELECT release_version FROM system.local", ()).await?;
+        Ok(result.into_rows_result()?.single_row::<(String,)>()?.0)
+    }
+
+    /// Results come without their metadata, as drivers ask by default.
+    pub async fn prepare(&self, text: &str) -> Result<PreparedStatement> {
+        let mut statement = self.session.prepare(text).await.with_context(|| text.to_owned())?;
+        statement.set_use_cached_result_metadata(true);
+        Ok(statement)
+    }
+
+    pub async fn create(&self, workload: &dyn Workload) -> Result<()> {
+        self.session.query_unpaged(KEYSPACE, ()).await?;
+        self.session.query_unpaged(workload.create(), ()).await?;
+        Ok(())
+    }
+
+    /// Runs a statement for each row, in batches. Its first marker is the partition key, and its last the write time.
+    pub async fn write(&self, text: &str, mut rows: Vec<(Row, i64)>) -> Result<()> {
+        let statement = self.prepare(text).await?;
+        rows.sort_by(|a, b| sortable::<&str>(&a.0[0]).cmp(&sortable(&b.0[0])));
+        let send = async |chunk: &[(Row, i64)]| {
+            let batch =
+                Batch::new_with_statements(BatchType::Unlogged, vec![statement.clone().into(); chunk.len()]);
+            let values = |(row, written): &(Row, i64)| {
+                row.iter().map(to_driver).chain([Some(CqlValue::BigInt(*written))]).collect()
+            };
+            self.session.batch(&batch, chunk.iter().map(values).collect::<Vec<Vec<_>>>()).await?;
+            anyhow::Ok(())
+        };
+        stream::iter(rows.chunks(40)).map(Ok).try_for_each_concurrent(16, send).await
+    }
+
+    pub async fn write_window(&self, workload: &dyn Workload, index: usize) -> Result<()> {
+        self.write(&format!("{} USING TIMESTAMP ?", workload.insert()), workload.window(index)).await
+    }
+
+    /// Creates and fills the tables side by side, since each of Cassandra's flushes takes a JVM of its own.
+    pub async fn load(&self, workloads: &[&dyn Workload]) -> Result<()> {
+        for workload in workloads {
+            self.create(*workload).await?;
+        }
+        for index in 0..workloads.iter().map(|workload| workload.windows()).max().unwrap_or(0) {
+            let mut tables = Vec::new();
+            for workload in workloads.iter().filter(|workload| index < workload.windows()) {
+                self.write_window(*workload, index).await?;
+                tables.push(workload.name());
+            }
+            self.flush(&tables).await?;
+        }
+        self.process.settle()
+    }
+
+    pub async fn flush(&self, tables: &[&str]) -> Result<()> {
+        if self.kind == Kind::Cassandra {
+            let mut nodetool = Command::new(in_repository("tools/cassandra"));
+            nodetool.args(["--nodetool", &self.jmx_port, "flush", "bench"]).args(tables);
+            return tokio::task::spawn_blocking(move || output_of(&mut nodetool).map(drop)).await?;
+        }
+        for table in tables {
+            self.session.query_unpaged(format!("FLUSH bench.{table}"), ()).await?;
+        }
+        Ok(())
+    }
+
+    /// All the files of a table's SSTables.
+    pub async fn bytes_on_disk(&self, table: &str) -> Result<f64> {
+        if self.kind == Kind::Lastn {
+            let result = self.session.query_unpaged(super::library::bytes_query(table), ()).await?;
+            return Ok(result.into_rows_result()?.single_row::<(i64,)>()?.0 as f64);
+        }
+        let mut tables = fs::read_dir(self.directory.join("data/bench"))?.flatten();
+        let found =
+            tables.find(|entry| entry.file_name().to_string_lossy().starts_with(&format!("{table}-")));
+        Ok(bytes_in(&found.context("the table has no directory")?.path(), |_| true)? as f64)
+    }
+}
+
+pub fn to_driver(value: &Value) -> Option<CqlValue> {
+    match value {
+        Value::Int(number) => Some(CqlValue::Int(*number)),
+        Value::BigInt(number) => Some(CqlValue::BigInt(*number)),
+        Value::Double(number) => Some(CqlValue::Double(*number)),
+        Value::Text(text) => Some(CqlValue::Text(text.clone())),
+        Value::Timestamp(millis) => Some(CqlValue::Timestamp(CqlTimestamp(*millis))),
+        _ => None,
+    }
+}
+
+pub fn rows_of(result: &QueryRowsResult) -> Result<Vec<Row>> {
+    let from_driver = |value| match value {
+        Some(CqlValue::Int(number)) => Value::Int(number),
+        Some(CqlValue::BigInt(number)) => Value::BigInt(number),
+        Some(CqlValue::Double(number)) => Value::Double(number),
+        Some(CqlValue::Text(text)) => Value::Text(text),
+        Some(CqlValue::Timestamp(millis)) => Value::Timestamp(millis.0),
+        _ => Value::Null,
+    };
+    result
+        .rows::<scylla::value::Row>()?
+        .map(|row| Ok(row?.columns.into_iter().map(from_driver).collect()))
+        .collect()
+}

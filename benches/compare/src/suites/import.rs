@@ -1,0 +1,48 @@
+//! `lastn import` of a CSV file into a running server, which shares the machine with it.
+
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+
+use crate::Plan;
+use crate::peers::server::{Kind, Server, lastn_binary};
+use crate::process::output_of;
+use crate::report::{Goal, Section};
+use crate::workload::{FLEET, Flights, Workload};
+
+pub async fn measure(plan: &Plan) -> Result<Section> {
+    let scratch = plan.scratch()?;
+    let fleet_csv = scratch.path().join("fleet.csv");
+    FLEET.write_csv(&fleet_csv, |millis| {
+        jiff::Timestamp::from_millisecond(millis).unwrap_or_default().to_string()
+    })?;
+    let flights = Flights::read(&plan.flights)?;
+    let server = Server::start(Kind::Lastn, scratch.path(), true, &[]).await?;
+
+    let mut section = Section::default();
+    for (workload, file) in [(&FLEET as &dyn Workload, &fleet_csv), (&flights, &plan.flights)] {
+        server.create(workload).await?;
+        let table = format!("bench.{}", workload.name());
+        let mut import = Command::new(lastn_binary()?);
+        import.args(["import", "--connect", &server.address.to_string(), "--null", "NA", &table]).arg(file);
+        let started = Instant::now();
+        output_of(&mut import)?;
+        let seconds = started.elapsed().as_secs_f64();
+
+        let rows: usize = (0..workload.windows()).map(|index| workload.window(index).len()).sum();
+        let result = server.session.query_unpaged(format!("SELECT count(*) FROM {table}"), ()).await?;
+        let (found,) = result.into_rows_result()?.single_row::<(i64,)>()?;
+        ensure!(found == rows as i64, "{table} has {found} of its {rows} rows");
+        let measure =
+            format!("import of {}, {} columns, fsync first", workload.name(), workload.columns().len());
+        section.compare(
+            &measure,
+            "rows a second",
+            rows as f64 / seconds,
+            ("the goal", 150_000.0),
+            Goal::TimesMore(1.0),
+        );
+    }
+    Ok(section)
+}

@@ -1,0 +1,8 @@
+//! What is measured. Each suite loads its own data, and fills one section of the docs.
+
+pub mod analytic;
+pub mod embedded;
+pub mod growth;
+pub mod import;
+pub mod orders;
+pub mod wire;
