@@ -8,6 +8,7 @@ mod composite;
 mod convert;
 mod delimited;
 mod json;
+mod kind;
 mod layout;
 mod moment;
 mod number;
@@ -16,6 +17,7 @@ mod reader;
 mod record;
 mod repeats;
 mod rows;
+mod spellings;
 mod survey;
 
 use std::fmt::{self, Display};

@@ -251,7 +251,10 @@ fn check_width(record: &mut Record, width: usize, dialect: Dialect) {
 }
 
 fn starts_as_json(head: &[u8]) -> bool {
-    let head = head.trim_ascii_start();
+    let is_aside = |line: &&[u8]| ["//", "#", "```"].iter().any(|mark| line.starts_with(mark.as_bytes()));
+    let asides: usize =
+        head.split_inclusive(|&byte| byte == b'\n').take_while(is_aside).map(<[u8]>::len).sum();
+    let head = head[asides..].trim_ascii_start();
     let object = head.strip_prefix(b"[").map_or(head, <[u8]>::trim_ascii_start);
     object.strip_prefix(b"{").is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b'}')))
 }

@@ -1,116 +1,21 @@
 //! Learns from a file's values how each column spells them, and which type would hold them all.
 
-use serde_json::value::RawValue;
+use unicode_normalization::is_nfc;
 
 use super::convert::{Habits, is_fractional, is_missing_marker, is_textual, non_finite};
+use super::kind::{Kind, has_unit, is_code};
 use super::moment::{self, DateOrder, Written};
 use super::number::{self, DecimalMark};
 use super::record::{Cell, Form, Record};
+use super::spellings::Spellings;
 use super::{Misfit, excerpt};
 use crate::error::{self, Result};
 use crate::types::DataType;
 
+/// 1982 to 2064.
+const SPREADSHEET_DAYS_FROM: u64 = 30_000;
+const SPREADSHEET_DAYS_TO: u64 = 60_000;
 const MARKS: [DecimalMark; 2] = [DecimalMark::Point, DecimalMark::Comma];
-
-/// What a value looks like. A double keeps 15 digits for sure, and programs print one with up to 17.
-#[derive(Clone, Debug, Default, PartialEq)]
-enum Kind {
-    #[default]
-    Nothing,
-    Boolean,
-    Integer,
-    LongInteger,
-    HugeInteger,
-    Fraction,
-    LongFraction,
-    Date,
-    Timestamp,
-    Time,
-    Uuid,
-    List(Box<Kind>),
-    Text,
-}
-
-impl Kind {
-    /// The narrowest kind that holds both.
-    fn join(self, other: Self) -> Self {
-        use Kind::*;
-        match (self, other) {
-            (Nothing, kind) | (kind, Nothing) => kind,
-            (a, b) if a == b => a,
-            (List(a), List(b)) => List(a.join(*b).into()),
-            (Date, Timestamp) | (Timestamp, Date) => Timestamp,
-            (a, b) if !a.is_number() || !b.is_number() => Text,
-            (Integer, kind) | (kind, Integer) => kind,
-            (LongInteger, HugeInteger) | (HugeInteger, LongInteger) => HugeInteger,
-            _ => LongFraction,
-        }
-    }
-
-    fn is_number(&self) -> bool {
-        matches!(
-            self,
-            Self::Integer | Self::LongInteger | Self::HugeInteger | Self::Fraction | Self::LongFraction
-        )
-    }
-
-    fn data_type(&self) -> DataType {
-        match self {
-            Self::Nothing | Self::Text => DataType::Text,
-            Self::Boolean => DataType::Boolean,
-            Self::Integer | Self::LongInteger => DataType::BigInt,
-            Self::HugeInteger => DataType::VarInt,
-            Self::Fraction => DataType::Double,
-            Self::LongFraction => DataType::Decimal,
-            Self::Date => DataType::Date,
-            Self::Timestamp => DataType::Timestamp,
-            Self::Time => DataType::Time,
-            Self::Uuid => DataType::Uuid,
-            Self::List(element) => DataType::list(element.data_type(), true),
-        }
-    }
-
-    fn of_number(plain: &str) -> Self {
-        let mantissa = plain.split(['e', 'E']).next().unwrap_or(plain);
-        let digits = mantissa.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
-        match (number::is_digits(plain.trim_start_matches('-')), digits) {
-            (true, ..=15) => Self::Integer,
-            (true, _) if plain.parse::<i64>().is_ok() => Self::LongInteger,
-            (true, _) => Self::HugeInteger,
-            (false, ..=17) if plain.parse().is_ok_and(f64::is_finite) => Self::Fraction,
-            (false, _) => Self::LongFraction,
-        }
-    }
-
-    /// For JSON other than a string. Objects, and arrays with parts of their own, are kept as text.
-    fn of_json(text: &str) -> Self {
-        let scalar = |text: &str| match text.as_bytes().first() {
-            Some(b't' | b'f') => Some(Self::Boolean),
-            Some(b'"') => Some(Self::Text),
-            Some(b'-' | b'0'..=b'9') => Some(Self::of_number(text)),
-            _ => None,
-        };
-        let list = || {
-            let elements: Vec<&RawValue> = serde_json::from_str(text).ok()?;
-            let element =
-                elements.iter().try_fold(Self::Nothing, |kind, raw| Some(kind.join(scalar(raw.get())?)));
-            Some(Self::List(element?.into()))
-        };
-        scalar(text).or_else(list).unwrap_or(Self::Text)
-    }
-}
-
-/// Digits that a number would not give back: `007`, `+4930123`, `12E4`, `555 123 456`, `10.100.200.250`.
-fn is_code(text: &str) -> bool {
-    let has_mark = text.contains(['.', ',']);
-    matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..])
-        || (!has_mark && text.contains(['+', ' ', '(', 'e', 'E']) && !has_signed_exponent(text))
-        || (text.matches('.').count() > 1 && !text.contains(','))
-}
-
-fn has_signed_exponent(text: &str) -> bool {
-    text.split_once(['e', 'E']).is_some_and(|(_, power)| power.starts_with(['+', '-']))
-}
 
 /// Whether a header's cell is a number or a date, and so more likely a first row of data.
 pub fn looks_like_data(name: &str) -> bool {
@@ -141,6 +46,9 @@ struct Column {
     padded: Option<Example>,
     zoneless: Option<Example>,
     finer_than_millis: Option<Example>,
+    decomposed: Option<Example>,
+    total: Option<Example>,
+    spellings: Spellings,
 }
 
 fn keep(slot: &mut Option<Example>, line: u64, text: &str) {
@@ -167,12 +75,16 @@ impl Column {
             if is_json { [Kind::Text, Kind::Text] } else { kinds }
         } else {
             let kind = self.observe_other(text, line, is_json);
+            if kind == Kind::Text {
+                self.observe_text(text, line);
+            }
             [kind.clone(), kind]
         };
         for (mark, kind) in kinds.into_iter().enumerate() {
             if self.kinds[mark] != kind {
                 let was_text = self.kinds[mark] == Kind::Text;
-                if kind != Kind::Text {
+                let is_first = self.kinds[mark] == Kind::Nothing;
+                if kind != Kind::Text || (is_first && (has_unit(text) || number::read(text, None).is_ok())) {
                     keep(&mut self.typed[mark], line, text);
                 }
                 self.kinds[mark] = std::mem::take(&mut self.kinds[mark]).join(kind);
@@ -215,6 +127,16 @@ impl Column {
             Kind::Time
         } else {
             Kind::Text
+        }
+    }
+
+    fn observe_text(&mut self, text: &str, line: u64) {
+        self.spellings.observe(text, line);
+        if !text.is_ascii() && !is_nfc(text) {
+            keep(&mut self.decomposed, line, text);
+        }
+        if ["total", "totals", "grand total"].iter().any(|word| text.eq_ignore_ascii_case(word)) {
+            keep(&mut self.total, line, text);
         }
     }
 
@@ -316,11 +238,31 @@ impl Survey {
         self.column(index).kinds[self.mark_index(index)].data_type()
     }
 
-    /// Says why a column that holds numbers or dates was inferred as text.
-    pub fn why_text(&self, index: usize, name: &str) -> Option<String> {
+    /// Explains an inferred type that may not be the one meant.
+    pub fn doubt(&self, index: usize, name: &str) -> Option<String> {
         let (column, mark) = (self.column(index), self.mark_index(index));
-        let Example { line, text } = column.typed[mark].as_ref().and(column.untyped[mark].as_ref())?;
-        Some(format!("{name} is text because line {line} has {}; --types sets another type", excerpt(text)))
+        let first = column.typed[mark].as_ref()?;
+        if let Some(Example { line, text }) = &column.untyped[mark] {
+            return Some(format!(
+                "{name} is text because line {line} has {}; --types sets another type",
+                excerpt(text)
+            ));
+        }
+        let names_a_time =
+            name.split('_').any(|word| ["date", "day", "time", "at", "ts", "timestamp"].contains(&word));
+        let advice =
+            match first.text.split(['.', ',']).next()?.parse::<u64>().ok().filter(|_| names_a_time)? {
+                SPREADSHEET_DAYS_FROM..=SPREADSHEET_DAYS_TO => {
+                    "if it is a spreadsheet's day number, format it as a date and save again"
+                }
+                1_000_000_000.. => "if it counts from 1970, make it a timestamp with --types",
+                _ => return None,
+            };
+        Some(format!(
+            "{name}: {} on line {} is taken as a number; {advice}",
+            excerpt(&first.text),
+            first.line
+        ))
     }
 
     /// Fails if a value seen has two readings as this type. Otherwise gives what the user should know of how
@@ -344,6 +286,15 @@ impl Survey {
                 remark(&column.marker, "is kept as text; pass it to --null if it means a missing value");
             }
             remark(&column.padded, "keeps the spaces inside its quotes");
+            remark(
+                &column.decomposed,
+                "has accents as separate characters, and will not match the same text as typed",
+            );
+            remark(&column.total, "may start a row of totals, which is imported like any other");
+            if let Some((line, text, other)) = column.spellings.clash.clone() {
+                let words = format!("and {} are stored as different values", excerpt(&other));
+                remark(&Some(Example { line, text }), &words);
+            }
         }
         if *data_type == DataType::Timestamp {
             let zone = habits.zone.iana_name().unwrap_or("the local zone");

@@ -18,7 +18,7 @@ struct Column {
     /// In CQL. The user's may name a type that only the server knows.
     type_name: String,
     descending: bool,
-    /// Why it is text, where that may surprise.
+    /// About a type that may surprise.
     remark: Option<String>,
 }
 
@@ -116,12 +116,12 @@ fn plan(reader: &Reader, survey: &Survey, options: &Options) -> Result<Vec<Colum
                 "two columns would be named {name}; rename one in the file"
             )));
         }
-        let remark = survey.why_text(index, &name);
         let is_write_time = options.write_time_from.as_ref().is_some_and(|from| same_name(from, header));
         let data_type = match survey.infer(index) {
             counted if is_write_time && counted.is_number() => DataType::Timestamp,
             inferred => inferred,
         };
+        let remark = survey.doubt(index, &name).filter(|_| !is_write_time);
         columns.push(new(name, data_type, remark));
     }
     for setting in options.types.iter().flat_map(|types| split_outside(types, '<', '>')) {

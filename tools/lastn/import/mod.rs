@@ -215,7 +215,7 @@ fn import_from(client: &mut Client, table: &TableName, input: &Input, options: &
     ));
     outcome.map_err(|error| match input.blame(&error) {
         error if refused > 0 && options.rejects.is_none() => {
-            explained(&error, format_args!("{error}\nTo set such rows aside and go on, pass --rejects FILE."))
+            explained(&error, format_args!("{error} (--rejects FILE sets bad rows aside)"))
         }
         error => error,
     })

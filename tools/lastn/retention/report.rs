@@ -89,7 +89,7 @@ fn chart(table: &TableName, windows: &BTreeMap<Option<i64>, Window>, screen: &mu
 
     let minute = |millis| utc(millis).replace('T', " ").chars().take(16).collect::<String>();
     let largest = windows.values().map(|window| window.bytes).max().unwrap_or(0).max(1);
-    let mut reasons_above = None;
+    let mut reasons = Vec::new();
     for (start, window) in windows {
         let marks = |bytes: u64| (bytes * BAR_WIDTH).div_ceil(largest) as usize;
         let (all, live) = (marks(window.bytes), marks(window.bytes.saturating_sub(window.expired_bytes)));
@@ -97,8 +97,14 @@ fn chart(table: &TableName, windows: &BTreeMap<Option<i64>, Window>, screen: &mu
             Some(due) if !window.has_lasting_data => minute(due),
             _ => "never".into(),
         };
+        let mut notes = String::new();
+        for reason in &window.held_by {
+            let index = reasons.iter().position(|known| *known == reason).unwrap_or(reasons.len());
+            reasons.extend((index == reasons.len()).then_some(reason));
+            notes += &format!(" [{}]", index + 1);
+        }
         screen.line(format_args!(
-            "  {:<16}  {}{}{} {:>10} {:>6}%  {due}",
+            "  {:<16}  {}{}{} {:>10} {:>6}%  {due}{notes}",
             start.map_or("all".into(), minute),
             screen.paint(Style::Good, "█".repeat(live)),
             screen.paint(Style::Warning, "░".repeat(all - live)),
@@ -106,13 +112,8 @@ fn chart(table: &TableName, windows: &BTreeMap<Option<i64>, Window>, screen: &mu
             HumanBytes(window.bytes).to_string(),
             window.expired_bytes * 100 / window.bytes.max(1),
         ))?;
-        if reasons_above.replace(&window.held_by) != Some(&window.held_by) {
-            for reason in &window.held_by {
-                screen.line(screen.paint(Style::Dim, format_args!("    held: {}", escape(reason))))?;
-            }
-        } else if !window.held_by.is_empty() {
-            screen.line(screen.paint(Style::Dim, "    held: as above"))?;
-        }
     }
-    Ok(())
+    (1..).zip(reasons).try_for_each(|(number, reason)| {
+        screen.line(format_args!("  [{number}] held by: {}", escape(reason)))
+    })
 }

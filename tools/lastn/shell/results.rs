@@ -130,10 +130,10 @@ impl Shell {
 
     fn show_trace(&mut self, trace: Result<Trace>) -> Result<()> {
         match trace {
-            Ok(trace) => [String::new()]
-                .iter()
-                .chain(&trace.lines(&self.screen))
-                .try_for_each(|line| self.remark(line)),
+            Ok(trace) => {
+                let lines = [vec![String::new()], trace.lines(&self.screen), vec![String::new()]];
+                lines.iter().flatten().try_for_each(|line| self.remark(line))
+            }
             Err(error) if error.kind() == ErrorKind::Io => Err(error),
             Err(error) => {
                 self.screen.flush().map(|()| display::warn(format_args!("cannot show the trace: {error}")))

@@ -1,0 +1,114 @@
+//! What values look like, and the narrowest type that holds them.
+
+use serde_json::value::RawValue;
+
+use super::number;
+use crate::types::DataType;
+
+/// A double keeps 15 digits for sure, and programs print one with up to 17.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) enum Kind {
+    #[default]
+    Nothing,
+    Boolean,
+    Integer,
+    LongInteger,
+    HugeInteger,
+    Fraction,
+    LongFraction,
+    Date,
+    Timestamp,
+    Time,
+    Uuid,
+    List(Box<Kind>),
+    Text,
+}
+
+impl Kind {
+    /// The narrowest kind that holds both.
+    pub fn join(self, other: Self) -> Self {
+        use Kind::*;
+        match (self, other) {
+            (Nothing, kind) | (kind, Nothing) => kind,
+            (a, b) if a == b => a,
+            (List(a), List(b)) => List(a.join(*b).into()),
+            (Date, Timestamp) | (Timestamp, Date) => Timestamp,
+            (a, b) if !a.is_number() || !b.is_number() => Text,
+            (Integer, kind) | (kind, Integer) => kind,
+            (LongInteger, HugeInteger) | (HugeInteger, LongInteger) => HugeInteger,
+            _ => LongFraction,
+        }
+    }
+
+    pub fn is_number(&self) -> bool {
+        matches!(
+            self,
+            Self::Integer | Self::LongInteger | Self::HugeInteger | Self::Fraction | Self::LongFraction
+        )
+    }
+
+    pub fn data_type(&self) -> DataType {
+        match self {
+            Self::Nothing | Self::Text => DataType::Text,
+            Self::Boolean => DataType::Boolean,
+            Self::Integer | Self::LongInteger => DataType::BigInt,
+            Self::HugeInteger => DataType::VarInt,
+            Self::Fraction => DataType::Double,
+            Self::LongFraction => DataType::Decimal,
+            Self::Date => DataType::Date,
+            Self::Timestamp => DataType::Timestamp,
+            Self::Time => DataType::Time,
+            Self::Uuid => DataType::Uuid,
+            Self::List(element) => DataType::list(element.data_type(), true),
+        }
+    }
+
+    pub fn of_number(plain: &str) -> Self {
+        let mantissa = plain.split(['e', 'E']).next().unwrap_or(plain);
+        let digits = mantissa.trim_start_matches(['-', '0', '.']).bytes().filter(u8::is_ascii_digit).count();
+        match (number::is_digits(plain.trim_start_matches('-')), digits) {
+            (true, ..=15) => Self::Integer,
+            (true, _) if plain.parse::<i64>().is_ok() => Self::LongInteger,
+            (true, _) => Self::HugeInteger,
+            (false, ..=17) if plain.parse().is_ok_and(f64::is_finite) => Self::Fraction,
+            (false, _) => Self::LongFraction,
+        }
+    }
+
+    /// For JSON other than a string. Objects, and arrays with parts of their own, are kept as text.
+    pub fn of_json(text: &str) -> Self {
+        let scalar = |text: &str| match text.as_bytes().first() {
+            Some(b't' | b'f') => Some(Self::Boolean),
+            Some(b'"') => Some(Self::Text),
+            Some(b'-' | b'0'..=b'9') => Some(Self::of_number(text)),
+            _ => None,
+        };
+        let list = || {
+            let elements: Vec<&RawValue> = serde_json::from_str(text).ok()?;
+            let element =
+                elements.iter().try_fold(Self::Nothing, |kind, raw| Some(kind.join(scalar(raw.get())?)));
+            Some(Self::List(element?.into()))
+        };
+        scalar(text).or_else(list).unwrap_or(Self::Text)
+    }
+}
+
+/// Digits that a number would not give back: `007`, `+4930123`, `12E4`, `555 123 456`, `10.100.200.250`.
+pub(super) fn is_code(text: &str) -> bool {
+    let has_mark = text.contains(['.', ',']);
+    matches!(text.trim_start_matches('-').as_bytes(), [b'0', b'0'..=b'9', ..])
+        || (!has_mark && text.contains(['+', ' ', '(', 'e', 'E']) && !has_signed_exponent(text))
+        || (text.matches('.').count() > 1 && !text.contains(','))
+}
+
+fn has_signed_exponent(text: &str) -> bool {
+    text.split_once(['e', 'E']).is_some_and(|(_, power)| power.starts_with(['+', '-']))
+}
+
+/// `$12.50`, `12 kg`, `5%`.
+pub(super) fn has_unit(text: &str) -> bool {
+    let amount = text.trim_matches(['$', '€', '£', '¥', '%', ' ']);
+    let amount =
+        amount.split_once(' ').filter(|(_, unit)| unit.len() <= 4).map_or(amount, |(amount, _)| amount);
+    amount.len() < text.len() && number::read(amount, None).is_ok()
+}
