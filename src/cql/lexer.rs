@@ -93,7 +93,9 @@ fn next_token(text: &str) -> (TokenKind, usize) {
         [b'<' | b'>' | b'!' | b'+' | b'-', b'=', ..] | [b'.', b'.', ..] => return (Kind::Symbol, 2),
         _ => (&[], Kind::Symbol),
     };
-    let matches = rules.iter().rev().filter_map(|(kind, rule)| Some((*kind, rule(text).ok()?.1.len())));
+    // Measured by what is left: nom 8.0's `recognize` gives too little when `digit0` ends the input.
+    let matches =
+        rules.iter().rev().filter_map(|(kind, rule)| Some((*kind, text.len() - rule(text).ok()?.0.len())));
     matches.max_by_key(|(_, length)| *length).unwrap_or_else(|| match otherwise {
         Kind::Unfinished => (otherwise, text.len()),
         _ => (otherwise, text.chars().next().map_or(1, char::len_utf8)),

@@ -13,7 +13,6 @@ use smallvec::SmallVec;
 use super::{Bound, Outcome, Prepared, RawSession, Request, Response, Rows, Settings, Store};
 use crate::env::Env;
 use crate::error::{self, Result};
-use crate::schema::Schema;
 use crate::storage::{EngineOptions, SyncMode};
 use crate::types::Value;
 
@@ -133,13 +132,12 @@ impl Session {
     ///
     /// The plan is kept, so to run a statement often, bind its values and keep its text the same.
     pub fn execute(&self, statement: &str, values: &[Value]) -> Result<Rows> {
-        let schema = self.0.raw.store.engine().schema();
-        let known = self.0.plans.lock().get(statement).filter(|known| known.is_for(&schema)).cloned();
+        let known = self.0.plans.lock().get(statement).filter(|known| self.0.raw.is_current(known)).cloned();
         let prepared = match known {
             Some(known) => known,
-            None => self.0.keep(self.0.raw.plan(statement, &schema)?),
+            None => self.0.keep(self.0.raw.plan(statement)?),
         };
-        let response = self.0.run(&prepared, &schema, values, None)?;
+        let response = self.0.run(&prepared, values, None)?;
         if let Outcome::SetKeyspace(_) = response.outcome {
             self.0.plans.lock().clear();
         }
@@ -159,13 +157,7 @@ impl Embedded {
         prepared
     }
 
-    fn run(
-        &self,
-        prepared: &Prepared,
-        schema: &Schema,
-        values: &[Value],
-        paging_state: Option<&[u8]>,
-    ) -> Result<Response> {
+    fn run(&self, prepared: &Prepared, values: &[Value], paging_state: Option<&[u8]>) -> Result<Response> {
         let (store, variables) = (&self.raw.store, &prepared.variables.specs);
         if values.len() != variables.len() {
             let (markers, given) = (variables.len(), values.len());
@@ -198,7 +190,7 @@ impl Embedded {
             may_block: true,
             ..Request::default()
         };
-        let response = self.raw.run_prepared(prepared, schema, &request)?;
+        let response = self.raw.run_prepared(prepared, &request)?;
         response.ticket.map_or(Ok(()), |ticket| store.engine().wait(ticket))?;
         Ok(response)
     }
@@ -207,8 +199,7 @@ impl Embedded {
 impl Continuation {
     /// Keeps the first page's plan, so every page has the same columns.
     pub fn fetch(&self, paging_state: &[u8]) -> Result<Response> {
-        let schema = self.session.raw.store.engine().schema();
-        self.session.run(&self.prepared, &schema, &self.values, Some(paging_state))
+        self.session.run(&self.prepared, &self.values, Some(paging_state))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Prepared statements.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 
 use md5::{Digest, Md5};
 use parking_lot::Mutex;
@@ -28,8 +28,8 @@ pub struct Prepared {
     pub result: Option<Arc<ColumnSpecs>>,
     pub(super) text: String,
     pub(super) plan: Plan,
-    /// The schema that the plan was made for. Only its address is used.
-    schema: Weak<Schema>,
+    /// The schema that the plan was made for.
+    pub(super) schema: Arc<Schema>,
     /// How often a schema change has changed its markers or columns.
     pub(super) shape: u32,
 }
@@ -53,13 +53,9 @@ impl Prepared {
             result: plan.columns().cloned(),
             text: text.to_owned(),
             plan,
-            schema: Arc::downgrade(schema),
+            schema: schema.clone(),
             shape: 0,
         })
-    }
-
-    pub(super) fn is_for(&self, schema: &Arc<Schema>) -> bool {
-        self.schema.as_ptr() == Arc::as_ptr(schema)
     }
 
     fn looks_like(&self, other: &Self) -> bool {
@@ -97,7 +93,7 @@ impl Statements {
         }
         let Cache { by_id, arrivals, bytes } = &mut *self.0.lock();
         match by_id.get(&prepared.id) {
-            Some(known) if known.schema.ptr_eq(&prepared.schema) => return Ok(known.clone()),
+            Some(known) if Arc::ptr_eq(&known.schema, &prepared.schema) => return Ok(known.clone()),
             Some(known) => {
                 prepared.shape = known.shape + u32::from(!known.looks_like(&prepared));
                 *bytes -= known.bytes();

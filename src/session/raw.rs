@@ -58,7 +58,7 @@ impl RawSession {
     }
 
     pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
-        let prepared = self.store.statements.put(self.plan(text, &self.store.engine().schema())?)?;
+        let prepared = self.store.statements.put(self.plan(text)?)?;
         self.remember(&prepared);
         Ok(prepared)
     }
@@ -72,9 +72,8 @@ impl RawSession {
     }
 
     pub fn execute(&self, id: &[u8], request: &Request) -> Result<Response> {
-        let schema = self.store.engine().schema();
-        let prepared = self.find(id, &schema)?;
-        let mut response = self.run_prepared(&prepared, &schema, request)?;
+        let prepared = self.find(id)?;
+        let mut response = self.run_prepared(&prepared, request)?;
         if let Outcome::Rows(page) = &mut response.outcome {
             page.columns_vary |= prepared.shape > 0;
         }
@@ -88,8 +87,8 @@ impl RawSession {
         let schema = self.store.engine().schema();
         self.run("Execute batch of CQL3 queries", "BATCH", &schema, request, |context, _| {
             let prepare = |entry: &BatchEntry| match entry.source {
-                Source::Text(text) => self.plan(text, &schema).map(Arc::new),
-                Source::Id(id) => self.find(id, &schema),
+                Source::Text(text) => self.plan(text).map(Arc::new),
+                Source::Id(id) => self.find(id),
             };
             let prepared = entries.iter().map(prepare).collect::<Result<Vec<_>>>()?;
             let plans: Vec<_> = prepared
@@ -101,14 +100,18 @@ impl RawSession {
         })
     }
 
-    pub(super) fn plan(&self, text: &str, schema: &Arc<Schema>) -> Result<Prepared> {
+    pub(super) fn plan(&self, text: &str) -> Result<Prepared> {
         let keyspace = self.keyspace.lock().clone();
-        Prepared::new(text, keyspace.as_deref(), schema, self.store.settings())
+        Prepared::new(text, keyspace.as_deref(), &self.store.engine().schema(), self.store.settings())
     }
 
     fn plan_once(&self, text: &str, schema: &Schema) -> Result<Plan> {
         let keyspace = self.keyspace.lock().clone();
         Plan::new(cql::parse(text)?, schema, keyspace.as_deref(), &self.store.settings().timezone)
+    }
+
+    pub(super) fn is_current(&self, prepared: &Prepared) -> bool {
+        self.store.engine().has_schema(&prepared.schema)
     }
 
     fn remember(&self, prepared: &Arc<Prepared>) {
@@ -119,12 +122,12 @@ impl RawSession {
         known.insert(prepared.id, (Arc::downgrade(prepared), prepared.shape));
     }
 
-    /// The statement, planned for this schema.
+    /// The statement, planned for the current schema.
     ///
     /// A client encodes values and decodes rows by what PREPARE told it. So once those have changed, each
     /// session must prepare the statement again itself.
     #[inline]
-    fn find(&self, id: &[u8], schema: &Arc<Schema>) -> Result<Arc<Prepared>> {
+    fn find(&self, id: &[u8]) -> Result<Arc<Prepared>> {
         let unprepared = || {
             let message = "this statement is not prepared, or its table has changed; prepare it again";
             error::detailed(ErrorKind::Unprepared, message, Detail::StatementId(id.to_vec()))
@@ -132,11 +135,12 @@ impl RawSession {
         let id = Id::try_from(id).map_err(|_| unprepared())?;
         let (used, told) =
             self.known.lock().get(&id).map_or((None, 0), |(used, told)| (used.upgrade(), *told));
-        if let Some(used) = used.filter(|used| used.is_for(schema)) {
+        if let Some(used) = used.filter(|used| self.is_current(used)) {
             return Ok(used);
         }
         let mut shared = self.store.statements.get(&id).ok_or_else(unprepared)?;
-        if !shared.is_for(schema) {
+        if !self.is_current(&shared) {
+            let schema = &self.store.engine().schema();
             let again =
                 Prepared::new(&shared.text, shared.plan.keyspace.as_deref(), schema, self.store.settings());
             shared = self.store.statements.put(again?)?;
@@ -149,15 +153,14 @@ impl RawSession {
     }
 
     #[inline]
-    pub(super) fn run_prepared(
-        &self,
-        prepared: &Prepared,
-        schema: &Schema,
-        request: &Request,
-    ) -> Result<Response> {
-        self.run("Execute CQL3 prepared query", &prepared.text, schema, request, |context, trace| {
-            prepared.plan.run(context, request, trace)
-        })
+    pub(super) fn run_prepared(&self, prepared: &Prepared, request: &Request) -> Result<Response> {
+        self.run(
+            "Execute CQL3 prepared query",
+            &prepared.text,
+            &prepared.schema,
+            request,
+            |context, trace| prepared.plan.run(context, request, trace),
+        )
     }
 
     /// Sets the time and the deadline, and traces and logs the work.

@@ -4,10 +4,51 @@ use std::collections::BTreeMap;
 
 use super::{Order, Select, Source};
 use crate::query::{Trace, read_summary};
-use crate::storage::{ReadStats, Visit};
+use crate::storage::{ReadStats, SstableId, Visit};
 
 /// SSTables that get an event each. The map and the summary cover them all.
 const NAMED_MAX: usize = 200;
+
+/// The counters of several reads of one table, in which an SSTable is read once at most.
+#[derive(Default)]
+pub struct Combined {
+    sum: ReadStats,
+    /// Each SSTable's place in the map, and the most that became of it.
+    visits: BTreeMap<SstableId, (usize, Visit)>,
+}
+
+impl Combined {
+    pub fn add(&mut self, read: ReadStats) {
+        self.sum.sstables_checked += read.sstables_checked;
+        self.sum.blocks_read += read.blocks_read;
+        self.sum.rows_scanned += read.rows_scanned;
+        self.sum.tombstones_read += read.tombstones_read;
+        for (place, (id, visit)) in read.visits.into_iter().flatten().enumerate() {
+            let (_, known) = self.visits.entry(id).or_insert((place, Visit::OutsideSlice));
+            *known = match (*known, visit) {
+                (Visit::Read { blocks: earlier }, Visit::Read { blocks }) => {
+                    Visit::Read { blocks: earlier + blocks }
+                }
+                _ => visit.max(*known),
+            };
+        }
+    }
+
+    pub fn report(self, stats: &mut ReadStats) {
+        let mut visits: Vec<_> = self.visits.into_iter().collect();
+        visits.sort_by_key(|(_, (place, _))| *place);
+        *stats = ReadStats {
+            sstables_total: visits.len() as u64,
+            sstables_read: visits.iter().filter(|(_, (_, visit))| matches!(visit, Visit::Read { .. })).count()
+                as u64,
+            visits: stats
+                .visits
+                .is_some()
+                .then(|| visits.iter().map(|(id, (_, visit))| (*id, *visit)).collect()),
+            ..self.sum
+        };
+    }
+}
 
 pub fn report(select: &Select, stats: &ReadStats, trace: &mut Trace) {
     trace.add(format!("Plan: {}", describe(select)));

@@ -2,6 +2,7 @@
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
+use super::explain::Combined;
 use super::source::{Emit, Window, write_keys};
 use super::{Grouping, Select, Slot, Source, paging};
 use crate::error::Result;
@@ -145,12 +146,13 @@ impl Select {
             return groups.close().map(drop);
         };
         let engine = &scope.context.node.engine;
-        let mut values = Values::new();
+        let (mut values, mut total) = (Values::new(), Combined::default());
         for shortcut in shortcuts {
             let mut value = matches!(shortcut, Shortcut::Count).then(|| vec![0; 8]);
+            let mut own = ReadStats { visits: Some(Vec::new()), ..ReadStats::default() };
             self.with_read(scope, rows, &mut |read| match shortcut {
                 Shortcut::Count => {
-                    engine.count(read, stats).map(|count| value = Some(count.to_be_bytes().into()))
+                    engine.count(read, &mut own).map(|count| value = Some(count.to_be_bytes().into()))
                 }
                 Shortcut::Edge { column, reversed } => {
                     let order =
@@ -162,14 +164,16 @@ impl Select {
                         columns: Columns::Only(&[]),
                         ..read.clone()
                     };
-                    engine.read(&edge, stats, &mut |found| {
+                    engine.read(&edge, &mut own, &mut |found| {
                         value = found.single(&self.table.columns[column]).map(<[u8]>::to_vec);
                         Ok(Break(()))
                     })
                 }
             })?;
             values.push(value);
+            total.add(own);
         }
+        total.report(stats);
         groups.give(values).map(drop)
     }
 

@@ -1,0 +1,16 @@
+//! CQL on a simulated disk and clock, with no server. What Cassandra can answer is in `conformance`; these
+//! tests cover what it cannot: the additions, what queries cost, and limits.
+
+mod access;
+mod additions;
+mod concurrency;
+mod cost;
+mod embedded;
+mod fuzz;
+mod harness;
+mod limits;
+mod model;
+mod parser;
+mod retention;
+mod statements;
+mod user_cases;
