@@ -24,6 +24,8 @@ pub enum Statement {
         internals: bool,
     },
     Access(Access),
+    /// DROP … IF EXISTS of a kind of thing that never exists here.
+    Nothing,
 }
 
 /// The name of a table, type, index or function.

@@ -191,7 +191,10 @@ pub fn map_text(entries: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<s
 
 fn columns_text(table: &Table) -> String {
     let names: Vec<_> = table.columns.iter().map(|column| quote_name(&column.name)).collect();
-    let lines = table.columns.iter().zip(&names).map(|(column, name)| {
+    let mut columns: Vec<_> = table.columns.iter().zip(&names).collect();
+    columns[table.key_len()..]
+        .sort_by_key(|(column, _)| (!column.is_static(), column.data_type.is_multi_cell()));
+    let lines = columns.into_iter().map(|(column, name)| {
         let suffix = match column.is_key() && table.key_len() == 1 {
             true => " PRIMARY KEY",
             false if column.is_static() => " static",

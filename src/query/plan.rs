@@ -30,6 +30,7 @@ enum Action {
     Write(Box<Write>),
     Batch(Batch),
     Admin(Admin),
+    Nothing,
     Use(String),
     Define(Definition),
     Describe(Described, bool),
@@ -69,6 +70,7 @@ impl Plan {
             }
             Statement::Backup(directory) => Action::Admin(Admin::Backup(directory.into())),
             Statement::Use(keyspace) => Action::Use(keyspace),
+            Statement::Nothing => Action::Nothing,
             Statement::Define(definition) => Action::Define(definition),
             Statement::Describe { subject, internals } => Action::Describe(subject, internals),
             Statement::Access(access) => Action::Access(access),
@@ -94,7 +96,8 @@ impl Plan {
             Action::Select(select) => select.restrictions.partition_markers(),
             Action::Write(write) => write.keys.partition_markers(),
             Action::Batch(batch) => {
-                batch.writes.first().map(|first| first.keys.partition_markers()).unwrap_or_default()
+                let mut each = batch.writes.iter().map(|write| write.keys.partition_markers());
+                each.next().filter(|first| each.all(|other| other == *first)).unwrap_or_default()
             }
             _ => Vec::new(),
         }
@@ -110,6 +113,7 @@ impl Plan {
             Action::Write(write) => return write::execute(&[(write, scope)], request.timestamp, false),
             Action::Batch(batch) => return batch.run(&scope, request.timestamp),
             Action::Admin(admin) => admin.run(&scope).map(|()| Outcome::Void),
+            Action::Nothing => Ok(Outcome::Void),
             Action::Use(name) => {
                 find_keyspace(context.schema, name).map(|_| Outcome::SetKeyspace(name.clone()))
             }

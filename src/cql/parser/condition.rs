@@ -5,7 +5,7 @@ use nom::branch::alt;
 use nom::sequence::{preceded, separated_pair, terminated};
 
 use super::expression::{marker, term, tuple};
-use super::input::{Input, Parsed, commas, list, lit, name, parens};
+use super::input::{Input, Parsed, Rule, commas, list, lit, name, parens};
 use crate::cql::ast::{Condition, Expr, Guard, Operator, Part, Relation, Subject, Within};
 
 /// The conditions that must all hold. An `All` never directly holds an `All`, nor an `Any` an `Any`.
@@ -82,7 +82,7 @@ pub fn comparison(i: Input) -> Parsed<Operator> {
 }
 
 /// A comparison with a value, or membership in a list of them.
-fn test<'a>(value: fn(Input) -> Parsed<Expr>) -> impl super::input::Rule<'a, (Operator, Expr)> {
+fn test<'a>(value: fn(Input) -> Parsed<Expr>) -> impl Rule<'a, (Operator, Expr)> {
     let membership = |i: Input<'a>| i.choose(&[("IN", Operator::In), ("NOT IN", Operator::NotIn)]);
     alt(((comparison, value), (membership, alt((parens(commas(value)).map(Expr::List), marker)))))
 }

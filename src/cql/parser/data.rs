@@ -1,5 +1,7 @@
 //! Statements that read and write rows.
 
+use std::collections::{HashMap, HashSet};
+
 use nom::Parser;
 use nom::branch::alt;
 use nom::combinator::{opt, peek};
@@ -9,8 +11,8 @@ use super::condition::{comparison, conditions, guard, part};
 use super::expression::{constant, integer, literal, selector, term};
 use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name, string};
 use crate::cql::ast::{
-    Action, Assignment, Batch, BatchKind, Cut, Expr, From, Guard, LiteralKind, Operation, Ordering, Select,
-    Selector, Statement, Using, Within, Write,
+    Action, Assignment, Batch, BatchKind, Cut, Expr, From, Guard, LiteralKind, Name, Operation, Ordering,
+    Select, Selector, Statement, Using, Within, Write,
 };
 use crate::error::ErrorKind;
 
@@ -28,7 +30,7 @@ pub fn statement(i: Input) -> Parsed<Statement> {
     .parse(i)
 }
 
-fn table(i: Input) -> Parsed<crate::cql::ast::Name> {
+fn table(i: Input) -> Parsed<Name> {
     qualified_name(i.flag("TABLE").0)
 }
 
@@ -118,9 +120,25 @@ fn using(i: Input) -> Parsed<Using> {
 
 fn update(i: Input) -> Parsed<Write> {
     let (i, (table, using)) = (qualified_name, using).parse(i.expect("UPDATE")?)?;
-    let (i, action) = list(",", assignment).map(Action::Update).parse(i.expect("SET")?)?;
+    let start = i.expect("SET")?;
+    let (i, assignments) = list(",", assignment).parse(start)?;
+    if let Some(column) = set_twice(&assignments) {
+        let problem = format_args!("{column}, or a field of it, is set, so nothing else can change it here");
+        return Err(start.refuse(ErrorKind::Syntax, problem));
+    }
+    let action = Action::Update(assignments);
     let (i, (conditions, guard)) = (conditions, guard).parse(i.expect("WHERE")?)?;
     Ok((i, Write { table, action, using, conditions, guard }))
+}
+
+fn set_twice(assignments: &[Assignment]) -> Option<&str> {
+    let (mut set_whole, mut fields) = (HashMap::new(), HashSet::new());
+    let clash = assignments.iter().find(|Assignment { target, operation, .. }| {
+        let is_whole = target.within == Within::Whole && *operation == Operation::Set;
+        set_whole.insert(&target.column, is_whole).is_some_and(|was_whole| was_whole || is_whole)
+            || matches!(&target.within, Within::Field(field) if !fields.insert((&target.column, field)))
+    });
+    clash.map(|assignment| assignment.target.column.as_str())
 }
 
 fn assignment(i: Input) -> Parsed<Assignment> {

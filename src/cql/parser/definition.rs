@@ -19,7 +19,7 @@ use crate::error::ErrorKind;
 use crate::schema::{IndexTarget, Property};
 
 pub fn statement(i: Input) -> Parsed<Statement> {
-    alt((alt((create, alter, drop)).map(Statement::Define), describe)).parse(i)
+    alt((drop_nothing, alt((create, alter, drop)).map(Statement::Define), describe)).parse(i)
 }
 
 #[derive(Clone, Copy)]
@@ -252,6 +252,22 @@ fn retype(i: Input) -> Parsed<Alteration> {
         return Err(i.unsupported("data masking is"));
     }
     data_type.map(|_| Alteration::Retype).parse(i.expect("TYPE")?)
+}
+
+/// Migration scripts drop what an earlier version may have made.
+fn drop_nothing(i: Input) -> Parsed<Statement> {
+    let kinds = [
+        ("MATERIALIZED", "MATERIALIZED VIEW"),
+        ("FUNCTION", "FUNCTION"),
+        ("AGGREGATE", "AGGREGATE"),
+        ("TRIGGER", "TRIGGER"),
+    ];
+    let Some((_, kind)) = kinds.into_iter().find(|(word, _)| i.sees("DROP") && i.next().sees(word)) else {
+        return Err(i.mismatch());
+    };
+    let (i, _) = (qualified_name, opt(parens(commas(data_type))), clause("ON", qualified_name))
+        .parse(i.next().expect(kind)?.expect("IF EXISTS")?)?;
+    Ok((i, Statement::Nothing))
 }
 
 fn drop(i: Input) -> Parsed<Definition> {

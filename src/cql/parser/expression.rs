@@ -182,7 +182,7 @@ fn named(i: Input, grammar: Grammar) -> Parsed<Expr> {
 
 /// Notes nothing as expected: its callers know better what to call it.
 pub fn literal(i: Input) -> Parsed<Literal> {
-    let mismatch = || nom::Err::Error(super::input::Fault(None));
+    let mismatch = || i.mismatch();
     let (sign, i) = if i.sees("-") { ("-", i.next()) } else { ("", i) };
     let token = i.peek().ok_or_else(mismatch)?;
     if let Some(word) = ["NaN", "Infinity"].into_iter().find(|word| token.is(word)) {

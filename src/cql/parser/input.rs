@@ -144,6 +144,11 @@ impl<'a> Input<'a> {
         if self.position == furthest.get() {
             expected.borrow_mut().push(what);
         }
+        self.mismatch()
+    }
+
+    /// Lets another rule try, and notes nothing as expected.
+    pub fn mismatch(self) -> nom::Err<Fault> {
         nom::Err::Error(Fault(None))
     }
 
@@ -196,7 +201,7 @@ impl<'a> Input<'a> {
     pub fn choose<T: Clone>(self, choices: &[(&'static str, T)]) -> Parsed<'a, T> {
         let found =
             choices.iter().find_map(|(phrase, value)| Some((self.expect(phrase).ok()?, value.clone())));
-        found.ok_or(nom::Err::Error(Fault(None)))
+        found.ok_or(self.mismatch())
     }
 }
 

@@ -9,7 +9,7 @@ pub const DEFAULT: &str =
 
 const WINDOWS: &str = "TimeWindowCompactionStrategy";
 const TIERS: &str = "SizeTieredCompactionStrategy";
-const LEVELS: &str = "LeveledCompactionStrategy";
+pub const LEVELS: &str = "LeveledCompactionStrategy";
 const UNIFIED: &str = "UnifiedCompactionStrategy";
 
 #[derive(Clone, Copy)]
@@ -63,8 +63,10 @@ pub fn check(entries: &mut Entries) -> Result<Compaction> {
     )?;
     let settings = || SETTINGS.iter().filter(|(.., classes)| classes.is_empty() || classes.contains(&class));
     properties::check_keys(class, entries, &settings().map(|setting| setting.0).collect::<Vec<_>>())?;
-    entries.entry("min_threshold".into()).or_insert("4".into());
-    entries.entry("max_threshold".into()).or_insert("32".into());
+    if class != UNIFIED {
+        entries.entry("min_threshold".into()).or_insert("4".into());
+        entries.entry("max_threshold".into()).or_insert("32".into());
+    }
     for (name, value, text) in
         settings().filter_map(|(name, value, _)| Some((name, value, entries.get(*name)?)))
     {
@@ -76,9 +78,9 @@ pub fn check(entries: &mut Entries) -> Result<Compaction> {
         }
     }
     let get = |name, default| entries.get(name).map_or(default, String::as_str);
-    let min_threshold = within("min_threshold", get("min_threshold", ""), 2.., "a number from 2")?;
+    let min_threshold = within("min_threshold", get("min_threshold", "4"), 2.., "a number from 2")?;
     let max_threshold =
-        within("max_threshold", get("max_threshold", ""), min_threshold.., "a number from min_threshold")?;
+        within("max_threshold", get("max_threshold", "32"), min_threshold.., "a number from min_threshold")?;
     let units = [("MINUTES", 60), ("HOURS", 3600), ("DAYS", 86_400)];
     let unit = one_of("compaction_window_unit", get("compaction_window_unit", "DAYS"), &units)?;
     let size = within(

@@ -67,6 +67,15 @@ pub fn shown_options(table: &Table) -> impl Iterator<Item = (&'static str, DataT
     })
 }
 
+/// For a new table: Cassandra gives levelled tables a smaller Bloom filter.
+pub fn with_class_defaults(mut given: Properties) -> Properties {
+    let is_levelled = |value: &Property| matches!(value, Property::Map(map) if map.get("class").is_some_and(|it| it.ends_with(compaction::LEVELS)));
+    if given.iter().any(|(_, value)| is_levelled(value)) {
+        given.insert(0, ("bloom_filter_fp_chance".into(), Property::Text("0.1".into())));
+    }
+    given
+}
+
 /// Sets these options, and leaves the others.
 pub fn configure(table: &mut Table, given: &Properties) -> Result<()> {
     for (name, value) in given.iter().filter(|(name, _)| !OBSOLETE.contains(&name.as_str())) {

@@ -77,7 +77,7 @@ pub fn build_table(schema: &Schema, keyspace: &str, name: &str, layout: &TableLa
         let parsed = uuid::Uuid::try_parse(properties::text(name, id)?);
         table.uuid = parsed.map_err(|_| error::config("a table's id is a UUID"))?.into_bytes();
     }
-    options::configure(&mut table, &others)?;
+    options::configure(&mut table, &options::with_class_defaults(others))?;
     check_name(name, 222, ErrorKind::Config)?;
     Ok(table)
 }
@@ -123,7 +123,7 @@ pub fn sort_columns(table: &mut Table) {
     let key_len = table.key_len();
     table.columns[key_len..].sort_by_cached_key(|column| {
         let is_ascii = column.name.starts_with(|first: char| first.is_ascii());
-        (!column.is_static(), column.data_type.is_multi_cell(), is_ascii, column.name.clone())
+        (!column.is_static(), is_ascii, column.name.clone())
     });
 }
 

@@ -64,7 +64,10 @@ fn cells<'a>(term: &'a Term, scope: &Scope<'a>) -> Result<Vec<Option<Cell<'a>>>>
                 return Ok(cells.get(field).copied().into_iter().collect());
             }
             let path = |argument: &Term| -> Result<_> {
-                let key = argument.evaluate(scope)?.nullable("a key")?;
+                let key = match argument.evaluate(scope)? {
+                    Datum::Value(key) => Some(key),
+                    _ => None,
+                };
                 Ok(key.map(|key| collection::key_path(&function.parameters[1], &key)))
             };
             let (from, to) = (path(&arguments[1])?, path(&arguments[arguments.len() - 1])?);

@@ -66,6 +66,7 @@ impl<'a, 'p> Compiler<'a, 'p> {
             }
             Expr::Hint(hint, value) => {
                 let hint = resolve_type(hint, self.planner.schema, &self.table.keyspace)?;
+                let name = if self.selecting { &"[selection]" } else { name };
                 Ok((self.value(value, &hint, name)?, hint))
             }
             Expr::Cast(value, to) if self.selecting && self.natural_type(value).as_ref() == Some(to) => {

@@ -13,7 +13,7 @@ use self::cell_time::CellTimes;
 pub use self::compile::{Compiler, field_position};
 pub use self::label::label;
 pub use self::overload::is_assignable;
-use super::function::Function;
+use super::function::{Function, Operation};
 use super::{Bound, Context};
 use crate::error::{Result, invalid};
 use crate::schema::Table;
@@ -164,7 +164,10 @@ impl Term {
 }
 
 fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option<Vec<u8>>> {
-    let values = arguments.iter().map(|argument| argument.evaluate(scope)?.nullable("a function's argument"));
+    let values = arguments.iter().map(|argument| match argument.evaluate(scope)? {
+        Datum::Unset if function.operation == Operation::Range => Ok(None),
+        given => given.nullable("a function's argument"),
+    });
     let values: SmallVec<[_; 3]> = values.collect::<Result<_>>()?;
     let values: SmallVec<[_; 3]> = values.iter().map(Option::as_deref).collect();
     function.call(&values, scope.context)

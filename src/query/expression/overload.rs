@@ -37,7 +37,7 @@ fn type_fit(found: &DataType, wanted: &DataType) -> Fit {
         (_, Blob)
         | (Ascii, Text)
         | (TimeUuid, Uuid)
-        | (Int | BigInt, VarInt)
+        | (Int | BigInt | Timestamp, VarInt)
         | (Int, Date)
         | (BigInt, Timestamp | Time | Counter)
         | (Timestamp, BigInt) => Fit::Weak,

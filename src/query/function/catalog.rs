@@ -27,6 +27,12 @@ pub fn count_rows() -> Function {
     Function { name: "count".into(), operation, parameters: Vec::new(), result: BigInt }
 }
 
+/// `+` on two values of a number or text type.
+pub fn addition(of: &DataType) -> Function {
+    let operation = Operation::Arithmetic(Arithmetic::Add);
+    Function { name: "+".into(), operation, parameters: vec![of.clone(); 2], result: of.clone() }
+}
+
 /// All that a call, cast or operator may mean. Generic functions take their types from the `first`
 /// argument, or from what is `wanted` of them.
 pub fn overloads(
@@ -165,6 +171,7 @@ fn casts(to: &DataType) -> Vec<Form> {
         }
         Date | Timestamp => vec![TimeUuid, Timestamp, Date],
         Counter => Vec::new(),
+        BigInt => NUMBERS.into_iter().chain([Timestamp]).collect(),
         _ if to.is_number() => NUMBERS.into(),
         _ => Vec::new(),
     };

@@ -10,7 +10,7 @@ mod time;
 use std::fmt::{self, Display};
 
 pub use self::aggregate::{Accumulator, Aggregate};
-pub use self::catalog::{count_rows, overloads};
+pub use self::catalog::{addition, count_rows, overloads};
 pub use self::collection::element;
 use self::number::{Math, Number};
 pub use self::time::millis;
@@ -18,6 +18,7 @@ use super::Context;
 use crate::cql::ast::Arithmetic;
 use crate::error::{self, Detail, ErrorKind, Result};
 use crate::storage::PartitionKey;
+use crate::types::number::float_text;
 use crate::types::{self, DataType, timeuuid};
 
 #[derive(Clone, Debug)]
@@ -178,6 +179,8 @@ fn as_text(data_type: &DataType, wire: &[u8]) -> String {
     let text = data_type.to_text(wire, &jiff::tz::TimeZone::UTC);
     match data_type {
         DataType::Timestamp => text.replace(' ', "T"),
+        DataType::Float => wire.try_into().map_or(text, |bytes| float_text(f32::from_be_bytes(bytes))),
+        DataType::Double => wire.try_into().map_or(text, |bytes| float_text(f64::from_be_bytes(bytes))),
         DataType::Inet => types::inet_from_wire(wire).map_or(text, types::inet_text),
         _ => text,
     }

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::ops::ControlFlow::{Break, Continue};
 
 use super::{BATCH_BYTES_MAX, Edit, TTL_SECONDS_MAX, Verb, Write, guard};
 use crate::error::Result;
@@ -50,6 +51,10 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
             Outcome::Void,
         );
     }
+    ensure!(
+        steps.iter().all(|(write, _)| write.names_one_row()),
+        "a write or batch with a condition cannot use IN"
+    );
     let verdict = guard::judge(steps, &keys, is_batch)?;
     let after_read = verdict.newest_write.map(|newest| WriteTime(newest.0.saturating_add(1)));
     // A refusal waits for the log too, since what it shows may not be durable yet.
@@ -177,12 +182,14 @@ impl Write {
                     check_size(batch, rows)
                 })?;
             }
-            // An empty IN list names no row, and then the statics stay too.
-            if !self.statics.is_empty() && (rows > rows_before || !self.touches_rows) {
+            // The statics change once for each row that is named, as a counter or a list shows.
+            let times = if self.touches_rows { rows - rows_before } else { 1 };
+            for _ in (0..times).take_while(|_| !self.statics.is_empty()) {
                 row.clear();
                 target.key = None;
                 target.edit(&self.statics, scope, row)?;
                 batch.put_statics(table.id, partition, row);
+                check_size(batch, rows)?;
             }
             check_size(batch, rows)?;
         }
@@ -226,12 +233,14 @@ impl Target<'_, '_> {
         if value.is_some() { self.live } else { self.dead }
     }
 
-    /// The path and value of each element of a list, as it was before the batch.
-    pub fn elements(&self, column: &Column, scope: &Scope) -> Result<Vec<(Key, Vec<u8>)>> {
-        let elements =
-            |found: Found| found.cells(column).map(|cell| (cell.path.into(), cell.value.into())).collect();
-        Ok(read_one(scope.context, self.table, self.partition, self.key.as_deref(), elements)?
-            .unwrap_or_default())
+    /// The path and value of a column's cells: those stored, with this statement's `pending` changes.
+    pub fn cells(&self, column: &Column, pending: &Row, scope: &Scope) -> Result<Vec<(Key, Vec<u8>)>> {
+        let mut merged = pending.clone();
+        let add = |found: Found| found.cells(column).for_each(|cell| merged.put_cell(cell));
+        read_one(scope.context, self.table, self.partition, self.key.as_deref(), add)?;
+        merged.reconcile();
+        let live = merged.cells_of(column.id).filter(|cell| !cell.stamp.tombstone);
+        Ok(live.map(|cell| (cell.path.into(), cell.value.into())).collect())
     }
 
     /// Changes a counter. Gives its total, and a stamp above the one that was read.
@@ -262,20 +271,32 @@ pub fn read_one<T>(
     table: &Table,
     partition: &PartitionKey,
     key: Option<&[u8]>,
-    look: impl Fn(Found) -> T,
+    mut look: impl FnMut(Found) -> T,
+) -> Result<Option<T>> {
+    read_until(context, table, partition, key, 1, |found| Some(look(found)))
+}
+
+/// The same, but looks at up to `limit` rows, until one gives something.
+pub fn read_until<T>(
+    context: &Context,
+    table: &Table,
+    partition: &PartitionKey,
+    key: Option<&[u8]>,
+    limit: u64,
+    mut look: impl FnMut(Found) -> Option<T>,
 ) -> Result<Option<T>> {
     let slices = [Slice::prefixed(key.unwrap_or_default())];
     let partitions = Partitions::Listed(std::slice::from_ref(partition));
     let read = Read {
-        limit: 1,
+        limit,
         static_rows: key.is_none(),
         budget: context.budget,
         ..Read::new(table, partitions, &slices, context.now.seconds())
     };
     let mut seen = None;
     context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {
-        seen = Some(look(found));
-        Ok(std::ops::ControlFlow::Break(()))
+        seen = look(found);
+        Ok(if seen.is_some() { Break(()) } else { Continue(()) })
     })?;
     Ok(seen)
 }

@@ -53,9 +53,8 @@ impl Batch {
         );
         let is_conditional = writes.clone().any(|write| write.guard.is_some());
         ensure!(
-            !is_conditional
-                || writes.clone().all(|write| write.table.id == first.table.id && write.names_one_row()),
-            "a batch with a condition takes one partition of one table, and no IN"
+            !is_conditional || writes.clone().all(|write| write.table.id == first.table.id),
+            "a batch with a condition takes one partition of one table"
         );
         Ok(())
     }

@@ -8,6 +8,7 @@ use super::{VALUE_BYTES_MAX, Verb};
 use crate::cql::ast::{Assignment, Expr, Operation, Part, Within};
 use crate::error::Result;
 use crate::query::expression::{Compiler, Datum, Scope, Term, field_position};
+use crate::query::function;
 use crate::query::planner::column_index;
 use crate::schema::Column;
 use crate::storage::{Cell, Row, Stamp, WriteTime, collection};
@@ -22,7 +23,7 @@ pub struct Edit {
 pub enum How {
     Set(Term),
     Delete,
-    /// To a counter, a set, a map or the end of a list.
+    /// To a number, a set, a map, or the end of a list or text.
     Add(Term),
     Subtract(Term),
     Prepend(Term),
@@ -35,7 +36,8 @@ pub enum How {
 }
 
 impl Edit {
-    pub fn assignment(compiler: &mut Compiler, assignment: &Assignment) -> Result<Self> {
+    /// Under a condition the row has been read, so a number or text can be added to.
+    pub fn assignment(compiler: &mut Compiler, assignment: &Assignment, is_guarded: bool) -> Result<Self> {
         let (index, Column { name, data_type, .. }) = changeable(compiler, &assignment.target)?;
         let mut value =
             |data_type: &DataType, name: &dyn Display| compiler.value(&assignment.value, data_type, name);
@@ -56,6 +58,12 @@ impl Edit {
             }
             (Within::Whole, Operation::Subtract, _) if is_open || *data_type == DataType::Counter => {
                 How::Subtract(value(data_type, name)?)
+            }
+            (Within::Whole, Operation::Add, _)
+                if is_guarded
+                    && (data_type.is_number() || matches!(data_type, DataType::Text | DataType::Ascii)) =>
+            {
+                How::Add(value(data_type, name)?)
             }
             (Within::Whole, ..) => {
                 refuse!(
@@ -146,6 +154,15 @@ impl Edit {
         } else if let How::Set(_) = self.how {
             row.put(column.id, target.stamp(value), value.unwrap_or_default());
             Ok(())
+        } else if column.data_type != DataType::Counter {
+            let Some(value) = value else { refuse!("{} cannot change by null", column.name) };
+            for (_, current) in target.cells(column, row, scope)? {
+                let sum = function::addition(&column.data_type)
+                    .call(&[Some(&current), Some(value)], scope.context)?;
+                row.retain(|id, _| id != column.id);
+                row.put(column.id, target.stamp(sum.as_deref()), sum.as_deref().unwrap_or_default());
+            }
+            Ok(())
         } else {
             let Some(amount) = value.and_then(types::integer) else {
                 refuse!("{} cannot change by null", column.name)
@@ -169,6 +186,7 @@ impl Edit {
         row: &mut Row,
     ) -> Result<()> {
         let is_list = matches!(column.data_type, DataType::List { .. });
+        let elements = if self.reads(column) { target.cells(column, row, scope)? } else { Vec::new() };
         let mut put = |path: &[u8], value: Option<&[u8]>| {
             row.put_cell(Cell {
                 column: column.id,
@@ -189,9 +207,7 @@ impl Edit {
             }
             How::Subtract(_) if is_list => {
                 let unwanted: HashSet<_> = types::elements(whole).flatten().collect();
-                for (path, _) in
-                    target.elements(column, scope)?.iter().filter(|(_, value)| unwanted.contains(&value[..]))
-                {
+                for (path, _) in elements.iter().filter(|(_, value)| unwanted.contains(&value[..])) {
                     put(path, None);
                 }
             }
@@ -210,7 +226,7 @@ impl Edit {
                     collection::put_keyed(row, column, target.stamp(value), &key, whole);
                     return Ok(());
                 }
-                let (elements, index) = (target.elements(column, scope)?, types::integer(&key).unwrap_or(-1));
+                let index = types::integer(&key).unwrap_or(-1);
                 let Some((path, _)) = usize::try_from(index).ok().and_then(|index| elements.get(index))
                 else {
                     refuse!(

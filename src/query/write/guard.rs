@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::Write;
-use super::apply::read_one;
+use super::apply::{read_one, read_until};
 use super::edit::element_key;
 use crate::cql::ast::{self, Operator, Subject, Within};
 use crate::error::Result;
@@ -12,7 +12,7 @@ use crate::query::planner::column_index;
 use crate::query::response::Values;
 use crate::query::restriction::{Operands, PartitionKeys, contained_type, operands};
 use crate::query::{Outcome, function};
-use crate::schema::{Column, ColumnKind, Table};
+use crate::schema::{Column, ColumnId, ColumnKind, Table};
 use crate::storage::{Found, WriteTime, clustering_key};
 use crate::types::{self, DataType, Key};
 
@@ -155,6 +155,16 @@ impl Test {
     }
 }
 
+/// For a row to show beside statics that failed a condition.
+const ROWS_SEARCHED_MAX: u64 = 1000;
+/// What keeps an inserted row alive, as a column.
+static MARKER: Column = Column {
+    id: ColumnId::ROW_MARKER,
+    name: String::new(),
+    data_type: DataType::Blob,
+    kind: ColumnKind::Regular,
+};
+
 pub struct Verdict {
     pub holds: bool,
     pub outcome: Outcome,
@@ -224,7 +234,6 @@ pub fn judge(steps: &[(&Write, Scope)], keys: &[PartitionKeys], is_batch: bool) 
         (table.columns.iter().zip(&fetched).map(value).collect::<Values>(), found.newest_write())
     };
     let (mut holds, mut newest_write, mut shown) = (true, None, Vec::new());
-    let mut head = None;
     for (key, demands) in &demands {
         let (row, written) = read_one(context, table, partition, key.as_deref(), snapshot)?.unzip();
         newest_write = newest_write.max(written.flatten());
@@ -234,14 +243,31 @@ pub fn judge(steps: &[(&Write, Scope)], keys: &[PartitionKeys], is_batch: bool) 
             let value = row.as_ref().and_then(|row| row[test.column].as_deref());
             holds = holds && test.holds(&table.columns[test.column], value, scope)?;
         }
-        if key.is_some() { shown.extend(row) } else { head = Some(row) }
+        shown.extend(row.filter(|_| key.is_some()));
     }
     if !holds && shown.is_empty() {
-        let head = match head {
-            Some(head) => head,
-            None => read_one(context, table, partition, None, snapshot)?.map(|(row, _)| row),
+        // Without a row to show there are the statics and, if no row was named, the first that is visible.
+        let is_visible = |found: Found| {
+            let regular = table
+                .columns
+                .iter()
+                .zip(&fetched)
+                .filter(|(it, fetched)| **fetched && it.kind == ColumnKind::Regular);
+            regular
+                .map(|(column, _)| column)
+                .chain([&MARKER])
+                .any(|column| found.cells(column).next().is_some())
         };
-        shown.extend(head.and_then(|head| stand_in(table, head, demands.keys().any(Option::is_some))));
+        if demands.keys().all(Option::is_none) {
+            let first = |found: Found| is_visible(found).then(|| snapshot(found).0);
+            shown.extend(read_until(context, table, partition, None, ROWS_SEARCHED_MAX, first)?);
+        }
+        if shown.is_empty() {
+            shown.extend(
+                read_one(context, table, partition, None, snapshot)?
+                    .and_then(|(row, _)| statics_only(table, row)),
+            );
+        }
     }
     let shows_all = demands.values().any(|demands| demands.exists.is_some());
     let mut columns: Vec<usize> = (0..if shows_all {
@@ -271,21 +297,15 @@ fn has_statics(table: &Table, row: &Values) -> bool {
     table.columns.iter().zip(row).any(|(column, value)| column.is_static() && value.is_some())
 }
 
-/// What to show when no row that a condition names exists: the statics or, if no row was named, the
-/// partition's first row.
-fn stand_in(table: &Table, mut head: Values, rows_were_named: bool) -> Option<Values> {
-    if rows_were_named {
-        let per_row =
-            |column: &Column| matches!(column.kind, ColumnKind::Clustering { .. } | ColumnKind::Regular);
-        table
-            .columns
-            .iter()
-            .zip(&mut head)
-            .filter(|(column, _)| per_row(column))
-            .for_each(|(_, value)| *value = None);
-    }
-    let has_row = head.get(table.partition_key_len).is_some_and(Option::is_some);
-    Some(head).filter(|head| has_row || has_statics(table, head))
+fn statics_only(table: &Table, mut row: Values) -> Option<Values> {
+    let per_row = |column: &Column| !column.is_partition_key() && !column.is_static();
+    table
+        .columns
+        .iter()
+        .zip(&mut row)
+        .filter(|(column, _)| per_row(column))
+        .for_each(|(_, value)| *value = None);
+    Some(row).filter(|row| has_statics(table, row))
 }
 
 fn answer(table: &Table, holds: bool, columns: &[usize], shown: Vec<Values>) -> Outcome {

@@ -34,8 +34,10 @@ impl Write {
                 )
             }
             Action::Update(assignments) => {
-                let edits =
-                    assignments.iter().map(|it| Edit::assignment(compiler, it)).collect::<Result<_>>()?;
+                let edits = assignments
+                    .iter()
+                    .map(|it| Edit::assignment(compiler, it, write.guard != ast::Guard::None))
+                    .collect::<Result<_>>()?;
                 (Verb::Update, (Restrictions::plan(compiler, &write.conditions)?, edits))
             }
             Action::Delete(parts) => {
@@ -44,14 +46,7 @@ impl Write {
             }
         };
         edits.sort_by_key(|edit: &Edit| table.columns[edit.column].id);
-        for same in edits.chunk_by(|a, b| a.column == b.column).filter(|same| same.len() > 1) {
-            let is_set = same.iter().any(|edit| matches!(edit.how, How::Set(_)));
-            ensure!(
-                !is_set,
-                "{} is set whole, so nothing else can change it here",
-                table.columns[same[0].column].name
-            );
-        }
+
         let guard = Guard::plan(compiler, &write.guard)?;
         let reads = guard.is_some() || edits.iter().any(|edit| edit.reads(&table.columns[edit.column]));
         let (statics, regular): (Vec<_>, Vec<_>) =
@@ -101,10 +96,7 @@ impl Write {
             "this needs a value for every clustering column: {}",
             names(table.clustering())
         );
-        ensure!(
-            self.guard.is_none() || self.names_one_row(),
-            "a write with a condition takes one row, so it cannot use IN"
-        );
+
         Ok(())
     }
 
