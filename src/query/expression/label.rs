@@ -18,8 +18,8 @@ pub fn label(expr: &Expr) -> String {
             format!("{{{}}}", entries.collect::<Vec<_>>().join(", "))
         }
         Expr::Tuple(all) => format!("({})", joined(all)),
-        _ if counts_rows(expr) => "count".into(),
         Expr::CountRows => "count".into(),
+        Expr::Call(..) if counts_rows(expr) => "count".into(),
         Expr::Call(function, arguments) => format!("system.{}({})", function.name, joined(arguments)),
         Expr::CellTime(CellTime::WriteTime, of) => format!("writetime({})", label(of)),
         Expr::CellTime(CellTime::MaxWriteTime, of) => format!("maxwritetime({})", label(of)),
@@ -52,9 +52,8 @@ fn type_label(hint: &Type) -> String {
         Type::Set(element) => format!("set<{}>", type_label(element)),
         Type::Map(key, value) => format!("map<{}, {}>", type_label(key), type_label(value)),
         Type::Tuple(all) => {
-            format!("frozen<tuple<{}>>", all.iter().map(type_label).collect::<Vec<_>>().join(", "))
+            format!("tuple<{}>", all.iter().map(type_label).collect::<Vec<_>>().join(", "))
         }
-        Type::Frozen(inner) if matches!(**inner, Type::Tuple(_)) => type_label(inner),
         Type::Frozen(inner) => format!("frozen<{}>", type_label(inner)),
         Type::User(name) => name.name.clone(),
     }

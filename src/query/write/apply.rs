@@ -26,13 +26,22 @@ const SCRATCH_BYTES_KEPT: usize = 1 << 20;
 /// The counters that the batch has changed so far.
 type Totals = BTreeMap<(TableId, PartitionKey, Option<Key>, ColumnId), (WriteTime, i64)>;
 
+/// The write time of a batch.
+#[derive(Clone, Copy)]
+enum Timing {
+    /// For statements that have none of their own.
+    Default(WriteTime),
+    /// For all, since a condition orders the whole batch after what it read.
+    Fixed(WriteTime),
+}
+
 /// Applies all the writes or none.
 pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool) -> Result<Response> {
     let Some((_, Scope { context, .. })) = steps.first() else { return Ok(Outcome::Void.into()) };
     let engine = &context.node.engine;
+    let usual = || Timing::Default(timestamp.map_or_else(|| context.tick(), WriteTime));
     if !steps.iter().any(|(write, _)| write.reads) {
-        let time = timestamp.map_or_else(|| context.tick(), WriteTime);
-        return commit(context, steps, &[], time, Outcome::Void);
+        return commit(context, steps, &[], usual(), Outcome::Void);
     }
     // A key such as uuid() differs at each evaluation, so those that are locked are kept.
     let keys = |(write, scope): &(&Write, Scope)| {
@@ -43,13 +52,7 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
         steps.iter().zip(&keys).flat_map(|((write, _), keys)| keys.iter().map(|key| (write.table.id, key)));
     let _locks = engine.lock(partitions, context.budget)?;
     if steps.iter().all(|(write, _)| write.guard.is_none()) {
-        return commit(
-            context,
-            steps,
-            &keys,
-            timestamp.map_or_else(|| context.tick(), WriteTime),
-            Outcome::Void,
-        );
+        return commit(context, steps, &keys, usual(), Outcome::Void);
     }
     ensure!(
         steps.iter().all(|(write, _)| write.names_one_row()),
@@ -59,7 +62,8 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
     let after_read = verdict.newest_write.map(|newest| WriteTime(newest.0.saturating_add(1)));
     // A refusal waits for the log too, since what it shows may not be durable yet.
     let applied = if verdict.holds { steps } else { &[] };
-    commit(context, applied, &keys, context.tick().max(after_read.unwrap_or(WriteTime::MIN)), verdict.outcome)
+    let time = context.tick().max(after_read.unwrap_or(WriteTime::MIN));
+    commit(context, applied, &keys, Timing::Fixed(time), verdict.outcome)
 }
 
 /// `keys` has each step's partitions, or is empty.
@@ -68,7 +72,7 @@ fn commit(
     context: &Context,
     steps: &[(&Write, Scope)],
     keys: &[PartitionKeys],
-    time: WriteTime,
+    time: Timing,
     outcome: Outcome,
 ) -> Result<Response> {
     SCRATCH.with_borrow_mut(|scratch| {
@@ -135,15 +139,16 @@ impl Write {
         &self,
         scope: &Scope,
         partitions: &[PartitionKey],
-        time: WriteTime,
+        time: Timing,
         totals: &mut Totals,
         scratch: &mut Scratch,
     ) -> Result<()> {
         let (table, Scratch { batch, row }) = (&*self.table, scratch);
-        let written = match timestamp(&self.timestamp, scope)? {
+        let written = match (time, timestamp(&self.timestamp, scope)?) {
             // Totals and their deletions must be ordered by one clock.
             _ if self.verb == Verb::Delete && table.has_counters() => scope.context.tick(),
-            given => given.map_or(time, WriteTime),
+            (Timing::Default(_), Some(own)) => WriteTime(own),
+            (Timing::Default(time) | Timing::Fixed(time), _) => time,
         };
         let (ttl, now) = (self.ttl_seconds(scope)?, scope.context.now.seconds());
         let (live, dead) = (Stamp::live(written, ttl, now), Stamp::deleted(written, ttl, now));
