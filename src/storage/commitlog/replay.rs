@@ -69,8 +69,11 @@ pub fn replay(
         }
         let later = || Record::scavenge(salt, &bytes[offset..]);
         if is_broken && replayed.damage.is_none() && later().any(|record| record.synced > reached) {
+            let expected = segment_path(directory, reached);
+            let or_missing = format!(", or {} is missing", expected.display());
+            let or_missing = if start > reached { or_missing.as_str() } else { "" };
             let problem =
-                format_args!("writes from log position {reached:#x} on were synced, but cannot be read");
+                format_args!("writes that were synced cannot be read from {reached:#x} on{or_missing}");
             replayed.damage = Some(error::corrupt(&reached_in, problem));
         }
         if replayed.damage.is_some() && on_damage == OnDamage::Salvage {

@@ -98,8 +98,10 @@ pub fn run(view: &TableView, read: &Read, stats: &mut ReadStats, sink: Option<&m
     match read.order {
         _ if read.limit == 0 => {}
         Order::Partition { reversed } => by_partition::read(&mut search, reversed, after, &mut output)?,
-        // A count is the same in any order.
-        _ if is_count && after.is_none() => by_partition::read(&mut search, false, None, &mut output)?,
+        // A count does not depend on the values.
+        Order::Value { .. } if is_count && after.is_none() => {
+            by_partition::read(&mut search, false, None, &mut output)?
+        }
         Order::Clustering { reversed, columns } => {
             by_clustering::read(&mut search, reversed, columns, after, &mut output)?
         }

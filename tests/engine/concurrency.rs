@@ -1,0 +1,86 @@
+//! Readers and writers beside the background threads, schema changes and backups.
+
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+
+use lastn::unstable::env::Env;
+use lastn::unstable::storage::*;
+
+use crate::harness::*;
+
+const WRITERS: usize = 3;
+const BATCHES: i64 = 1500;
+
+#[test]
+fn no_row_is_lost_or_repeated_while_everything_runs() {
+    let shape = Shape { block_rows: 16, sstable_bytes: 1 << 20, log_segment_bytes: 20_000, ..Shape::TINY };
+    let options = EngineOptions { background: true, memtable_bytes: 100_000, ..options(shape) };
+    let (table, other) = (series(1), series(2));
+    let store = Store::new(options, &table);
+    store.define(&other).unwrap();
+    let acknowledged = [const { AtomicI64::new(0) }; WRITERS];
+    let is_writing = || acknowledged.iter().any(|done| done.load(Ordering::SeqCst) < BATCHES);
+
+    let write = |p: usize| {
+        for number in 0..BATCHES {
+            let fill = |batch: &mut Batch| {
+                for (table, t) in [(&table, 2 * number), (&table, 2 * number + 1), (&other, number)] {
+                    batch.put_row(table.id, &partition(p as i32), &point(table, t, t, store.stamp(0)));
+                }
+            };
+            store.write(fill).unwrap();
+            acknowledged[p].store(number + 1, Ordering::SeqCst);
+        }
+    };
+    let check = |order: Order| {
+        let (least, slices) =
+            (acknowledged.each_ref().map(|done| 2 * done.load(Ordering::SeqCst)), [Slice::all()]);
+        let mut times = [const { Vec::new() }; WRITERS];
+        let read = Read { order, ..Read::new(&table, Partitions::ALL, &slices, START) };
+        let mut sink = |found: Found| {
+            let number = |index: usize| {
+                lastn::unstable::types::integer(found.single(&table.columns[index]).unwrap()).unwrap()
+            };
+            times[number(0) as usize].push(number(1));
+            Ok(ControlFlow::Continue(()))
+        };
+        store.engine.read(&read, &mut ReadStats::default(), &mut sink).unwrap();
+        for (times, least) in times.iter().zip(least) {
+            assert!(times.len() as i64 >= least && times.iter().copied().eq(0..times.len() as i64));
+            assert!(
+                times.len() % 2 == 0 || matches!(order, Order::Clustering { .. }),
+                "half a batch in one partition"
+            );
+        }
+    };
+    std::thread::scope(|threads| {
+        (0..WRITERS).for_each(|p| drop(threads.spawn(move || write(p))));
+        for order in [Order::Partition { reversed: true }, Order::Clustering { reversed: true, columns: 1 }] {
+            threads
+                .spawn(move || std::iter::repeat_with(|| check(order)).take_while(|()| is_writing()).count());
+        }
+        for round in (0..).take_while(|round| *round == 0 || is_writing()) {
+            let mut altered = table.clone();
+            altered.options.gc_grace_seconds = round;
+            store.define(&altered).unwrap();
+            store.engine.compact(table.id).unwrap();
+
+            let directory = format!("/backups/{round}");
+            store.engine.backup(Path::new(&directory)).unwrap();
+            let env =
+                Env { disk: Arc::new(store.disk.after_power_loss(round.into())), clock: store.clock.clone() };
+            let engine = Engine::open(env, Path::new(&directory), crate::harness::options(shape)).unwrap();
+            let restored = Store {
+                engine,
+                disk: store.disk.clone(),
+                clock: store.clock.clone(),
+                options: store.options.clone(),
+            };
+            assert_eq!(restored.points(&table).unwrap().len(), 2 * restored.points(&other).unwrap().len());
+        }
+    });
+    assert!(store.engine.metrics().compacted_bytes > 0);
+    assert_eq!(store.reopen().points(&table).unwrap().len() as i64, 2 * BATCHES * WRITERS as i64);
+}

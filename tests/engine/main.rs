@@ -1,0 +1,12 @@
+//! The storage engine on a simulated disk and clock.
+//!
+//! `LASTN_SEEDS=10000 cargo test --release --test engine` runs the seeded tests for longer.
+
+mod concurrency;
+mod crashes;
+mod damage;
+mod harness;
+mod history;
+mod naive;
+mod properties;
+mod retention;
