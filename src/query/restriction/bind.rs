@@ -1,6 +1,7 @@
 //! Restrictions and bound values to the keys, slices and filter of a read or write.
 
 use std::borrow::Cow;
+use std::cmp::Ordering;
 use std::ops::RangeInclusive;
 
 use smallvec::SmallVec;
@@ -63,9 +64,17 @@ impl Restriction {
         table: &Table,
         scope: &Scope<'a>,
     ) -> Result<Vec<Values<'a>>> {
+        self.sorted(operands.evaluate(scope)?, table)
+    }
+
+    fn sorted<'a>(
+        &self,
+        operands: impl IntoIterator<Item = Datum<'a>>,
+        table: &Table,
+    ) -> Result<Vec<Values<'a>>> {
         let columns = &table.columns[self.columns.clone()];
         let mut all = Vec::new();
-        for operand in operands.evaluate(scope)? {
+        for operand in operands {
             let mut values = Values::new();
             self.spread(operand.required(&columns[0].name)?, table, &mut values)?;
             all.push(values);
@@ -79,7 +88,7 @@ fn sort_by_value(all: &mut Vec<Values>, columns: &[Column]) {
     let compare = |a: &Values, b: &Values| {
         let mut orders =
             columns.iter().zip(a.iter().zip(b)).map(|(column, (a, b))| column.data_type.compare(a, b));
-        orders.find(|order| order.is_ne()).unwrap_or(std::cmp::Ordering::Equal)
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
     all.sort_by(compare);
     all.dedup_by(|a, b| compare(a, b).is_eq());
@@ -172,24 +181,47 @@ impl Restrictions {
             all.iter().try_for_each(|values| add(values))?;
         }
         if !self.tokens.is_empty() {
-            let range = self.token_range(scope)?;
-            keys.retain(|key| range.as_ref().is_some_and(|range| range.contains(&key.token())));
+            self.keep_within_tokens(&mut keys, scope)?;
         }
         Ok(keys)
+    }
+
+    /// Unlike in a scan, bounds that cross each other wrap around the ring.
+    fn keep_within_tokens(&self, keys: &mut PartitionKeys, scope: &Scope) -> Result<()> {
+        let mut bounds = self.token_bounds(scope)?;
+        bounds.sort_by_key(|(comparison, _)| is_lower_bound(*comparison));
+        let wraps = matches!(bounds[..], [(_, upper), (_, lower)] if upper < lower);
+        keys.retain(|key| {
+            let mut passes = bounds.iter().map(|&(comparison, token)| match key.token().cmp(&token) {
+                Ordering::Equal => !matches!(comparison, Comparison::Less | Comparison::Greater),
+                order => is_lower_bound(comparison) == Some(order.is_gt()),
+            });
+            if wraps { passes.any(|it| it) } else { passes.all(|it| it) }
+        });
+        Ok(())
+    }
+
+    fn token_bounds(&self, scope: &Scope) -> Result<Vec<(Comparison, i64)>> {
+        let bound = |(comparison, term): &(Comparison, Term)| {
+            Ok((
+                *comparison,
+                types::integer(&term.evaluate(scope)?.required("the token")?).unwrap_or(i64::MIN),
+            ))
+        };
+        self.tokens.iter().map(bound).collect()
     }
 
     /// `None` if no token passes.
     pub fn token_range(&self, scope: &Scope) -> Result<Option<RangeInclusive<i64>>> {
         let (mut first, mut last) = (Some(i64::MIN), i64::MAX);
-        for (comparison, term) in &self.tokens {
-            let token = types::integer(&term.evaluate(scope)?.required("the token")?).unwrap_or(i64::MIN);
-            let side = is_lower_bound(*comparison);
+        for (comparison, token) in self.token_bounds(scope)? {
+            let side = is_lower_bound(comparison);
             if side != Some(false) {
-                first = token.checked_add((*comparison == Comparison::Greater).into());
+                first = token.checked_add((comparison == Comparison::Greater).into());
             }
             // The ring ends where it starts, so the least token as an upper bound is no bound.
             if side != Some(true) && token != i64::MIN {
-                last = token - i64::from(*comparison == Comparison::Less);
+                last = token - i64::from(comparison == Comparison::Less);
             }
         }
         Ok(first.map(|first| first..=last).filter(|range| !range.is_empty()))
@@ -354,6 +386,11 @@ fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result
             return Ok(Filter::All(columns.iter().zip(values).map(test).collect()));
         }
         Test::Compare(comparison, term) => storage::Test::Compare(*comparison, operand(term)?),
+        Test::In(operands) if !one.is_tuple => {
+            // A null in the list matches nothing.
+            let given = operands.evaluate(scope)?.into_iter().filter(|operand| *operand != Datum::Null);
+            storage::Test::In(one.sorted(given, table)?.into_iter().flatten().collect())
+        }
         Test::In(operands) => listed(operands).map(storage::Test::In)?,
         Test::NotIn(operands) => listed(operands).map(storage::Test::NotIn)?,
         Test::Contains(term) => storage::Test::Contains(operand(term)?),

@@ -46,8 +46,15 @@ impl Restrictions {
         let is_scan = self.partitions.is_empty();
         let is_addition = self.is_extended || leeway.ordered_by.is_some();
 
+        let lists_keys = |one: &&Restriction| {
+            one.columns.start < table.partition_key_len && matches!(one.test, Test::In(_))
+        };
+        let has_key_list = match is_scan {
+            true => self.tokens.is_empty() && filtered.iter().any(lists_keys),
+            false => !self.is_one_partition(),
+        };
         ensure!(
-            !has_index || filtered.is_empty() || is_scan || self.is_one_partition() || is_addition,
+            !has_index || filtered.is_empty() || !has_key_list || is_addition,
             "IN on the partition key goes with an index only in a query that has ORDER BY"
         );
         if leeway.allow_filtering {

@@ -106,7 +106,9 @@ fn on_tuple(compiler: &mut Compiler, names: &[String], relation: &Relation) -> R
     ensure!(!given.iter().any(is_short), "({}) takes tuples of {} values", names.join(", "), names.len());
     let tuple =
         DataType::Tuple(table.columns[columns.clone()].iter().map(|it| it.data_type.clone()).collect());
-    let test = test(compiler, relation, &tuple, &format_args!("({})", names.join(",")))?;
+    let binds_list = comparison(relation.operator).is_none() && !matches!(relation.value, Expr::List(_));
+    let name = if binds_list { names.join(",") } else { format!("({})", names.join(",")) };
+    let test = test(compiler, relation, &tuple, &name)?;
     // Markers inside a tuple are named after their columns.
     for value in given.iter().filter(|value| matches!(value, Expr::Tuple(_))) {
         for (part, name) in value.children().into_iter().zip(names) {

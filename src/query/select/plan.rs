@@ -214,6 +214,10 @@ fn check_selection(
         refuse!("DISTINCT takes only the partition key and static columns, and {} is neither", column.name);
     }
     ensure!(
+        query.order_by.is_empty() || query.limit.is_some() || restrictions.is_one_partition(),
+        "DISTINCT has no clustering columns to order several partitions by; drop ORDER BY"
+    );
+    ensure!(
         query.per_partition_limit.is_none(),
         "DISTINCT gives one row of each partition, so drop PER PARTITION LIMIT"
     );
