@@ -1,8 +1,11 @@
 //! Runs generated statements on both servers. Each round has a table of its own, and a seed that repeats it.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 use std::{env, thread};
+
+use parking_lot::Mutex;
 
 use crate::generator::{Generator, Table};
 use crate::local::Local;
@@ -11,25 +14,33 @@ use crate::script::marked;
 use crate::verdict::{Verdict, judge};
 
 const ROUND_STATEMENTS: usize = 400;
+/// A round spends most of its time waiting for an answer.
+const ROUNDS_AT_ONCE: usize = 6;
+/// How often the whole table is compared, beside the generated statements.
+const WRITES_BETWEEN_CHECKS: usize = 8;
 /// Each attempt to shorten a reproduction costs a TRUNCATE, which is slow in Cassandra.
-const SHORTENING_ATTEMPTS: usize = 24;
+const SHORTENING_ATTEMPTS: usize = 16;
 
 #[test]
 #[ignore = "needs Cassandra"]
 fn generated_statements_get_the_same_answers() {
     let setting = |name, default| env::var(name).map_or(default, |value| value.parse().unwrap());
     let (first_seed, statements) = (setting("SEED", 1), setting("STATEMENTS", 100_000));
-    let mut findings = Findings::default();
-    let mut seed = first_seed;
-    while findings.statements < statements {
-        Round::start(seed).play(&mut findings);
-        seed += 1;
-    }
+    let (findings, next_seed) = (Mutex::new(Findings::default()), AtomicU64::new(first_seed));
+    let play = |keyspace: String| {
+        while findings.lock().statements < statements {
+            Round::start(next_seed.fetch_add(1, Ordering::Relaxed), &keyspace).play(&findings);
+        }
+    };
+    thread::scope(|scope| {
+        for lane in 0..ROUNDS_AT_ONCE {
+            scope.spawn(move || play(format!("generated{lane}")));
+        }
+    });
+    let (findings, last_seed) = (findings.into_inner(), next_seed.into_inner() - 1);
     println!(
-        "{} statements, from seeds {first_seed} to {}: {:#?}",
-        findings.statements,
-        seed - 1,
-        findings.tally
+        "{} statements, from seeds {first_seed} to {last_seed}: {:#?}",
+        findings.statements, findings.tally
     );
     assert!(findings.kinds.is_empty(), "the servers differ (> Cassandra, < lastn): {:#?}", findings.kinds);
 }
@@ -68,6 +79,23 @@ struct Findings {
     kinds: BTreeMap<String, u64>,
 }
 
+impl Findings {
+    /// Counts a generated statement, and tells whether it shows a new kind of difference.
+    fn count(&mut self, question: &Question, comparison: &Comparison) -> bool {
+        self.statements += 1;
+        *self.tally.entry(comparison.category(question)).or_default() += 1;
+        self.is_new(question, comparison)
+    }
+
+    fn is_new(&mut self, question: &Question, comparison: &Comparison) -> bool {
+        comparison.verdict == Verdict::Different && {
+            let count = self.kinds.entry(comparison.kind(question)).or_default();
+            *count += 1;
+            *count == 1
+        }
+    }
+}
+
 struct Round {
     seed: u64,
     generator: Generator,
@@ -82,51 +110,48 @@ struct Comparison {
 }
 
 impl Round {
-    fn start(seed: u64) -> Self {
+    fn start(seed: u64, keyspace: &str) -> Self {
         let (generator, mut cassandra, mut lastn) = (Generator::new(seed), Peer::cassandra(), Local::start());
-        cassandra.drop_keyspaces("generated");
+        cassandra.drop_keyspaces(keyspace);
         for peer in [&mut cassandra, &mut lastn.peer] {
-            peer.enter_new_keyspace("generated");
+            peer.enter_new_keyspace(keyspace);
             generator.table.definitions().iter().for_each(|definition| drop(peer.run(definition)));
         }
         // Cassandra builds an index after it has answered.
-        let built = "SELECT index_name FROM system.\"IndexInfo\" WHERE table_name = 'generated'";
-        while cassandra.run(built).rows().count() < generator.table.indexes.len() {
+        let built = format!("SELECT index_name FROM system.\"IndexInfo\" WHERE table_name = '{keyspace}'");
+        while cassandra.run(&built).rows().count() < generator.table.indexes.len() {
             thread::sleep(Duration::from_millis(100));
         }
         Self { seed, generator, cassandra, lastn }
     }
 
-    /// Compares the whole table after each write, so that a difference shows where it arises.
-    fn play(mut self, findings: &mut Findings) {
+    /// Ends early once the servers hold different data, since every later answer could differ for that reason.
+    fn play(mut self, findings: &Mutex<Findings>) {
+        let contents = Question::from(self.generator.table.contents_query());
         let mut writes = Vec::new();
         for _ in 0..ROUND_STATEMENTS {
             let question = self.generator.statement();
             self.generator.maintenance().into_iter().for_each(|command| drop(self.lastn.peer.run(command)));
             let comparison = self.compare(&question);
-            findings.statements += 1;
-            *findings.tally.entry(comparison.category(&question)).or_default() += 1;
-
-            let mut culprit = (comparison.verdict == Verdict::Different).then(|| comparison.kind(&question));
-            let mut last = question.clone();
-            let mut diverged = false;
-            if !question.text.starts_with("SELECT") && !comparison.both_refused() {
-                let contents = Question::from(self.generator.table.contents_query());
-                diverged = self.compare(&contents).verdict != Verdict::Same;
-                if diverged && comparison.verdict == Verdict::Same {
-                    (culprit, last) = (Some(format!("effect of {}", features(&question))), contents);
-                }
-                writes.push(question);
+            let is_new = findings.lock().count(&question, &comparison);
+            if is_new && comparison.either_refused() {
+                self.print(&[], &question, &comparison);
+            } else if is_new {
+                return self.shorten(writes, &question, comparison);
             }
-            if let Some(kind) = culprit {
-                let count = findings.kinds.entry(kind.clone()).or_default();
-                *count += 1;
-                if *count == 1 {
-                    return self.report(&kind, writes, &last, comparison);
-                }
+            if question.text.starts_with("SELECT")
+                || comparison.lastn_refused() && comparison.verdict == Verdict::Same
+            {
+                continue;
             }
-            if diverged {
-                return;
+            writes.push(question);
+            if comparison.verdict != Verdict::Same || writes.len() % WRITES_BETWEEN_CHECKS == 0 {
+                let state = self.compare(&contents);
+                if comparison.verdict == Verdict::Same && findings.lock().is_new(&contents, &state) {
+                    return self.shorten(writes, &contents, state);
+                } else if state.verdict != Verdict::Same {
+                    return;
+                }
             }
         }
     }
@@ -144,10 +169,7 @@ impl Round {
     }
 
     /// Prints a script that shows the difference, with as few of the writes as a short search can find.
-    fn report(mut self, kind: &str, mut writes: Vec<Question>, last: &Question, mut shown: Comparison) {
-        if writes.last().is_some_and(|write| write.text == last.text) {
-            writes.pop();
-        }
+    fn shorten(mut self, mut writes: Vec<Question>, last: &Question, mut shown: Comparison) {
         let (mut span, mut start) = (writes.len(), 0);
         for _ in 0..SHORTENING_ATTEMPTS {
             if writes.is_empty() || span == 0 {
@@ -165,11 +187,16 @@ impl Round {
                 (span, start) = (span.min(writes.len()) / 2, 0);
             }
         }
-        println!("# Seed {}: {kind}\n{}", self.seed, self.generator.table.definitions().join("\n"));
-        writes.iter().chain([last]).for_each(|question| print!("{question}"));
-        for (mark, answer) in [('>', shown.cassandra), ('<', shown.lastn)] {
-            println!("{}{}", marked(mark, &answer.lines), answer.message);
+        self.print(&writes, last, &shown);
+    }
+
+    fn print(&self, writes: &[Question], last: &Question, shown: &Comparison) {
+        let mut script = self.generator.table.definitions().join("\n") + "\n";
+        script.extend(writes.iter().chain([last]).map(Question::to_string));
+        for (mark, answer) in [('>', &shown.cassandra), ('<', &shown.lastn)] {
+            script += &format!("{}# {}\n", marked(mark, &answer.lines), answer.message);
         }
+        println!("# Seed {}: {}\n{script}", self.seed, shown.kind(last));
     }
 
     fn repeat(&mut self, writes: &[Question], last: &Question) -> Comparison {
@@ -180,13 +207,17 @@ impl Round {
 }
 
 impl Comparison {
-    fn both_refused(&self) -> bool {
-        error_code(&self.cassandra.lines).is_some() && error_code(&self.lastn.lines).is_some()
+    fn lastn_refused(&self) -> bool {
+        error_code(&self.lastn.lines).is_some()
+    }
+
+    fn either_refused(&self) -> bool {
+        error_code(&self.cassandra.lines).is_some() || self.lastn_refused()
     }
 
     fn category(&self, question: &Question) -> String {
         let outcome = match self.verdict {
-            Verdict::Same if self.both_refused() => "both refused".into(),
+            Verdict::Same if self.lastn_refused() => "both refused".into(),
             Verdict::Same if self.lastn.rows > 0 => "same rows".into(),
             Verdict::Same => "both accepted, with no rows".into(),
             verdict => format!("{verdict:?}"),

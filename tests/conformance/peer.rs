@@ -30,6 +30,8 @@ pub struct Question {
     pub values: Vec<String>,
     pub page_size: Option<u32>,
     pub shape_only: bool,
+    /// Whether to compare which markers a driver should route by.
+    pub with_routing: bool,
 }
 
 impl<T: Into<String>> From<T> for Question {
@@ -103,8 +105,7 @@ impl Peer {
         let mut seen = Observation::default();
         if let Err(Refusal { code, message, .. }) = self.observe(question, &mut seen) {
             let name = ERRORS.iter().find(|error| error.0 == code).map_or("other", |error| error.1);
-            seen.lines.push(format!("error {code:#06x} {name}"));
-            seen.message = message;
+            seen = Observation { lines: vec![format!("error {code:#06x} {name}")], rows: 0, message };
         }
         seen
     }
@@ -115,8 +116,10 @@ impl Peer {
             let Answer::Prepared(statement) = self.call(&Command::Prepare(&question.text), question)? else {
                 panic!("PREPARE gave no statement: {question}")
             };
-            let key = &statement.partition_key_indexes;
-            seen.lines.push(format!("markers {}; partition key {key:?}", heading(&statement.variables)));
+            seen.lines.push(format!("markers {}", heading(&statement.variables)));
+            if question.with_routing {
+                seen.lines.push(format!("partition key {:?}", statement.partition_key_indexes));
+            }
             values = bind(&question.values, &statement.variables);
             prepared = Some(statement.id);
         }

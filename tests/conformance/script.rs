@@ -94,7 +94,10 @@ impl Step {
     fn direct(&mut self, line: &str) {
         self.source.push(line.into());
         match line.split_once(' ').unwrap_or((line, "")) {
-            ("@bind", values) => self.question.values = values.split("; ").map(String::from).collect(),
+            ("@bind", values) => {
+                self.question.values = values.split("; ").map(String::from).collect();
+                self.question.with_routing = true;
+            }
             ("@page", rows) => self.question.page_size = Some(rows.parse().unwrap()),
             ("@shape", "") => self.question.shape_only = true,
             ("@after", seconds) => self.delay = Duration::from_secs(seconds.parse().unwrap()),

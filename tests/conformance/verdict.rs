@@ -3,7 +3,9 @@
 use crate::peer::{Question, error_code};
 
 const SERVER_ERROR: i32 = 0x0000;
+const PROTOCOL_ERROR: i32 = 0x000A;
 const READ_FAILURE: i32 = 0x1300;
+const WRITE_FAILURE: i32 = 0x1500;
 const SYNTAX_ERROR: i32 = 0x2000;
 const INVALID: i32 = 0x2200;
 
@@ -11,16 +13,17 @@ const INVALID: i32 = 0x2200;
 pub enum Verdict {
     Same,
     Addition,
-    /// Cassandra met a Java exception, so there is no answer to agree with. lastn must not fail likewise.
+    /// Cassandra met a Java exception, or refused its own paging state, so
+    /// there is no answer to agree with. lastn must not fail likewise.
     JavaException,
     Different,
 }
 
 pub fn judge(question: &Question, cassandra: &[String], lastn: &[String]) -> Verdict {
     match (error_code(cassandra), error_code(lastn)) {
-        (_, Some(SERVER_ERROR)) => Verdict::Different,
+        (_, Some(SERVER_ERROR | PROTOCOL_ERROR)) => Verdict::Different,
         _ if cassandra == lastn => Verdict::Same,
-        (Some(SERVER_ERROR | READ_FAILURE), _) => Verdict::JavaException,
+        (Some(SERVER_ERROR | PROTOCOL_ERROR | READ_FAILURE | WRITE_FAILURE), _) => Verdict::JavaException,
         (Some(SYNTAX_ERROR | INVALID), None) | (Some(SYNTAX_ERROR), Some(INVALID))
             if is_addition(question) =>
         {

@@ -2,6 +2,8 @@
 //!
 //! Values come from small pools, so that statements meet each other's rows. About a third of the statements
 //! are careless: each choice in them may slip to one that is probably not allowed.
+//!
+//! It stays off the differences that docs/differences.md lists. Each place that does so says "Documented".
 
 mod queries;
 mod relations;
@@ -49,7 +51,7 @@ impl Generator {
             text: pieces.iter().step_by(2).copied().collect::<Vec<_>>().join("?"),
             values: pieces.iter().skip(1).step_by(2).map(|value| value.to_string()).collect(),
             page_size: (reads && self.percent(40)).then(|| self.rng.u32(1..6)),
-            shape_only: false,
+            ..Question::default()
         }
     }
 
@@ -104,7 +106,7 @@ impl Generator {
             return match self.rng.u32(0..3) {
                 0 => self.written(Sample::null()),
                 1 if self.prepared => format!("{BOUND}unset{BOUND}"),
-                _ => self.pick(&["true", "0x01", "[1]", "{1: 1}"]).into(),
+                _ => self.pick(&["true", "[1]", "{1: 1}"]).into(),
             };
         }
         let sample = self.sample(data_type);

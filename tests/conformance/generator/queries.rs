@@ -45,14 +45,20 @@ impl Generator {
         if groups {
             text += &self.group_by();
         }
-        let order =
-            if (by_partition || self.slips()) && self.percent(35) { self.order_by() } else { String::new() };
+        let key = self.table.columns_of(&[Role::Partition]);
+        let lists = |column: &Column, operator| text.contains(&format!(" {} {operator} ", column.name));
+        let lists_partitions = key.iter().all(|column| lists(column, "=") || lists(column, "IN"));
+        // Documented: Cassandra sorts the JSON of several partitions by the wrong column.
+        let sortable = !(json && key.iter().any(|column| lists(column, "IN")));
+        let orders = (by_partition || self.slips()) && sortable && self.percent(35);
+        let order = if orders { self.order_by() } else { String::new() };
         text += &order;
         if self.percent(15) && (!distinct && (groups || !aggregates) || self.slips()) {
             text += &format!(" PER PARTITION LIMIT {}", self.limit());
         }
-        // With a LIMIT, lastn takes any ORDER BY, so that a wrong one would test nothing.
-        if self.percent(30) && (order.is_empty() || !self.careless) {
+        // With a LIMIT, ORDER BY may be an addition. So one that surely is gets a LIMIT, and a careless one none.
+        let is_addition = !order.is_empty() && (!lists_partitions || !self.table.indexes.is_empty());
+        if is_addition || self.percent(30) && (order.is_empty() || !self.careless) {
             text += &format!(" LIMIT {}", self.limit());
         }
         if filters != (self.careless && self.percent(30)) {
@@ -126,6 +132,8 @@ impl Generator {
             function @ ("sum" | "avg") if data_type.is_number() || self.slips() => {
                 format!("{function}({name})")
             }
+            // Documented: Cassandra types the result as a blob.
+            "min" | "max" if *data_type == DataType::TimeUuid => "count(*)".into(),
             function @ ("count" | "min" | "max") => format!("{function}({name})"),
             _ => "count(*)".into(),
         }

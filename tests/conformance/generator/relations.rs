@@ -80,7 +80,9 @@ impl Generator {
     pub(super) fn filter(&mut self, column: &Column) -> String {
         let Column { name, data_type, .. } =
             &if self.slips() { self.disguised(column) } else { column.clone() };
-        let by_element = data_type.is_multi_cell() != self.percent(10) || self.percent(40);
+        // Documented: Cassandra does not see that a descending column is a collection.
+        let hidden = column.role == Role::Clustering && column.descending;
+        let by_element = (data_type.is_multi_cell() != self.percent(10) || self.percent(40)) && !hidden;
         match data_type {
             DataType::List { element, .. } | DataType::Set { element, .. } if by_element => {
                 format!("{name} CONTAINS {}", self.term(element))
@@ -156,7 +158,15 @@ impl Generator {
     }
 
     fn comparison(&mut self, column: &Column, operator: &str) -> String {
-        format!("{} {operator} {}", column.name, self.term(&column.data_type))
+        let value = match column.role {
+            // Documented: Cassandra takes null for a place in the clustering order.
+            Role::Clustering if operator != "=" => {
+                let sample = self.sample(&column.data_type);
+                self.written(sample)
+            }
+            _ => self.term(&column.data_type),
+        };
+        format!("{} {operator} {value}", column.name)
     }
 
     /// `=` or, where several rows may be named, `IN`.

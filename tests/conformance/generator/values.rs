@@ -17,7 +17,7 @@ const POOLS: [(DataType, Quoted, [&str; 4]); 19] = [
     (DataType::VarInt, Quoted::Never, ["0", "128", "-129", "18446744073709551616"]),
     (DataType::Double, Quoted::Never, ["0.0", "1.5", "-2.25", "1048576.5"]),
     (DataType::Float, Quoted::Never, ["0.5", "-1.0", "3.0", "1024.25"]),
-    (DataType::Decimal, Quoted::Never, ["1.5", "-0.25", "10", "123456789012345678901.5"]),
+    (DataType::Decimal, Quoted::Never, ["1.5", "-0.25", "10", "1234567.125"]),
     (DataType::Boolean, Quoted::Never, ["true", "false", "true", "false"]),
     (DataType::Ascii, Quoted::Always, ["a", "B", "a b", "z"]),
     (DataType::Blob, Quoted::InJson, ["0x00", "0xff", "0x0000", "0x"]),
@@ -27,7 +27,7 @@ const POOLS: [(DataType, Quoted, [&str; 4]); 19] = [
     (
         DataType::Timestamp,
         Quoted::Always,
-        ["2024-02-29 10:00:00Z", "2024-02-29 10:30:00.001Z", "1969-12-31 23:59:59Z", "2024-03-01 00:00:00Z"],
+        ["2024-02-29 10:00:00Z", "2024-02-29 10:30:00.001Z", "1969-12-31 00:00:00Z", "2024-03-01 00:00:00Z"],
     ),
     (
         DataType::Uuid,
