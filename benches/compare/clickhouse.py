@@ -10,7 +10,7 @@ import sys
 import time
 from typing import Any
 
-from chdb.session import Session  # type: ignore[import-untyped]
+from chdb.session import Session  # type: ignore[import-not-found, import-untyped, unused-ignore]
 
 SORT_KEYS = ["(sensor, ts)", "(ts, sensor)"]
 COLUMNS = "sensor Int32, ts DateTime64(3, 'UTC'), status Int32, value Float64, note String"

@@ -14,9 +14,11 @@ use crate::error::{self, Result};
 #[derive(Debug)]
 pub struct Malformed(&'static str);
 
+pub const CUT_SHORT: &str = "ends too early";
+
 impl ParseError<&[u8]> for Malformed {
     fn from_error_kind(_: &[u8], _: ErrorKind) -> Self {
-        Self("ends too early")
+        Self(CUT_SHORT)
     }
 
     fn append(_: &[u8], _: ErrorKind, other: Self) -> Self {
@@ -35,7 +37,7 @@ pub fn finish<T>(parsed: Parsed<T>) -> Result<T> {
     parsed.map(|(_, message)| message).map_err(|failure| {
         let problem = match failure {
             nom::Err::Error(problem) | nom::Err::Failure(problem) => problem.0,
-            nom::Err::Incomplete(_) => "ends too early",
+            nom::Err::Incomplete(_) => CUT_SHORT,
         };
         error::protocol(format_args!("cannot read the message: it {problem}"))
     })

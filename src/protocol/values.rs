@@ -2,12 +2,10 @@
 
 use bytes::BufMut;
 use nom::Parser;
-use nom::bytes::complete::take;
-use nom::combinator::cond;
-use nom::number::complete::{be_i32, be_u16};
+use nom::number::complete::be_u16;
 
 use super::Version;
-use super::notation::{Parsed, malformed, put_string, string};
+use super::notation::{CUT_SHORT, Parsed, malformed, put_string, string};
 use crate::query::Bound;
 use crate::types::put_value;
 
@@ -54,15 +52,21 @@ impl<'a> Values<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn named_value(named: bool, input: &[u8]) -> Parsed<'_, (Option<&str>, Bound<'_>)> {
-    let (input, (name, length)) = (cond(named, string), be_i32).parse(input)?;
-    match length {
-        NULL => Ok((input, (name, Bound::Null))),
-        UNSET => Ok((input, (name, Bound::Unset))),
-        ..UNSET => malformed("has a value of negative length"),
-        _ => take(length as u32).map(|bytes| (name, Bound::Value(bytes))).parse(input),
-    }
+    let (input, name) = if named { string.map(Some).parse(input)? } else { (input, None) };
+    // By hand, as this runs twice for each value of each request.
+    let Some((length, input)) = input.split_first_chunk() else { return malformed(CUT_SHORT) };
+    let (value, input) = match i32::from_be_bytes(*length) {
+        NULL => (Bound::Null, input),
+        UNSET => (Bound::Unset, input),
+        ..UNSET => return malformed("has a value of negative length"),
+        length => match input.split_at_checked(length as usize) {
+            Some((bytes, input)) => (Bound::Value(bytes), input),
+            None => return malformed(CUT_SHORT),
+        },
+    };
+    Ok((input, (name, value)))
 }
 
 /// Builds [`Values`]. Either all have names or none has, and there are at most 65,535.

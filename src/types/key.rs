@@ -170,12 +170,13 @@ fn time_first(uuid: u128) -> u128 {
 
 fn write_escaped(marker: u8, bytes: &[u8], out: &mut Key) {
     out.push(marker);
-    for run in bytes.split_inclusive(|byte| *byte == 0) {
-        out.extend_from_slice(run);
-        if run.last() == Some(&0) {
-            out.push(0xFF);
-        }
+    let mut copied = 0;
+    for zero in memchr::memchr_iter(0, bytes) {
+        out.extend_from_slice(&bytes[copied..=zero]);
+        out.push(0xFF);
+        copied = zero + 1;
     }
+    out.extend_from_slice(&bytes[copied..]);
     out.extend_from_slice(&[0, 1]);
 }
 

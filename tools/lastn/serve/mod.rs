@@ -7,7 +7,6 @@ use std::io::{self, IsTerminal, Write};
 use lastn::unstable::env::Env;
 use lastn::unstable::{error, server, session};
 use lastn::{ErrorKind, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use settings::Args;
@@ -19,7 +18,6 @@ pub fn run(args: Args) -> Result<()> {
     let logger = tracing_subscriber::fmt().with_max_level(settings.log_level).with_target(false);
     // Failure means that the command has set up a log already.
     let _ = logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init();
-    allow_all_open_files();
 
     let database =
         session::open_with(&settings.data_dir, Env::real(), settings.engine(), settings.session())?;
@@ -40,14 +38,6 @@ pub fn run(args: Args) -> Result<()> {
     tracing::info!("stopping: answering the requests in flight, then flushing");
     server.stop();
     store.engine().drain()
-}
-
-/// The usual soft limit of 1,024 is below the limit on connections.
-fn allow_all_open_files() {
-    let limit = getrlimit(Resource::Nofile);
-    if let Err(cause) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
-        tracing::debug!(%cause, "cannot raise the limit on open files");
-    }
 }
 
 /// Catches SIGTERM and SIGINT from now on, and returns a function that waits for either.

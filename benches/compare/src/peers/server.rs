@@ -1,12 +1,14 @@
 //! lastn or Cassandra as a process of its own on loopback, driven by the `scylla` crate.
 
 use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures::stream::{self, StreamExt, TryStreamExt};
 use lastn::Value;
 use scylla::client::execution_profile::ExecutionProfile;
@@ -17,6 +19,7 @@ use scylla::statement::Consistency;
 use scylla::statement::batch::{Batch, BatchType};
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::{CqlTimestamp, CqlValue};
+use tokio::sync::Mutex;
 
 use crate::in_repository;
 use crate::process::{Process, bytes_in, output_of};
@@ -34,9 +37,34 @@ pub struct Server {
     pub address: SocketAddr,
     /// From the start of the process to the answer to a query.
     pub start_time: Duration,
-    kind: Kind,
     directory: PathBuf,
-    jmx_port: String,
+    /// Only Cassandra has one.
+    flusher: Option<Arc<Mutex<Flusher>>>,
+}
+
+/// Flusher.java, running.
+struct Flusher(Process);
+
+impl Flusher {
+    fn start(jmx_port: &str) -> Result<Self> {
+        let mut java = Command::new("java");
+        java.args(["-Xmx64M", "-XX:TieredStopAtLevel=1"]).arg(in_repository("benches/compare/Flusher.java"));
+        let mut flusher =
+            Self(Process(java.arg(jmx_port).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?));
+        flusher.wait()?;
+        Ok(flusher)
+    }
+
+    fn flush(&mut self, table: &str) -> Result<()> {
+        writeln!(self.0.0.stdin.as_mut().context("the flusher has no input")?, "{table}")?;
+        self.wait()
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let output = self.0.0.stdout.as_mut().context("the flusher has no output")?;
+        ensure!(BufReader::new(output).read_line(&mut String::new())? > 0, "the flusher has ended");
+        Ok(())
+    }
 }
 
 /// The `lastn` command, which is built beside this program.
@@ -86,15 +114,9 @@ impl Server {
         let builder = SessionBuilder::new()
             .known_node_addr(address)
             .default_execution_profile_handle(profile.into_handle());
-        Ok(Self {
-            session: builder.build().await?,
-            process,
-            address,
-            start_time,
-            kind,
-            directory: data,
-            jmx_port,
-        })
+        let flusher = (kind == Kind::Cassandra).then(|| Flusher::start(&jmx_port)).transpose()?;
+        let flusher = flusher.map(|flusher| Arc::new(flusher.into()));
+        Ok(Self { session: builder.build().await?, process, address, start_time, directory: data, flusher })
     }
 
     pub async fn version(&self) -> Result<String> {
@@ -135,37 +157,30 @@ impl Server {
         self.write(&format!("{} USING TIMESTAMP ?", workload.insert()), workload.window(index)).await
     }
 
-    /// Creates and fills the tables side by side, since each of Cassandra's flushes takes a JVM of its own.
+    /// Creates and fills the tables, and waits for the compactions that this brings.
     pub async fn load(&self, workloads: &[&dyn Workload]) -> Result<()> {
         for workload in workloads {
             self.create(*workload).await?;
-        }
-        for index in 0..workloads.iter().map(|workload| workload.windows()).max().unwrap_or(0) {
-            let mut tables = Vec::new();
-            for workload in workloads.iter().filter(|workload| index < workload.windows()) {
+            for index in 0..workload.windows() {
                 self.write_window(*workload, index).await?;
-                tables.push(workload.name());
+                self.flush(workload.name()).await?;
             }
-            self.flush(&tables).await?;
         }
         self.process.settle()
     }
 
-    pub async fn flush(&self, tables: &[&str]) -> Result<()> {
-        if self.kind == Kind::Cassandra {
-            let mut nodetool = Command::new(in_repository("tools/cassandra"));
-            nodetool.args(["--nodetool", &self.jmx_port, "flush", "bench"]).args(tables);
-            return tokio::task::spawn_blocking(move || output_of(&mut nodetool).map(drop)).await?;
+    pub async fn flush(&self, table: &str) -> Result<()> {
+        if let Some(flusher) = self.flusher.clone() {
+            let table = table.to_owned();
+            return tokio::task::spawn_blocking(move || flusher.blocking_lock().flush(&table)).await?;
         }
-        for table in tables {
-            self.session.query_unpaged(format!("FLUSH bench.{table}"), ()).await?;
-        }
+        self.session.query_unpaged(format!("FLUSH bench.{table}"), ()).await?;
         Ok(())
     }
 
     /// All the files of a table's SSTables.
     pub async fn bytes_on_disk(&self, table: &str) -> Result<f64> {
-        if self.kind == Kind::Lastn {
+        if self.flusher.is_none() {
             let result = self.session.query_unpaged(super::library::bytes_query(table), ()).await?;
             return Ok(result.into_rows_result()?.single_row::<(i64,)>()?.0 as f64);
         }

@@ -13,7 +13,7 @@ use crate::peers::rocks::Rocks;
 use crate::peers::sqlite::Sqlite;
 use crate::report::{Goal, Section};
 use crate::timing::in_process;
-use crate::workload::{Answers, FLEET, check};
+use crate::workload::{Answers, FLEET, Fleet, check};
 
 struct Figures {
     insert_micros: f64,
@@ -22,15 +22,20 @@ struct Figures {
 }
 
 /// The inserts pay for the flush at their end, and for the background work that it brings.
-fn measure_store(plan: &Plan, store: &mut impl Embedded, answers: &Answers) -> Result<Figures> {
-    let readings: Vec<_> = (0..FLEET.rows()).map(|number| FLEET.reading(number)).collect();
+fn measure_store(
+    plan: &Plan,
+    fleet: &Fleet,
+    store: &mut impl Embedded,
+    answers: &Answers,
+) -> Result<Figures> {
+    let readings: Vec<_> = (0..fleet.rows()).map(|number| fleet.reading(number)).collect();
     let started = Instant::now();
     readings.into_iter().try_for_each(|reading| store.insert(reading))?;
     store.flush()?;
     Ok(Figures {
-        insert_micros: started.elapsed().as_secs_f64() * 1e6 / FLEET.rows() as f64,
+        insert_micros: started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64,
         read_micros: time_reads(plan, store, answers)?,
-        bytes_a_row: store.bytes_on_disk()? as f64 / FLEET.rows() as f64,
+        bytes_a_row: store.bytes_on_disk()? as f64 / fleet.rows() as f64,
     })
 }
 
@@ -52,15 +57,16 @@ fn rate_on_threads(threads: u64, micros: impl Fn(u64) -> Result<f64> + Sync) -> 
 }
 
 pub fn measure(plan: &Plan) -> Result<Section> {
-    let answers = Answers::latest_10(&FLEET);
-    let sqlite = measure_store(plan, &mut Sqlite::create(plan.scratch()?.path())?, &answers)?;
+    let fleet = Fleet { hours: if plan.short { 10 } else { FLEET.hours }, ..FLEET };
+    let answers = Answers::latest_10(&fleet);
+    let sqlite = measure_store(plan, &fleet, &mut Sqlite::create(plan.scratch()?.path())?, &answers)?;
     let scratch = plan.scratch()?;
     let mut rocks = Rocks::create(scratch.path())?;
     let mut section = Section::default();
     section.peers = vec![format!("SQLite {}", rusqlite::version()), format!("RocksDB {}", rocks.version()?)];
-    let rocks = measure_store(plan, &mut rocks, &answers)?;
+    let rocks = measure_store(plan, &fleet, &mut rocks, &answers)?;
     let mut library = Library::create(plan)?;
-    let ours = measure_store(plan, &mut library, &answers)?;
+    let ours = measure_store(plan, &fleet, &mut library, &answers)?;
 
     for (peer, theirs, insert_goal) in
         [("SQLite", sqlite, Goal::Less), ("RocksDB", rocks, Goal::TimesLess(2.0))]
@@ -96,9 +102,9 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         rate_on_threads(threads, |index| {
             let mut session = library.another_session();
             let started = Instant::now();
-            (0..FLEET.rows())
-                .try_for_each(|number| session.insert(FLEET.reading(number * threads + index)))?;
-            Ok(started.elapsed().as_secs_f64() * 1e6 / FLEET.rows() as f64)
+            (0..fleet.rows())
+                .try_for_each(|number| session.insert(fleet.reading(number * threads + index)))?;
+            Ok(started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64)
         })
     };
     section.compare(

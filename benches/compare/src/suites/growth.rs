@@ -36,7 +36,7 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
     server.session.query_unpaged(keep_apart, ()).await?;
     for index in 0..count {
         server.write_window(&fleet, index).await?;
-        server.flush(&[fleet.name()]).await?;
+        server.flush(fleet.name()).await?;
     }
     drop(server);
 

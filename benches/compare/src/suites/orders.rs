@@ -123,7 +123,7 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         server.write_window(&orders, month).await?;
         let update = "INSERT INTO bench.orders (tenant, created, changed, status) VALUES (?, ?, ?, ?) USING TIMESTAMP ?";
         server.write(update, orders.updates(month)).await?;
-        server.flush(&["orders"]).await?;
+        server.flush("orders").await?;
     }
     server.process.settle()?;
 

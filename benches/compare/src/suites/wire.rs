@@ -83,10 +83,16 @@ impl<'a> Inserter<'a> {
     async fn time(&self, plan: &Plan, in_flight: usize) -> Result<Round> {
         eprintln!("  inserts, {in_flight} in flight");
         let Self { server, .. } = self;
-        let finish = async || server.flush(&[INSERTED.name]).await.and_then(|()| server.process.settle());
+        let finish = async || server.flush(INSERTED.name).await.and_then(|()| server.process.settle());
         best_round(async || {
-            closed_loop(&server.process, in_flight, 2 * plan.round(), async |_| self.insert().await, &finish)
-                .await
+            closed_loop(
+                &server.process,
+                in_flight,
+                plan.round() * if plan.short { 1 } else { 3 },
+                async |_| self.insert().await,
+                &finish,
+            )
+            .await
         })
         .await
     }
@@ -148,7 +154,7 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     let (inserts, periodic_inserts) = (inserter.time(plan, 64).await?, inserter.time(plan, 256).await?);
     let busy_p99_micros = p99_while_writing(plan, &inserter, latest).await?;
     let (version, peak_mib) = (server.version().await?, server.process.memory_mib("VmHWM")?);
-    server.flush(&[INSERTED.name]).await?;
+    server.flush(INSERTED.name).await?;
     drop(server);
 
     let server = Server::start(kind, scratch.path(), true, &[]).await?;
@@ -186,7 +192,7 @@ async fn p99_while_writing(plan: &Plan, inserter: &Inserter<'_>, query: &Query) 
         let mut ticks = tokio::time::interval(length / 5);
         for _ in 0..5 {
             ticks.tick().await;
-            server.flush(&[INSERTED.name]).await?;
+            server.flush(INSERTED.name).await?;
         }
         Ok(())
     };
