@@ -57,6 +57,17 @@ impl Restrictions {
             !has_index || filtered.is_empty() || !has_key_list || is_addition,
             "IN on the partition key goes with an index only in a query that has ORDER BY"
         );
+        // Once an index serves a clustering column, what is said of it and of those after it is a filter.
+        let served_from = slices.iter().filter(|one| indexed(one)).map(|one| one.columns.start).min();
+        let is_unfit = |one: &&Restriction| {
+            served_from.is_some_and(|first| one.columns.start >= first) && !one.can_filter()
+        };
+        ensure!(
+            is_addition
+                || !(is_scan || filtered.iter().any(|one| on_clustering(one)))
+                || !slices.iter().any(is_unfit),
+            "beside an index on a clustering column, a tuple takes only =; compare its columns one by one"
+        );
         if leeway.allow_filtering {
             return Ok(());
         }

@@ -77,6 +77,11 @@ impl Restriction {
         self.is_equality() || matches!(self.test, Test::In(_))
     }
 
+    /// A tuple can be tested on a row only where that comes down to tests of single columns.
+    fn can_filter(&self) -> bool {
+        self.is_equality() || !self.is_tuple || (self.columns.len() == 1 && self.is_lower_bound().is_none())
+    }
+
     fn is_negation(&self) -> bool {
         matches!(self.test, Test::Compare(Comparison::NotEqual, _) | Test::NotIn(_))
     }
@@ -165,11 +170,8 @@ impl Restrictions {
         plan.is_extended = plain.len() < clauses.len();
         plan.take_partitions(table, &mut clauses);
         plan.take_slices(table, &mut clauses);
-        let is_filter = &mut |one: &Restriction| {
-            one.is_equality() || !one.is_tuple || (one.columns.len() == 1 && one.is_lower_bound().is_none())
-        };
         ensure!(
-            clauses.iter().all(|clause| clause.every(is_filter)),
+            clauses.iter().all(|clause| clause.every(&mut Restriction::can_filter)),
             "a tuple of clustering columns needs = or IN on all the clustering columns before it"
         );
         plan.filter = clauses;

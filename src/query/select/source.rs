@@ -70,14 +70,16 @@ impl Select {
         then: &mut dyn FnMut(&Read) -> Result<()>,
     ) -> Result<()> {
         let (table, restrictions) = (&*self.table, &self.restrictions);
+        let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
         let keys: PartitionKeys;
-        let partitions = if restrictions.partitions.is_empty() {
+        let partitions = if slices.as_ref().is_some_and(Vec::is_empty) {
+            None
+        } else if restrictions.partitions.is_empty() {
             restrictions.token_range(scope)?.map(Partitions::Tokens)
         } else {
             keys = restrictions.partition_keys(table, scope)?;
             Some(Partitions::Listed(&keys)).filter(|_| !keys.is_empty())
         };
-        let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
         let filter = restrictions.filter(table, scope)?;
         let Some(partitions) = partitions else { return Ok(()) };
         let mut read = Read {

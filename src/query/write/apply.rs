@@ -155,6 +155,10 @@ impl Write {
         let deletes_rows = self.verb == Verb::Delete && self.regular.is_empty() && self.statics.is_empty();
         let deletes_ranges = deletes_rows && (table.clustering_len == 0 || !self.keys.lists_rows(table));
         let slices = if deletes_ranges { self.keys.slices(table, scope)? } else { None };
+        if partitions.is_empty() {
+            // Nothing is written, but a bad clustering key is still refused.
+            self.keys.prefixes(table, scope, &mut |_| Ok(()))?;
+        }
         let mut rows = 0;
         for partition in partitions {
             let mut target = Target { table, verb: self.verb, partition, key: None, live, dead, totals };

@@ -221,8 +221,10 @@ pub fn judge(steps: &[(&Write, Scope)], keys: &[PartitionKeys], is_batch: bool) 
     let tested: Vec<usize> = steps.iter().flat_map(|(write, _)| tested_columns(write)).collect();
     // Cassandra shows only the kinds of column that are written, and those that are tested.
     let is_fetched = |index: usize, column: &Column| {
-        let written =
-            |write: &Write| if column.is_static() { !write.statics.is_empty() } else { write.touches_rows };
+        let written = |write: &Write| match column.is_static() {
+            true => write.guard.is_some() && !write.statics.is_empty(),
+            false => write.touches_rows,
+        };
         column.is_key() || tested.contains(&index) || steps.iter().any(|(write, _)| written(write))
     };
     let fetched: Vec<_> =
