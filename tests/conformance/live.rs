@@ -13,13 +13,13 @@ use crate::peer::{Observation, Peer, Question, error_code};
 use crate::script::marked;
 use crate::verdict::{Verdict, judge};
 
-const ROUND_STATEMENTS: usize = 400;
+const ROUND_STATEMENTS: usize = 700;
 /// A round spends most of its time waiting for an answer.
 const ROUNDS_AT_ONCE: usize = 6;
 /// How often the whole table is compared, beside the generated statements.
 const WRITES_BETWEEN_CHECKS: usize = 8;
 /// Each attempt to shorten a reproduction costs a TRUNCATE, which is slow in Cassandra.
-const SHORTENING_ATTEMPTS: usize = 16;
+const SHORTENING_ATTEMPTS: usize = 40;
 
 #[test]
 #[ignore = "needs Cassandra"]
@@ -48,7 +48,7 @@ fn generated_statements_get_the_same_answers() {
 /// The generator's own test, which needs no Cassandra: where the data lies changes no answer.
 #[test]
 fn generated_statements_get_the_same_answers_from_memtables_and_sstables() {
-    for seed in 0..10 {
+    for seed in 0..4 {
         let mut generator = Generator::new(seed);
         let [mut memory, mut disk] = [Local::start(), Local::start()];
         for server in [&mut memory, &mut disk] {

@@ -46,11 +46,13 @@ impl Generator {
         let reads = self.percent(if self.statements < 40 { 10 } else { 65 });
         let text = if reads { self.select() } else { self.write() };
 
+        // Documented: Cassandra loses rows when it pages through an index on a static column.
+        let pages = reads && !self.table.indexes.iter().any(|index| index.contains("(s"));
         let pieces: Vec<_> = text.split(BOUND).collect();
         Question {
             text: pieces.iter().step_by(2).copied().collect::<Vec<_>>().join("?"),
             values: pieces.iter().skip(1).step_by(2).map(|value| value.to_string()).collect(),
-            page_size: (reads && self.percent(40)).then(|| self.rng.u32(1..6)),
+            page_size: (pages && self.percent(40)).then(|| self.rng.u32(1..6)),
             ..Question::default()
         }
     }

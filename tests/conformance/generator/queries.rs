@@ -148,7 +148,9 @@ impl Generator {
             _ if choice == 1 && is_cell && self.table.usage == Usage::Stamped => {
                 format!("{}({name})", self.pick(&["writetime", "maxwritetime"]))
             }
-            _ if choice == 2 => format!("toJson({name})"),
+            _ if choice == 2 || column.is_reversed() && data_type.is_collection() => {
+                format!("toJson({name})")
+            }
             DataType::Map { key, .. } | DataType::Set { element: key, .. } => match choice {
                 3 => format!("{name}[{}]", self.sample(key).literal),
                 4 => format!("{name}[{}..]", self.sample(key).literal),

@@ -80,9 +80,8 @@ impl Generator {
     pub(super) fn filter(&mut self, column: &Column) -> String {
         let Column { name, data_type, .. } =
             &if self.slips() { self.disguised(column) } else { column.clone() };
-        // Documented: Cassandra does not see that a descending column is a collection.
-        let hidden = column.role == Role::Clustering && column.descending;
-        let by_element = (data_type.is_multi_cell() != self.percent(10) || self.percent(40)) && !hidden;
+        let by_element =
+            (data_type.is_multi_cell() != self.percent(10) || self.percent(40)) && !column.is_reversed();
         match data_type {
             DataType::List { element, .. } | DataType::Set { element, .. } if by_element => {
                 format!("{name} CONTAINS {}", self.term(element))
@@ -153,6 +152,11 @@ impl Generator {
         }
     }
 
+    /// Documented: after an empty IN list, Cassandra lets other faults pass.
+    fn list_length(&mut self) -> usize {
+        self.pick(&[0, 1, 2, 2, 2, 2, 3, 3, 3, 4]).max(self.careless.into())
+    }
+
     fn disguised(&mut self, column: &Column) -> Column {
         Column { data_type: DataType::map(DataType::Int, DataType::Int, false), ..column.clone() }
     }
@@ -178,7 +182,7 @@ impl Generator {
         if (reach == Reach::OneRow || self.percent(70)) && !self.slips() {
             return self.comparison(column, "=");
         }
-        let count = self.pick(&[0, 1, 2, 2, 2, 2, 3, 3, 3, 4]);
+        let count = self.list_length();
         if self.prepared && self.percent(50) {
             let samples: Vec<_> = (0..count).map(|_| self.sample(&column.data_type)).collect();
             return format!("{} IN {}", column.name, self.written(Sample::sequence('(', &samples, ')')));
@@ -187,7 +191,10 @@ impl Generator {
     }
 
     fn tuple_relation(&mut self, columns: &[Column], operator: &str) -> String {
-        let count = if operator == "IN" { self.rng.usize(0..4) } else { 1 };
+        // Documented: Cassandra takes an empty value in the tuples of an IN for an unset one.
+        let may_be_empty = |column: &Column| matches!(column.data_type, DataType::Text | DataType::Blob);
+        let operator = if operator == "IN" && columns.iter().any(may_be_empty) { "=" } else { operator };
+        let count = if operator == "IN" { self.list_length() } else { 1 };
         let tuples = commas((0..count).map(|_| {
             if self.percent(70) {
                 return format!("({})", commas(columns.iter().map(|column| self.term(&column.data_type))));

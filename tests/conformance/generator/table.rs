@@ -126,6 +126,11 @@ impl Table {
 }
 
 impl Column {
+    /// Documented: Cassandra does not see that such a column is a collection.
+    pub fn is_reversed(&self) -> bool {
+        self.role == Role::Clustering && self.descending
+    }
+
     pub fn ordered(&self, reversed: bool) -> String {
         format!("{} {}", self.name, if self.descending == reversed { "ASC" } else { "DESC" })
     }

@@ -9,7 +9,7 @@ use super::{BOUND, Generator, commas, names};
 
 const CELLS: [Role; 2] = [Role::Static, Role::Regular];
 /// Counters are only raised up to this statement, and may be deleted after it.
-const FIRST_COUNTER_DELETION: u32 = 330;
+const FIRST_COUNTER_DELETION: u32 = 600;
 
 /// What the statements of a batch share.
 #[derive(Clone, Default)]
