@@ -91,6 +91,24 @@ fn copy_is_typed_as_in_cqlsh() {
 }
 
 #[test]
+fn the_shell_logs_in_over_tls() {
+    let mut bench = Bench::new();
+    let issued = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap();
+    bench.write("cert.pem", issued.cert.pem());
+    bench.write("key.pem", issued.signing_key.serialize_pem());
+    let mut serve = bench.command(&["serve", "--listen", "127.0.0.1:0", "--data-dir", "guarded"]);
+    serve.args(["--log-level", "error", "--tls-cert", "cert.pem", "--tls-key", "key.pem"]);
+    bench.server = crate::Served::spawn(serve.env("LASTN_ADMIN_PASSWORD", "a long password"));
+
+    let script =
+        "CREATE ROLE r WITH LOGIN = true AND PASSWORD = 'its own'; LOGIN r 'its own'\nCREATE ROLE s;";
+    let shell = |flags: &[&str]| bench.pipe(script, &[&["shell", "-u", "admin"], flags].concat());
+    shell(&["-p", "a long password"]).fails().says("--tls-ca");
+    shell(&["--tls-ca", "cert.pem"]).fails().says("needs a password");
+    shell(&["--tls-ca", "cert.pem", "-p", "a long password"]).fails().says("line 2: ");
+}
+
+#[test]
 fn completions_name_the_commands_and_flags() {
     for shell in ["bash", "zsh", "fish"] {
         let ran = crate::Ran::of(crate::common::lastn().args(["completions", shell]), b"");

@@ -122,6 +122,7 @@ fn a_person_types_completes_pages_and_leaves() {
     assert!(!terminal.press("q").expect(PROMPT).contains("40"));
 
     terminal.press("SELECT tss FROM readings;\r").answer("did you mean ts?");
+    terminal.press("EXPAND ON\rEXPAND OFF\r").answer("are off");
     terminal.press("CREATE TABLE later (k int PRIMARY KEY);\r").answer("Done in");
     terminal.press("SELECT * FROM la\t;\r").answer("(0 rows, ");
     terminal.press("\x1b[A\r").answer("(0 rows, ");
@@ -151,4 +152,9 @@ fn ctrl_c_cancels_the_statement_and_not_the_shell() {
     kill_process(server, Signal::CONT).unwrap();
     terminal.answer("Cancelled");
     terminal.press("SELECT * FROM t;\r").answer("(0 rows, ");
+
+    bench.server.kill();
+    terminal.press("SELECT * FROM t;\r").answer("cannot connect");
+    terminal.press("exit\r");
+    assert!(terminal.shell.wait().unwrap().success());
 }

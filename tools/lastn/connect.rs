@@ -112,6 +112,9 @@ impl Destination {
                 ErrorKind::Io if self.named_place().is_none() => {
                     "\nStart a server with `lastn serve`, name one with --connect, or open a directory with --data-dir."
                 }
+                ErrorKind::Io if self.tls_ca.is_none() && error.to_string().starts_with("lost") => {
+                    "; if it needs TLS, name the certificates to trust with --tls-ca"
+                }
                 _ => "",
             };
             explained(&error, format_args!("{error}{advice}"))

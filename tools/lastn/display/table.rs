@@ -152,7 +152,7 @@ fn pad(text: &str, width: usize, to_the_right: bool) -> String {
 }
 
 /// Pieces of at most `room` columns, broken after a space where there is one.
-fn wrap(mut text: &str, room: usize) -> Vec<&str> {
+pub(super) fn wrap(mut text: &str, room: usize) -> Vec<&str> {
     let mut pieces = Vec::new();
     // Joined emoji are narrower than their characters.
     let mut fits = text.width() <= room;

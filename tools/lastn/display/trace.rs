@@ -2,10 +2,12 @@
 
 use std::iter;
 
+use super::table::wrap;
 use super::{Screen, Style, count, escape};
 
 const MAP_PREFIX: &str = "SSTable map: ";
 const SUMMARY_PREFIX: &str = "Read summary: ";
+const EVENT_INDENT: usize = 12;
 const STRIP_WIDTH_MAX: usize = 100;
 
 /// The server's word for what became of an SSTable, its mark, and the meaning. Where one mark has to stand for
@@ -68,7 +70,11 @@ impl Trace {
             vec![screen.paint(Style::Bold, format_args!("Trace, {} µs in the server", self.duration_micros))];
         for event in self.events.iter().filter(|event| !event.activity.starts_with(MAP_PREFIX)) {
             let elapsed = screen.paint(Style::Dim, format_args!("{:>7} µs", event.elapsed_micros));
-            lines.push(format!("{elapsed}  {}", escape(&event.activity)));
+            let room = screen.size().map_or(usize::MAX, |(width, _)| width - EVENT_INDENT);
+            let margins = iter::once(elapsed + "  ").chain(iter::repeat(" ".repeat(EVENT_INDENT)));
+            lines.extend(
+                margins.zip(wrap(&escape(&event.activity), room)).map(|(margin, piece)| margin + piece),
+            );
         }
         let strip = self.strip(screen);
         lines.extend((!strip.is_empty()).then(String::new));

@@ -133,7 +133,7 @@ fn migrate_table(
 ) -> Result<Progress> {
     let copy = TableCopy::prepare(table, source, target)?;
     let mut progress = checkpoint.progress(&table.table);
-    if progress != Progress::default() {
+    if progress != Progress::default() && progress.position.range < RANGES {
         display::note(format_args!("{table}: going on after {} copied", count(progress.copied, "row")));
     }
     for (step, is_wanted) in [(Step::Copy, !args.verify_only), (Step::Verify, !args.no_verify)] {

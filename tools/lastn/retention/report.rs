@@ -113,7 +113,7 @@ fn chart(table: &TableName, windows: &BTreeMap<Option<i64>, Window>, screen: &mu
             window.expired_bytes * 100 / window.bytes.max(1),
         ))?;
     }
-    (1..).zip(reasons).try_for_each(|(number, reason)| {
-        screen.line(format_args!("  [{number}] held by: {}", escape(reason)))
-    })
+    (1..)
+        .zip(reasons)
+        .try_for_each(|(number, reason)| screen.line(format_args!("  [{number}] held: {}", escape(reason))))
 }

@@ -34,6 +34,18 @@ pub fn ends_with_its_line(first: &Token) -> bool {
     COMMANDS.iter().chain(&["DESC", "DESCRIBE", "USE", "?", "\\"]).any(|command| first.is(command))
 }
 
+fn starts_with(statement: &str, any_of: &[&str]) -> bool {
+    cql::tokens(statement).next().is_some_and(|first| any_of.iter().any(|word| first.is(word)))
+}
+
+pub fn is_cql(statement: &str) -> bool {
+    !starts_with(statement, &COMMANDS)
+}
+
+pub fn uses_server(statement: &str) -> bool {
+    is_cql(statement) || starts_with(statement, &["COPY", "SOURCE"])
+}
+
 /// The tokens that mean something.
 pub fn words(statement: &str) -> Vec<Token<'_>> {
     cql::tokens(statement).filter(|token| !token.is_blank() && !token.is(";")).collect()

@@ -22,9 +22,7 @@ impl Shell {
     ) -> Error {
         let mut message = error.to_string();
         let mut place = None;
-        let is_cql = !cql::tokens(statement)
-            .next()
-            .is_some_and(|first| commands::COMMANDS.iter().any(|it| first.is(it)));
+        let is_cql = commands::is_cql(statement);
         if let Some((line, column, rest)) = split_place(&message).filter(|_| is_cql) {
             // Cassandra counts columns from 0.
             let skipped = if self.client.is_lastn() { column.saturating_sub(1) } else { column };

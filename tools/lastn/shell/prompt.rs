@@ -17,11 +17,11 @@ use rustyline::history::FileHistory;
 use rustyline::validate::{ValidationContext, ValidationResult, Validator};
 use rustyline::{CompletionType, Config, Context, Editor, Helper};
 
-use super::commands::COMMANDS;
+use super::commands::{self, COMMANDS};
 use super::interrupt::Interrupts;
 use super::{Shell, complete, script};
 use crate::catalog::{Names, TableName, joined};
-use crate::connect::Place;
+use crate::connect::{Client, Place};
 use crate::display::{self, Screen, Style, escape};
 
 const HISTORY_ENTRIES: usize = 5000;
@@ -77,10 +77,13 @@ impl Shell {
     fn run_at_prompt(&mut self, statement: &str, interrupts: &Interrupts) -> bool {
         let (mut outcome, mut was_cancelled) = (Ok(()), false);
         // The connection is gone after Ctrl-C or a restart. Asking first means that no statement is sent twice.
-        match interrupts.during(self.client.interrupter(), || self.client.call(&Command::Options).map(drop)) {
-            (Ok(()), false) => {}
-            (_, false) => outcome = self.reconnect(),
-            (_, true) => (outcome, was_cancelled) = (Err(Screen::unwanted()), true),
+        let probe = |client: &mut Client| client.call(&Command::Options).is_ok();
+        if commands::uses_server(statement) {
+            match interrupts.during(self.client.interrupter(), || probe(&mut self.client)) {
+                (true, false) => {}
+                (false, false) => outcome = self.reconnect(),
+                (_, true) => (outcome, was_cancelled) = (Err(Screen::unwanted()), true),
+            }
         }
         if outcome.is_ok() {
             (outcome, was_cancelled) = interrupts.during(self.client.interrupter(), || self.run(statement));
