@@ -60,6 +60,8 @@ struct Tail {
     starts: VecDeque<u64>,
     /// Whether no write has followed the last seal.
     sealed: bool,
+    /// Why the last write was refused.
+    refusal: Option<Error>,
 }
 
 struct Segment {
@@ -88,6 +90,7 @@ impl CommitLog {
                 unsynced,
                 starts,
                 sealed: true,
+                refusal: None,
             }),
             writing: Mutex::default(),
             syncing: Mutex::default(),
@@ -115,7 +118,14 @@ impl CommitLog {
         let payload = Payload::new(payload);
         let mut tail = self.tail.lock();
         tail.sealed = false;
-        self.append_to(&mut tail, payload)
+        let appended = self.append_to(&mut tail, payload);
+        tail.refusal = appended.as_ref().err().cloned();
+        appended
+    }
+
+    /// Why writes fail, if the last one did.
+    pub fn failure(&self) -> Option<Error> {
+        self.check().err().or_else(|| self.tail.lock().refusal.clone())
     }
 
     fn append_to(&self, tail: &mut Tail, payload: Payload) -> Result<(u64, Ticket)> {

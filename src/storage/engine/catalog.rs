@@ -118,8 +118,7 @@ impl Engine {
             compacted_bytes: shared.compacted_bytes.load(Ordering::Relaxed),
             failure: shared
                 .log
-                .check()
-                .err()
+                .failure()
                 .or(shared.flush_failure.lock().clone())
                 .map(|failure| failure.to_string()),
         }
