@@ -10,10 +10,10 @@ const LABEL_BYTES_MAX: usize = 100;
 
 #[derive(Clone, Default)]
 pub(super) struct Spellings {
-    /// Each label as written, and its plain form.
-    seen: HashMap<String, String>,
-    /// The line and text of the first label that is like an earlier one, and that one.
-    pub clash: Option<(u64, String, String)>,
+    /// Each label as written, with its plain form and its first line.
+    seen: HashMap<String, (String, u64)>,
+    /// The first two labels that are alike, each after its line.
+    pub clash: Option<[(u64, String); 2]>,
 }
 
 impl Spellings {
@@ -23,8 +23,9 @@ impl Spellings {
             return;
         }
         let plain: String = text.trim_end_matches('.').nfkc().flat_map(char::to_lowercase).collect();
-        let earlier = self.seen.iter().find(|(_, other)| **other == plain);
-        self.clash = earlier.map(|(earlier, _)| (line, text.into(), earlier.clone()));
-        self.seen.insert(text.into(), plain);
+        let earlier = self.seen.iter().find(|(_, (other, _))| *other == plain);
+        self.clash =
+            earlier.map(|(earlier, (_, first_line))| [(*first_line, earlier.clone()), (line, text.into())]);
+        self.seen.insert(text.into(), (plain, line));
     }
 }

@@ -291,8 +291,9 @@ impl Survey {
                 "has accents as separate characters, and will not match the same text as typed",
             );
             remark(&column.total, "may start a row of totals, which is imported like any other");
-            if let Some((line, text, other)) = column.spellings.clash.clone() {
-                let words = format!("and {} are stored as different values", excerpt(&other));
+            if let Some([(line, text), (other_line, other)]) = column.spellings.clash.clone() {
+                let words =
+                    format!("and {} on line {other_line} are stored as different values", excerpt(&other));
                 remark(&Some(Example { line, text }), &words);
             }
         }

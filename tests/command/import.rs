@@ -67,7 +67,7 @@ fn what_may_surprise_is_noted() {
     Bench::new()
         .pipe(file, &["import", "ks.t", "-", "--create", "--key", "site"])
         .ok()
-        .says("\"ewr.\" on line 3 and \"EWR\" are stored as different values")
+        .says("\"EWR\" on line 2 and \"ewr.\" on line 3 are stored as different values")
         .says("row of totals")
         .says("price is text because line 2 has \"$5\"")
         .says("spreadsheet's day number")
