@@ -158,7 +158,6 @@ pub fn check_product(keys: usize) -> Result<()> {
 fn partition_key(values: &[Operand]) -> Result<PartitionKey> {
     let framing = if values.len() > 1 { 3 } else { 0 };
     let bytes: usize = values.iter().map(|value| value.len() + framing).sum();
-    ensure!(bytes > 0, "a partition key cannot be empty");
     ensure!(bytes <= KEY_BYTES_MAX, "the partition key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}");
     Ok(PartitionKey::from_values(values))
 }
@@ -167,6 +166,14 @@ impl Restrictions {
     /// In the order of their values.
     #[inline]
     pub fn partition_keys(&self, table: &Table, scope: &Scope) -> Result<PartitionKeys> {
+        let keys = self.listed_keys(table, scope)?;
+        ensure!(keys.iter().all(|key| !key.bytes().is_empty()), "a partition key cannot be empty");
+        Ok(keys)
+    }
+
+    /// The same, for a statement that touches no row, and so may name an empty key.
+    #[inline]
+    pub fn listed_keys(&self, table: &Table, scope: &Scope) -> Result<PartitionKeys> {
         let mut keys = PartitionKeys::new();
         let mut add = |values: &[Operand]| partition_key(values).map(|key| keys.push(key));
         if let [only] = &self.partitions[..] {
@@ -387,8 +394,9 @@ fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result
         }
         Test::Compare(comparison, term) => storage::Test::Compare(*comparison, operand(term)?),
         Test::In(operands) if !one.is_tuple => {
-            // A null in the list matches nothing.
-            let given = operands.evaluate(scope)?.into_iter().filter(|operand| *operand != Datum::Null);
+            // A null or unset value in the list matches nothing.
+            let given =
+                operands.evaluate(scope)?.into_iter().filter(|operand| matches!(operand, Datum::Value(_)));
             storage::Test::In(one.sorted(given, table)?.into_iter().flatten().collect())
         }
         Test::In(operands) => listed(operands).map(storage::Test::In)?,

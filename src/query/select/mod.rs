@@ -67,6 +67,7 @@ struct SortKey {
     term: Term,
     data_type: DataType,
     descending: bool,
+    nulls_first: bool,
 }
 
 struct Grouping {

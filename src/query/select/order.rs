@@ -114,5 +114,10 @@ pub fn sort_key(column: usize, data_type: &DataType, ordering: &Ordering) -> Res
         "{} is {data_type}, which has no order",
         ordering.column
     );
-    Ok(SortKey { term: Term::Column(column), data_type: data_type.clone(), descending: ordering.descending })
+    Ok(SortKey {
+        term: Term::Column(column),
+        data_type: data_type.clone(),
+        descending: ordering.descending,
+        nulls_first: false,
+    })
 }

@@ -61,7 +61,12 @@ impl Select {
                 selectors.push(compiler.selector(&Expr::Column(ordering.column.clone()))?);
             }
             let index = index.unwrap_or(selectors.len() - 1);
-            final_sort.push(order::sort_key(index, &selectors[index].1, ordering)?);
+            // A partition's statics come before its rows, in the table's own order.
+            let is_followed =
+                |it: &Column| it.name == ordering.column && it.is_descending() == ordering.descending;
+            let nulls_first = table.clustering().iter().any(is_followed);
+            final_sort
+                .push(SortKey { nulls_first, ..order::sort_key(index, &selectors[index].1, ordering)? });
         }
         names.resize(selectors.len(), String::new());
 
@@ -240,7 +245,7 @@ fn group_keys(
     restrictions: &Restrictions,
 ) -> Result<Vec<SortKey>> {
     let table = compiler.table;
-    let key = |(term, data_type)| SortKey { term, data_type, descending: false };
+    let key = |(term, data_type)| SortKey { term, data_type, descending: false, nulls_first: false };
     let mut keys: Vec<SortKey> = Vec::new();
     for (at, expr) in query.group_by.iter().enumerate() {
         let group = key(compiler.selector(expr)?);

@@ -73,6 +73,7 @@ impl Select {
         let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
         let keys: PartitionKeys;
         let partitions = if slices.as_ref().is_some_and(Vec::is_empty) {
+            restrictions.listed_keys(table, scope)?;
             None
         } else if restrictions.partitions.is_empty() {
             restrictions.token_range(scope)?.map(Partitions::Tokens)
@@ -182,16 +183,16 @@ impl Select {
     }
 }
 
-/// Appends bytes that sort as the keys ask, with nulls last.
+/// Appends bytes that sort as the keys ask.
 pub fn write_keys(keys: &[SortKey], scope: &Scope, out: &mut Key) -> Result<()> {
-    for SortKey { term, data_type, descending } in keys {
+    for SortKey { term, data_type, descending, nulls_first } in keys {
         let start = out.len();
         match term.evaluate(scope)?.nullable("a sort key")? {
             Some(value) => {
                 data_type.write_key(&value, out);
                 out[start..].iter_mut().filter(|_| *descending).for_each(|byte| *byte = !*byte);
             }
-            None => out.push(0xFF),
+            None => out.push(if *nulls_first { 0x00 } else { 0xFF }),
         }
     }
     Ok(())
