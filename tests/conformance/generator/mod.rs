@@ -46,13 +46,11 @@ impl Generator {
         let reads = self.percent(if self.statements < 40 { 10 } else { 65 });
         let text = if reads { self.select() } else { self.write() };
 
-        // Documented: Cassandra loses rows when it pages through an index on a static column.
-        let pages = reads && !self.table.indexes.iter().any(|index| index.contains("(s"));
         let pieces: Vec<_> = text.split(BOUND).collect();
         Question {
             text: pieces.iter().step_by(2).copied().collect::<Vec<_>>().join("?"),
             values: pieces.iter().skip(1).step_by(2).map(|value| value.to_string()).collect(),
-            page_size: (pages && self.percent(40)).then(|| self.rng.u32(1..6)),
+            page_size: (reads && self.percent(40)).then(|| self.rng.u32(1..6)),
             ..Question::default()
         }
     }
@@ -108,6 +106,8 @@ impl Generator {
             return match self.rng.u32(0..3) {
                 0 => self.written(Sample::null()),
                 1 if self.prepared => format!("{BOUND}unset{BOUND}"),
+                // Documented: Cassandra may take a constant for a tuple.
+                _ if !data_type.is_scalar() => "{1: 1}".into(),
                 _ => self.pick(&["true", "[1]", "{1: 1}"]).into(),
             };
         }

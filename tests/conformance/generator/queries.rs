@@ -162,7 +162,7 @@ impl Generator {
                 format!("{}({name})", self.pick(&["toUnixTimestamp", "toDate", "toTimestamp"]))
             }
             number if number.is_number() => match choice {
-                3 => {
+                3 if !column.is_reversed() => {
                     format!("cast({name} AS {})", self.pick(&["text", "int", "double", "varint", "decimal"]))
                 }
                 4 => format!("{name} {} {name}", self.pick(&["+", "-", "*"])),

@@ -76,9 +76,11 @@ impl Table {
     fn add_indexes(&mut self, rng: &mut Rng) {
         let class = if rng.bool() { " USING 'sai'" } else { "" };
         let first_indexable = usize::from(self.columns_of(&[Role::Partition]).len() == 1);
-        for Column { name, data_type, .. } in &self.columns[first_indexable..] {
+        for Column { name, data_type, role, .. } in &self.columns[first_indexable..] {
             let target = match data_type {
                 _ if rng.bool() => continue,
+                // Documented: Cassandra loses rows when it reads through such an index.
+                _ if *role == Role::Static && class.is_empty() => continue,
                 DataType::Duration | DataType::Blob | DataType::User { .. } | DataType::Tuple(_) => continue,
                 _ if !data_type.is_collection() => name.clone(),
                 _ if !data_type.is_multi_cell() => format!("full({name})"),
@@ -126,7 +128,7 @@ impl Table {
 }
 
 impl Column {
-    /// Documented: Cassandra does not see that such a column is a collection.
+    /// Documented: Cassandra does not see through the reversal to such a column's type.
     pub fn is_reversed(&self) -> bool {
         self.role == Role::Clustering && self.descending
     }

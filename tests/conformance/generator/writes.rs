@@ -125,7 +125,7 @@ impl Generator {
         };
         let names_rows = only_statics(columns) == self.slips();
         if names_rows {
-            let ranges = (columns.is_empty() && !setting.conditional) != self.slips();
+            let ranges = columns.is_empty() && (!setting.conditional || self.slips());
             relations.extend(self.clustering_relations(if ranges { Reach::Range } else { reach }));
         }
         let mut text = self.where_clause(relations);
@@ -133,6 +133,12 @@ impl Generator {
             let roles = if names_rows || self.slips() { &CELLS[..] } else { &[Role::Static] };
             let conditions: Vec<_> =
                 self.some_columns(roles, 2).iter().map(|column| self.condition(column)).collect();
+            // Documented: Cassandra tests conditions in no fixed order, so one that may be invalid stands alone.
+            let is_doubtful = |condition: &&String| {
+                ["[]", "{}", "null", "unset"].iter().any(|value| condition.contains(value))
+            };
+            let conditions =
+                conditions.iter().find(is_doubtful).map_or(conditions.clone(), |only| vec![only.clone()]);
             let exists = conditions.is_empty() || self.percent(25);
             text += &format!(" IF {}", if exists { "EXISTS".into() } else { conditions.join(" AND ") });
         }
