@@ -72,6 +72,7 @@ fn statements_nesting_and_in_lists() {
     let db = Db::new();
     db.run("CREATE TABLE t (p int, q int, c int, v int, PRIMARY KEY ((p, q), c))");
     db.refuses(&format!("SELECT * FROM t {}", " ".repeat(16 << 20)), Invalid, "the limit is");
+    db.refuses(&"(".repeat(2_000_001), Invalid, "words, values and symbols");
     for (start, deep) in [
         ("SELECT ", "("),
         ("SELECT ", "abs("),

@@ -8,7 +8,7 @@ use nom::error::ParseError;
 use nom::sequence::{delimited, preceded};
 use nom::{IResult, Parser};
 
-use super::NESTING_MAX;
+use super::{NESTING_MAX, TOKENS_MAX};
 use crate::cql::ast::Name;
 use crate::cql::{Token, TokenKind, tokens};
 use crate::error::{self, Detail, Error, ErrorKind};
@@ -37,9 +37,15 @@ pub struct Source<'a> {
 }
 
 impl<'a> Source<'a> {
-    pub fn new(text: &'a str) -> Self {
-        let tokens = tokens(text).filter(|token| !token.is_blank()).collect();
-        Self { text, tokens, furthest: Cell::new(0), expected: RefCell::default() }
+    /// `None` if there are too many tokens.
+    pub fn new(text: &'a str) -> Option<Self> {
+        let tokens: Vec<_> = tokens(text).filter(|token| !token.is_blank()).take(TOKENS_MAX + 1).collect();
+        (tokens.len() <= TOKENS_MAX).then(|| Self {
+            text,
+            tokens,
+            furthest: Cell::new(0),
+            expected: RefCell::default(),
+        })
     }
 
     pub fn start(&'a self) -> Input<'a> {

@@ -19,6 +19,8 @@ use super::ast::{Expr, Name, Statement, Type};
 use crate::error::{self, Result};
 
 pub const STATEMENT_BYTES_MAX: usize = 16 << 20;
+/// A token and its part of the tree take far more memory than its text.
+const TOKENS_MAX: usize = 2_000_000;
 /// For brackets, calls, operators, types and subqueries together.
 pub const NESTING_MAX: usize = 64;
 /// The protocol counts values in 16 bits.
@@ -55,7 +57,11 @@ fn whole<T>(text: &str, rule: impl Fn(Input) -> Parsed<T>) -> Result<T> {
             text.len()
         )));
     }
-    let source = Source::new(text);
+    let Some(source) = Source::new(text) else {
+        return Err(error::invalid(format_args!(
+            "the statement has over {TOKENS_MAX} words, values and symbols; split it, or bind its values"
+        )));
+    };
     match rule(source.start()).and_then(|(rest, parsed)| Ok((rest.end()?, parsed))) {
         Ok((_, parsed)) => Ok(parsed),
         Err(nom::Err::Failure(input::Fault(Some(error)))) => Err(error),
