@@ -46,6 +46,7 @@ fn a_filter_needs_allow_filtering_or_an_index() {
     }
     db.run("CREATE INDEX ON t (status)");
     db.refuses("SELECT * FROM t WHERE status = 500 OR value = 1", Invalid, "the condition on value");
+    assert_eq!(db.rows("SELECT ts FROM t WHERE status IN (404, 500) ORDER BY ts DESC LIMIT 2"), ["12", "8"]);
     db.run("CREATE INDEX ON t (value)");
     for filter in filters {
         let query = format!("SELECT * FROM t WHERE {filter}");
@@ -125,6 +126,34 @@ fn subqueries_nest_and_groups_can_be_ranked() {
         ["2,26", "1,22"]
     );
     assert_eq!(db.rows(&format!("SELECT JSON twice FROM {latest} LIMIT 1 OFFSET 1")), [r#"'{"twice": 10}'"#]);
+}
+
+#[test]
+fn order_by_means_an_alias_before_a_column() {
+    let db = readings();
+    for from in ["t", "(SELECT * FROM t)"] {
+        let ranking = format!(
+            "SELECT sensor, sum(value) AS value FROM {from} GROUP BY sensor ORDER BY value DESC LIMIT 3"
+        );
+        assert_eq!(db.rows(&ranking), ["2,26", "1,22", "0,18"]);
+        assert_eq!(db.rows(&format!("SELECT value AS x FROM {from} ORDER BY x DESC LIMIT 2")), ["11", "10"]);
+        assert_eq!(
+            db.rows(&format!("SELECT 0 - value AS value FROM {from} ORDER BY value DESC LIMIT 2")),
+            ["0", "-1"]
+        );
+    }
+}
+
+#[test]
+fn an_or_keeps_a_partition_of_statics_that_one_branch_finds() {
+    let db = Db::tiny();
+    db.run("CREATE TABLE t (p int, c int, s int STATIC, v int, PRIMARY KEY (p, c))");
+    db.run("INSERT INTO t (p, s) VALUES (1, 9)");
+    db.run("INSERT INTO t (p, c, s, v) VALUES (2, 1, 8, 3)");
+    db.run("INSERT INTO t (p, c, s, v) VALUES (4, 1, 7, 0)");
+    db.at_every_stage(|_| {
+        assert_eq!(db.rows("SELECT p, c FROM t WHERE s = 9 OR v = 3 ALLOW FILTERING"), ["1,null", "2,1"])
+    });
 }
 
 #[test]

@@ -34,7 +34,8 @@ fn counters_come_out_exact() {
         ));
     });
     let batches = THREADS * ROUNDS;
-    let row = |c, each| format!("{c},{},{batches}", each * batches);
+    // A static counter rises once for each row that is named.
+    let row = |c, each| format!("{c},{},{}", each * batches, 2 * batches);
     assert_eq!(
         db.restart().rows("SELECT c, n, total FROM t WHERE p IN (0, 1)"),
         [row(1, 2), row(2, 3), row(1, 2), row(2, 3)]

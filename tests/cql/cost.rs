@@ -149,6 +149,19 @@ fn a_late_page_costs_what_the_first_does() {
     }
 }
 
+#[test]
+fn the_latest_rows_of_a_memtable_with_many_partitions() {
+    let db = plain(0, 0);
+    db.load("INSERT INTO t (p, ts) VALUES (?, ?)", (0..200_000).map(|ts| [ts % 100_000, ts]));
+    for query in [
+        "SELECT ts FROM t ORDER BY ts DESC LIMIT 2",
+        "SELECT ts FROM t ORDER BY ts DESC PER PARTITION LIMIT 2 LIMIT 2",
+    ] {
+        assert_eq!(db.rows(query), ["199999", "199998"]);
+        assert!(db.cost(query).rows_scanned <= 10, "{query}: {:?}", db.cost(query));
+    }
+}
+
 /// Adds hours to the benchmark's workload: 1,000 sensors report in turn, 20 rows each an hour.
 fn fleet_hours(db: &Db, hours: std::ops::Range<i64>, random: &mut fastrand::Rng) {
     let insert = db

@@ -36,7 +36,16 @@ fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
 
 impl Restrictions {
     pub fn check_filtering(&self, table: &Table, leeway: Leeway) -> Result<()> {
-        let indexed = |one: &Restriction| table.indexes.iter().any(|index| supports(index, table, one));
+        let is_addition = self.is_extended || leeway.ordered_by.is_some();
+        // Where an OR of equalities would do, so does IN.
+        let serves_list = |index: &Index, one: &Restriction| {
+            is_addition
+                && matches!(one.test, Test::In(_))
+                && index.column == table.columns[one.columns.start].id
+        };
+        let indexed = |one: &Restriction| {
+            table.indexes.iter().any(|index| supports(index, table, one) || serves_list(index, one))
+        };
         let on_clustering =
             |one: &Restriction| (table.partition_key_len..table.key_len()).contains(&one.columns.start);
         let slices: Vec<_> = self.prefix.iter().chain(self.range.iter().filter_map(Clause::as_one)).collect();
@@ -44,7 +53,6 @@ impl Restrictions {
         let has_index =
             self.partitions.iter().flatten().chain(slices.iter().chain(&filtered).copied()).any(indexed);
         let is_scan = self.partitions.is_empty();
-        let is_addition = self.is_extended || leeway.ordered_by.is_some();
 
         let lists_keys = |one: &&Restriction| {
             one.columns.start < table.partition_key_len && matches!(one.test, Test::In(_))
@@ -107,6 +115,9 @@ impl Restrictions {
         if let Some(column) = unserved.map(|index| &table.columns[index]) {
             let remedy = match column.is_key() {
                 true => "restrict the key columns before it with = or IN",
+                false if table.indexes.iter().any(|index| index.column == column.id) => {
+                    "use a test that its index serves, such as ="
+                }
                 false => "create an index on it",
             };
             refuse!(

@@ -236,6 +236,19 @@ impl Restrictions {
             && self.range.iter().chain(&self.filter).all(|clause| clause.every(misses)))
     }
 
+    /// Whether a row can pass that has values only in the columns that pass the test.
+    pub fn can_pass_on(&self, has_value: &impl Fn(usize) -> bool) -> bool {
+        fn can_pass(clause: &Clause, has_value: &impl Fn(usize) -> bool) -> bool {
+            match clause {
+                Clause::One(one) => one.columns.clone().all(has_value),
+                Clause::All(all) => all.iter().all(|clause| can_pass(clause, has_value)),
+                Clause::Any(any) => any.iter().any(|clause| can_pass(clause, has_value)),
+            }
+        }
+        self.prefix.is_empty()
+            && self.range.iter().chain(&self.filter).all(|clause| can_pass(clause, has_value))
+    }
+
     pub fn restricts_clustering(&self, table: &Table) -> bool {
         self.restricts(|column| (table.partition_key_len..table.key_len()).contains(&column))
     }

@@ -1,7 +1,7 @@
 //! How an ORDER BY is met.
 
 use super::{Order, SortKey};
-use crate::cql::ast::{self, Ordering};
+use crate::cql::ast::{self, Expr, Ordering};
 use crate::error::Result;
 use crate::query::expression::Term;
 use crate::query::planner::column_index;
@@ -36,23 +36,28 @@ pub fn choose(
     if table.partition_key_len == 0 && has_groups {
         return afterwards(unordered);
     }
-    if has_groups
-        && query.limit.is_some()
-        && query.order_by.iter().any(|it| table.column(&it.column).is_none())
-    {
+    let is_total = is_grouped && !has_groups;
+    let may_sort = !is_total && (query.limit.is_some() || table.partition_key_len == 0);
+    let meaning =
+        |ordering| aliased(table, query, ordering).filter(|_| may_sort).map(|at| &query.selectors[at].expr);
+    let is_computed = |ordering| match meaning(ordering) {
+        Some(expr) => has_groups || !matches!(expr, Expr::Column(_)),
+        None => has_groups && may_sort && table.column(&ordering.column).is_none(),
+    };
+    if query.order_by.iter().any(is_computed) {
         return afterwards(unordered);
     }
     // Of two mentions of a column, the first has the place and the last has the direction.
     let mut orderings: Vec<(usize, &Ordering)> = Vec::new();
     for ordering in &query.order_by {
-        let column = column_index(table, &ordering.column)?;
+        let name = if let Some(Expr::Column(name)) = meaning(ordering) { name } else { &ordering.column };
+        let column = column_index(table, name)?;
         match orderings.iter_mut().find(|(earlier, _)| *earlier == column) {
             Some(earlier) => earlier.1 = ordering,
             None => orderings.push((column, ordering)),
         }
     }
     let clustering = follows_clustering(table, restrictions, &orderings);
-    let is_total = is_grouped && !has_groups;
     ensure!(
         !is_total
             || table.partition_key_len == 0
@@ -84,6 +89,16 @@ pub fn choose(
         }
         _ => afterwards(unordered),
     }
+}
+
+/// The selector that has this alias. A clustering column keeps its name, as it does in Cassandra.
+pub fn aliased(table: &Table, query: &ast::Select, ordering: &Ordering) -> Option<usize> {
+    let is_clustering = table.clustering().iter().any(|column| column.name == ordering.column);
+    query
+        .selectors
+        .iter()
+        .position(|it| it.alias.as_ref() == Some(&ordering.column))
+        .filter(|_| !is_clustering)
 }
 
 /// If the order is the table's own or its reverse: which, and how many clustering columns it covers.

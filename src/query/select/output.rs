@@ -3,7 +3,7 @@
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use super::source::{Bookmarker, Window};
-use super::{PAGE_BYTES_MAX, RESULT_BYTES_MAX, Select, paging};
+use super::{Order, PAGE_BYTES_MAX, RESULT_BYTES_MAX, Select, Source, paging};
 use crate::error::Result;
 use crate::query::expression::{Datum, Record, Scope, Term};
 use crate::storage::ReadStats;
@@ -86,6 +86,10 @@ impl Select {
         let limit = count(&self.limit, scope, "LIMIT", 1)?.unwrap_or(u64::MAX);
         let offset = count(&self.offset, scope, "OFFSET", 0)?.unwrap_or(0);
         let per_partition = count(&self.per_partition_limit, scope, "PER PARTITION LIMIT", 1)?;
+        // Rows that are merged in their partitions' own order reach the limit before they reach such a cap.
+        let is_merge = self.grouping.is_none()
+            && matches!(self.source, Source::Stored { order: Order::Clustering { .. }, .. });
+        let per_partition = per_partition.filter(|cap| !is_merge || *cap < limit.saturating_add(offset));
         let resumed = position.map(paging::split_count).transpose()?;
         let mut given = resumed.map_or(0, |(given, _)| given);
         if given >= limit {

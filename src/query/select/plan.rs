@@ -54,9 +54,9 @@ impl Select {
         // What is sorted afterwards is selected too, and hidden again.
         let mut final_sort = Vec::new();
         for ordering in query.order_by.iter().filter(|_| choice.sorts_afterwards) {
-            let by_alias = query.selectors.iter().position(|it| it.alias.as_ref() == Some(&ordering.column));
             let by_name = || names[..shown].iter().position(|name| *name == ordering.column);
-            let index = by_alias.or_else(by_name).filter(|_| table.column(&ordering.column).is_none());
+            let index = order::aliased(&table, query, ordering)
+                .or_else(|| by_name().filter(|_| table.column(&ordering.column).is_none()));
             if index.is_none() {
                 selectors.push(compiler.selector(&Expr::Column(ordering.column.clone()))?);
             }
@@ -191,7 +191,7 @@ fn stored(table: &Table, restrictions: &Restrictions, choice: &Choice, mut read:
     Source::Stored {
         order: choice.order,
         wanted: (!is_all).then(|| read.iter().map(|&column| table.columns[column].id).collect()),
-        static_rows: !restrictions.restricts(|column| !is_per_partition(&table.columns[column])),
+        static_rows: restrictions.can_pass_on(&|column| is_per_partition(&table.columns[column])),
     }
 }
 
