@@ -120,13 +120,16 @@ impl Habits {
                 out.extend_from_slice(&value.to_be_bytes()[8 - width..]);
             }
             DataType::Double => {
-                let finite = |plain: Cow<'_, str>| plain.parse().ok().filter(|value: &f64| value.is_finite());
+                let finite =
+                    |plain: Cow<'_, str>| plain.parse().ok().filter(|value: &f64| is_held(*value, &plain));
                 let value =
                     non_finite(text).map_or_else(|| finite(self.number(cell)?).ok_or_else(too_large), Ok)?;
                 out.extend_from_slice(&value.to_be_bytes());
             }
             DataType::Float => {
-                let finite = |plain: Cow<'_, str>| plain.parse().ok().filter(|value: &f32| value.is_finite());
+                let finite = |plain: Cow<'_, str>| {
+                    plain.parse().ok().filter(|value: &f32| is_held((*value).into(), &plain))
+                };
                 let special = non_finite(text).map(|value| value as f32);
                 let value = special.map_or_else(|| finite(self.number(cell)?).ok_or_else(too_large), Ok)?;
                 out.extend_from_slice(&value.to_be_bytes());
@@ -183,7 +186,17 @@ impl Habits {
 
     fn whole(&self, cell: Cell<'_>) -> Result<String, Misfit> {
         let plain = self.number(cell)?;
-        number::whole(&plain).map(Cow::into_owned).ok_or_else(|| Misfit::wrong("is not a whole number"))
+        let whole = number::whole(&plain).ok_or_else(|| Misfit::wrong("is not a whole number"))?;
+        // Spreadsheets write numbers of twelve digits or more in this form.
+        if cell.form != Form::Json
+            && whole.len() >= 12
+            && plain.find("E+").is_some_and(|digits| digits <= whole.len())
+        {
+            return Err(Misfit::wrong(
+                "has lost digits to a spreadsheet; format the column as text there and save it again",
+            ));
+        }
+        Ok(whole.into_owned())
     }
 
     /// Nanoseconds since 1970, from a date and time or from a count.
@@ -210,6 +223,11 @@ impl Habits {
                 13 => Ok(EpochUnit::Milliseconds),
                 16 => Ok(EpochUnit::Microseconds),
                 19 => Ok(EpochUnit::Nanoseconds),
+                14 => Err(Misfit::Ambiguous(
+                    "may be a date and time run together, which needs a T between them; pass --epoch-unit only if \
+                     it counts from 1970"
+                        .into(),
+                )),
                 5 => Err(Misfit::Ambiguous(
                     "looks like a spreadsheet's day number; format the column as dates and save it again, or pass \
                      --epoch-unit if it counts from 1970"
@@ -245,6 +263,11 @@ impl Habits {
             None => time::parse_date(text).ok_or_else(|| Misfit::wrong("is not a date like 2026-01-31")),
         }
     }
+}
+
+/// Whether a number was neither too large nor too small for the float that it became.
+fn is_held(value: f64, plain: &str) -> bool {
+    value.is_finite() && (value != 0.0 || number::whole(plain).is_some())
 }
 
 /// ISO 8601 gives a sign to a year that four digits cannot hold.

@@ -76,7 +76,9 @@ impl<'a> Written<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut rest = Scanner(text);
         if rest.name(&WEEKDAYS).is_some() {
-            rest.skip(b", .");
+            if let Some(written) = Self::with_year_last(rest.skip(b", .").0) {
+                return Some(written);
+            }
         }
         let first = rest.date_part()?;
         let parts = if first.digits == 8 {
@@ -93,6 +95,16 @@ impl<'a> Written<'a> {
         let is_whole =
             zone.is_empty() || zone.starts_with(|c: char| c.is_ascii_alphabetic() || "+-[".contains(c));
         (is_whole && written.orders().next().is_some()).then_some(written)
+    }
+
+    /// `Jan 31 18:30:00 UTC 2026`, as `date` and Java print after the weekday.
+    fn with_year_last(text: &'a str) -> Option<Self> {
+        let (text, year) = text.rsplit_once(' ').filter(|(_, year)| year.len() == 4)?;
+        let mut rest = Scanner(text);
+        let month = rest.date_part().filter(|month| month.digits == 0)?;
+        let day = rest.skip(b" ").number().filter(|day| day.digits <= 2)?;
+        let year = Scanner(year).number().filter(|year| year.digits == 4)?;
+        Some(Self { parts: [month, day, year], time: Some(rest.skip(b" ").time()?), zone: rest.0.trim() })
     }
 
     fn arranged(&self, order: DateOrder) -> [Part; 3] {

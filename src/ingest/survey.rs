@@ -34,6 +34,8 @@ struct Column {
     kinds: [Kind; 2],
     /// Numbers that only one of `MARKS` can read.
     votes: [u64; 2],
+    /// Whether `1.234` counts as a vote for the point.
+    prefers_point: bool,
     /// The orders of `DateOrder::ALL` that some date does not fit.
     ruled_out: [bool; 3],
     /// Under each of `MARKS`, the first value that was not text, and the first that was.
@@ -104,7 +106,10 @@ impl Column {
             [None, None] => return None,
             [Some(_), None] => self.votes[0] += 1,
             [None, Some(_)] => self.votes[1] += 1,
-            [point, comma] if point != comma => keep(&mut self.doubtful_number, line, text),
+            [point, comma] if point != comma => {
+                self.votes[0] += u64::from(self.prefers_point && !text.contains(','));
+                keep(&mut self.doubtful_number, line, text);
+            }
             _ => {}
         }
         Some(readings.map(|plain| {
@@ -197,7 +202,10 @@ impl Survey {
 
     pub fn observe(&mut self, record: &Record) {
         if self.columns.len() < record.width() {
-            self.columns.resize(record.width(), Column::default());
+            self.columns.resize(
+                record.width(),
+                Column { prefers_point: !self.given.points_may_group, ..Column::default() },
+            );
         }
         for (column, cell) in self.columns.iter_mut().zip(record.cells()) {
             if !self.given.is_null(cell) {
@@ -309,6 +317,9 @@ impl Survey {
             (data_type, self.given.date_order, habits.date_order)
         {
             remark(&column.doubtful_date, &format!("is read in the order {order}, which other dates show"));
+        }
+        if matches!(data_type, DataType::Timestamp | DataType::Date) && column.ruled_out == [true; 3] {
+            remarks.push(format!("{name}: some dates have the day first and others the month; check them"));
         }
         if is_fractional(data_type) && self.given.decimal_mark.is_none() && column.votes[1] > column.votes[0]
         {

@@ -26,6 +26,15 @@ fn every_type_comes_back_identical() {
 }
 
 #[test]
+fn a_lone_column_may_hold_any_delimiter() {
+    let bench = Bench::new();
+    bench.cql("CREATE TABLE t (a text PRIMARY KEY); INSERT INTO t (a) VALUES ('x;y'); INSERT INTO t (a) VALUES ('z;y')");
+    let file = bench.run(&["export", "ks.t"]).ok().out;
+    bench.pipe(&file, &["import", "ks.u", "-", "--create", "--key", "a"]).ok();
+    assert_eq!(bench.run(&["export", "ks.u"]).ok().out, file);
+}
+
+#[test]
 fn formulas_stay_text_for_a_spreadsheet() {
     let bench = Bench::new();
     bench.cql(

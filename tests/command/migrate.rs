@@ -17,8 +17,14 @@ fn every_cell_keeps_its_value_write_time_and_expiry() {
         SELECT writetime(shared), writetime(words), writetime(l), writetime(m), writetime(home) FROM every_type;
         SELECT (ttl(words) + 500) / 1000, ttl(small) FROM every_type;";
 
-    // A second run must not add to counters or lists again.
-    for _ in 0..2 {
+    // A second run must not add to counters or lists again, and a third must replace collections.
+    for run in 0..3 {
+        if run == 2 {
+            from.cql(
+                "UPDATE every_type SET l = ['b', 'new'], m = {9: 'nine'}, home = {name: 'moved'}, shared_list = [7]
+                 WHERE k = 1 AND c = 'plain'",
+            );
+        }
         migrate(&[])
             .ok()
             .prints("ks.every_type: 5 rows copied, 5 rows verified")

@@ -73,4 +73,8 @@ fn a_doubtful_cut_is_refused_and_deletes_nothing() {
         bench.run(&arguments).fails().says(reason);
     }
     assert_eq!(bench.cql("SELECT count(*) FROM t"), "count\n10\n");
+
+    bench.cql("INSERT INTO t (k, ts) VALUES (2, 0)");
+    let dry_run = ["retention", "ks.t", "--older-than", "3d", "--by", "writetime", "--dry-run"];
+    bench.run(&dry_run).ok().prints("7 rows, and up to 1 more");
 }

@@ -58,9 +58,13 @@ impl RecordWriter {
         &self.line
     }
 
-    fn delimited<'a>(&mut self, values: impl Iterator<Item = (&'a DataType, Option<&'a [u8]>)>) -> &str {
+    fn delimited<'a>(
+        &mut self,
+        values: impl ExactSizeIterator<Item = (&'a DataType, Option<&'a [u8]>)>,
+    ) -> &str {
         self.line.clear();
         let RecordFormat::Delimited { dialect, null, for_spreadsheet } = &self.format else { return "" };
+        let is_alone = values.len() == 1;
         for (index, (data_type, value)) in values.enumerate() {
             if index > 0 {
                 self.line.push(char::from(dialect.delimiter));
@@ -74,7 +78,13 @@ impl RecordWriter {
             if matches!(data_type, DataType::Text | DataType::Ascii) && is_formula(&self.cell) {
                 if *for_spreadsheet { self.cell.insert(0, '\'') } else { self.formulas += 1 }
             }
-            dialect.write(&self.cell, null, &mut self.line);
+            // A lone column shows no delimiter, so text with any likely one needs quotes.
+            let likely = self.cell.bytes().find(|byte| is_alone && b",;|\t".contains(byte));
+            Dialect { delimiter: likely.unwrap_or(dialect.delimiter), ..*dialect }.write(
+                &self.cell,
+                null,
+                &mut self.line,
+            );
         }
         &self.line
     }

@@ -86,7 +86,7 @@ fn observe_all(reader: &mut Reader, survey: &mut Survey, options: &Options) -> R
         let line = header.line;
         return Err(error::invalid(format_args!(
             "line {line} has {name:?}, which looks like a value and not a column's name; name the columns with \
-             --columns, or pass --header-line {line} if that is the header"
+             --columns, or give the header's line with --header-line"
         )));
     }
     let mut record = Record::default();

@@ -210,9 +210,8 @@ fn import_from(client: &mut Client, table: &TableName, input: &Input, options: &
     let rejects = options.rejects.as_ref().filter(|_| refused > 0);
     let rejects = rejects.map(|path| format!(" and kept in {}", path.display())).unwrap_or_default();
     loader.report_repeats();
-    display::say(format_args!(
-        "{written_rows} written to {table} in {seconds:.1} s, {refused} refused{rejects}"
-    ));
+    let time = if seconds < 1.0 { String::new() } else { format!(" in {seconds:.1} s") };
+    display::say(format_args!("{written_rows} written to {table}{time}, {refused} refused{rejects}"));
     outcome.map_err(|error| match input.blame(&error) {
         error if refused > 0 && options.rejects.is_none() => {
             explained(&error, format_args!("{error} (--rejects FILE sets bad rows aside)"))

@@ -117,7 +117,8 @@ pub fn run(args: Args) -> Result<()> {
     checkpoint.remove()?;
     if differences > 0 {
         return Err(error::invalid(format_args!(
-            "the copy differs in {}. If Cassandra is still taking writes, stop them and run this again",
+            "the copy differs in {}. If Cassandra is still taking writes, stop them and run this again; \
+             what was deleted there since the first run must be deleted here too",
             count(differences, "row")
         )));
     }

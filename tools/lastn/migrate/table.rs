@@ -28,6 +28,8 @@ struct Part {
     /// The row marker, and the columns that are one cell.
     insert: Option<Statement>,
     update: Option<Statement>,
+    /// For each column of several cells, by its index.
+    deletes: Vec<(usize, Statement)>,
 }
 
 /// One part of a row that was read.
@@ -82,7 +84,21 @@ impl TableCopy {
             let insert = (role == Role::Regular && !has_counters)
                 .then(|| insert_statement(table, key().chain(single_cells)));
             if insert.is_some() || update.is_some() {
+                let multi_cell = columns
+                    .iter()
+                    .enumerate()
+                    .filter(|(_, column)| column.role == role && column.data_type.is_multi_cell());
+                let deletes = multi_cell.map(|(index, column)| {
+                    let (name, key) = (quote_name(&column.name), key_markers(key()));
+                    Ok((
+                        index,
+                        target
+                            .prepare(&format!("DELETE {name} FROM {table} USING TIMESTAMP ? WHERE {key}"))?,
+                    ))
+                });
+                let deletes = deletes.collect::<Result<_>>()?;
                 parts.push(Part {
+                    deletes,
                     role,
                     key_columns: key().count(),
                     lookup: target.prepare(&format!("{select} WHERE {} LIMIT 1", key_markers(key())))?,
@@ -105,8 +121,7 @@ impl TableCopy {
     pub fn copy(&self, page: &Page, target: &mut Client) -> Result<u64> {
         let pieces = self.pieces(page)?;
         // An increment or an append would count twice if sent twice, so only what the copy lacks is sent.
-        let is_list = |column: &Target| matches!(column.data_type, DataType::List { frozen: false, .. });
-        let held = if self.has_counters || self.columns.iter().any(is_list) {
+        let held = if self.has_counters || self.parts.iter().any(|part| !part.deletes.is_empty()) {
             look_up(&pieces, target)?
         } else {
             Vec::new()
@@ -214,6 +229,25 @@ impl TableCopy {
         let push_key =
             |values: &mut ValueBuffer| piece.key.iter().for_each(|value| values.push(Bound::Value(value)));
         let mut writes = Vec::new();
+
+        // Elements older than all that the source has were replaced there, by a tombstone that CQL does not show.
+        for (column, delete) in &piece.part.deletes {
+            let times = |cells: &[Cell]| -> Vec<i64> {
+                cells
+                    .iter()
+                    .filter(|cell| cell.content.column == *column)
+                    .map(|cell| cell.stamp.written_micros)
+                    .collect()
+            };
+            let oldest = times(&piece.cells).into_iter().min();
+            if let Some(replaced) =
+                times(held.unwrap_or_default()).into_iter().filter(|&time| Some(time) < oldest).max()
+            {
+                let mut values = ValueBuffer::of(&[&replaced.to_be_bytes()]);
+                push_key(&mut values);
+                writes.push((delete, values));
+            }
+        }
 
         // CQL does not show the row marker. It is given the stamp of the cells that last longest.
         let lifetime =

@@ -39,12 +39,18 @@ pub fn run(
         "keyspace": table.keyspace, "table": table.table, "before": utc(millis), "statement": statement, "dry_run": args.dry_run,
     });
     let outcome = if args.dry_run {
-        let rows = match clock {
+        let (rows, undated) = match clock {
             Clock::WriteTime => count_written_before(client, table, columns, millis)?,
-            _ => count_where(client, table, &condition)?,
+            _ => (count_where(client, table, &condition)?, 0),
         };
         result["rows"] = rows.into();
-        format!("This would delete {}. Nothing was changed.", count(rows, "row"))
+        result["rows_of_unknown_age"] = undated.into();
+        let more = if undated == 0 {
+            String::new()
+        } else {
+            format!(", and up to {undated} more whose write time cannot be read")
+        };
+        format!("This would delete {}{more}. Nothing was changed.", count(rows, "row"))
     } else {
         let before = disk_bytes(client, table)?;
         client.run(&statement)?;
@@ -179,13 +185,13 @@ fn count_where(client: &mut Client, table: &TableName, condition: &str) -> Resul
     Ok(counts.into_iter().flatten().sum::<i64>().unsigned_abs())
 }
 
-/// The rows whose every cell is older than the cut. It takes a scan.
+/// The rows whose every cell is older than the cut, and those with no cell to tell by. It takes a scan.
 fn count_written_before(
     client: &mut Client,
     table: &TableName,
     columns: &[Target],
     cut_millis: i64,
-) -> Result<u64> {
+) -> Result<(u64, u64)> {
     let regular = columns.iter().filter(|column| column.role == Role::Regular);
     let newest = list(regular.map(|column| format!("maxwritetime({})", quote_name(&column.name))));
     if newest.is_empty() {
@@ -204,13 +210,15 @@ fn count_written_before(
         _ => EpochUnit::Microseconds,
     };
     let is_old = |written: i64| i128::from(written) * unit.nanoseconds() < i128::from(cut_millis) * 1_000_000;
-    let mut rows = 0;
+    let (mut rows, mut undated) = (0, 0);
     client.each_page(&format!("SELECT {newest} FROM {table}"), |reply| {
-        let newest = reply
-            .rows()
-            .filter_map(|values| (0..values.len()).filter_map(|index| Row(&values).integer(index)).max());
-        rows += newest.filter(|&written| is_old(written)).count() as u64;
+        for values in reply.rows() {
+            match (0..values.len()).filter_map(|index| Row(&values).integer(index)).max() {
+                Some(written) => rows += u64::from(is_old(written)),
+                None => undated += 1,
+            }
+        }
         Ok(())
     })?;
-    Ok(rows)
+    Ok((rows, undated))
 }
