@@ -11,7 +11,7 @@ mod workload;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
 /// The one that the `lastn` command uses.
@@ -76,6 +76,7 @@ pub fn in_repository(path: &str) -> PathBuf {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let plan = Plan::parse();
+    let mut failed = Vec::new();
     for suite in if plan.suites.is_empty() { Suite::value_variants() } else { &plan.suites } {
         let name = format!("{suite:?}").to_lowercase();
         eprintln!("Measuring the {name} suite");
@@ -87,11 +88,17 @@ async fn main() -> Result<()> {
             Suite::Orders => suites::orders::measure(&plan).await,
             Suite::Import => suites::import::measure(&plan).await,
         };
-        let text = section?.render(&plan)?;
+        let Ok(section) = section.inspect_err(|failure| eprintln!("The {name} suite failed: {failure:#}"))
+        else {
+            failed.push(name);
+            continue;
+        };
+        let text = section.render(&plan)?;
         println!("## {name}\n\n{text}");
         if plan.write {
             report::publish(&name, &text)?;
         }
     }
+    ensure!(failed.is_empty(), "these suites failed: {}", failed.join(", "));
     Ok(())
 }

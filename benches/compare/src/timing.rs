@@ -95,9 +95,9 @@ pub async fn open_loop(
         times.borrow_mut().push(at.elapsed());
         anyhow::Ok(())
     };
-    // Fewer than the protocol's 32,768 streams, with room for another such load beside it.
+    // The rest queue here, where the wait still counts, so that a server that falls behind does not time out.
     stream::poll_fn(|context| due.poll_recv(context).map(|next| next.map(Ok)))
-        .try_for_each_concurrent(10_000, timed)
+        .try_for_each_concurrent(500, timed)
         .await?;
     Ok(percentiles(times.into_inner()))
 }

@@ -40,7 +40,7 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
     }
     drop(server);
 
-    let server = Server::start(Kind::Lastn, scratch.path(), false, &[]).await?;
+    let server = Server::start(Kind::Lastn, scratch.path(), false, &["--query-timeout", "10m"]).await?;
     for (query, expected) in [
         (
             "SELECT count(*) FROM system_views.catalog WHERE keyspace_name = 'bench' AND table_name = 'fleet'",
