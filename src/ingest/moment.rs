@@ -75,10 +75,10 @@ pub(super) struct Written<'a> {
 impl<'a> Written<'a> {
     pub fn parse(text: &'a str) -> Option<Self> {
         let mut rest = Scanner(text);
-        if rest.name(&WEEKDAYS).is_some() {
-            if let Some(written) = Self::with_year_last(rest.skip(b", .").0) {
-                return Some(written);
-            }
+        if rest.name(&WEEKDAYS).is_some()
+            && let Some(written) = Self::with_year_last(rest.skip(b", .").0)
+        {
+            return Some(written);
         }
         let first = rest.date_part()?;
         let parts = if first.digits == 8 {
