@@ -72,7 +72,7 @@ impl Select {
         let (table, restrictions) = (&*self.table, &self.restrictions);
         let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
         let keys: PartitionKeys;
-        let partitions = if slices.as_ref().is_some_and(Vec::is_empty) {
+        let partitions = if slices.as_ref().is_some_and(Vec::is_empty) && !restrictions.lists_rows(table) {
             restrictions.listed_keys(table, scope)?;
             None
         } else if restrictions.partitions.is_empty() {
