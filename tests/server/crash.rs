@@ -140,7 +140,9 @@ impl Load<'_> {
                     threads.push(scope.spawn(move || writer.work(connection, stop, progress)));
                 }
                 wait(server.as_ref().unwrap(), progress);
-                server.take_if(|_| self.kill_after_each_round).map(Served::kill);
+                if let Some(running) = server.take_if(|_| self.kill_after_each_round) {
+                    running.kill();
+                }
                 stop.store(true, Relaxed);
                 for failure in threads.into_iter().filter_map(|thread| thread.join().unwrap().err()) {
                     assert!(self.kill_after_each_round && failure.kind() == ErrorKind::Io, "{failure}");
