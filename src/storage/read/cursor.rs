@@ -9,7 +9,7 @@ use super::reader::{Reader, SourceId};
 use crate::error::Result;
 use crate::schema::ColumnId;
 use crate::storage::memtable::{Rows, Spot};
-use crate::storage::row::{Row, Slice};
+use crate::storage::row::{Row, Slice, compare_keys};
 use crate::storage::sstable::OpenBlock;
 use crate::storage::sstable::page::Piece;
 
@@ -42,8 +42,10 @@ struct BlockRows<'a> {
 /// The part of `slices` within `keys` that a read meets first.
 pub fn next_slice(slices: &[Slice], keys: &Slice, reversed: bool) -> Option<Slice> {
     let index = match reversed {
-        false => slices.partition_point(|slice| slice.end <= keys.start),
-        true => slices.partition_point(|slice| slice.start < keys.end).checked_sub(1)?,
+        false => slices.partition_point(|slice| compare_keys(&slice.end, &keys.start).is_le()),
+        true => {
+            slices.partition_point(|slice| compare_keys(&slice.start, &keys.end).is_lt()).checked_sub(1)?
+        }
     };
     Some(slices.get(index)?.intersection(keys)).filter(|slice| !slice.is_empty())
 }

@@ -124,14 +124,35 @@ impl<'a> Search<'a> {
         self.frontier.push(Entry { key, item: Item::Node(node) });
     }
 
-    #[inline]
-    pub fn push_cursor(&mut self, mut cursor: Box<Cursor<'a>>) -> Result<()> {
-        let partition = cursor.partition.clone();
-        if let Some(clustering) = cursor.seek(&mut self.reader)? {
-            let key = self.order.row_key(clustering, &partition.tie);
-            self.frontier.push(Entry { key, item: Item::Cursor(cursor) });
-        }
+    pub fn push_cursor(&mut self, cursor: Box<Cursor<'a>>) -> Result<()> {
+        let entry = self.entry_for(cursor)?;
+        self.frontier.extend(entry);
         Ok(())
+    }
+
+    #[inline]
+    fn entry_for(&mut self, mut cursor: Box<Cursor<'a>>) -> Result<Option<Entry<'a>>> {
+        let partition = cursor.partition.clone();
+        let key =
+            cursor.seek(&mut self.reader)?.map(|clustering| self.order.row_key(clustering, &partition.tie));
+        Ok(key.map(|key| Entry { key, item: Item::Cursor(cursor) }))
+    }
+
+    /// Moves the spent cursors on, and takes the best entry.
+    #[inline]
+    fn take_best(&mut self) -> Result<Option<Entry<'a>>> {
+        while let Some(mut cursor) = self.spent.pop() {
+            cursor.advance();
+            match self.entry_for(cursor)? {
+                // Mostly one cursor stays ahead of all else, and need not go through the heap.
+                Some(entry) if self.spent.is_empty() && self.compare_with_best(&entry.key).is_lt() => {
+                    return Ok(Some(entry));
+                }
+                Some(entry) => self.frontier.push(entry),
+                None => {}
+            }
+        }
+        Ok(self.frontier.pop())
     }
 
     /// How a sort key compares with the best in the frontier.
@@ -144,12 +165,8 @@ impl<'a> Search<'a> {
     /// may take whole nodes off `skip` by their row counts.
     pub fn next(&mut self, skip: &mut u64, stops_at_zero: bool) -> Result<Option<Rc<Partition>>> {
         loop {
-            while let Some(mut cursor) = self.spent.pop() {
-                cursor.advance();
-                self.push_cursor(cursor)?;
-            }
             self.reader.step(1)?;
-            let Some(Entry { key, item }) = self.frontier.pop() else { return Ok(None) };
+            let Some(Entry { key, item }) = self.take_best()? else { return Ok(None) };
             match item {
                 Item::Node(node) => {
                     self.open(*node, skip)?;

@@ -85,12 +85,14 @@ pub fn clustering_key<V: AsRef<[u8]>>(columns: &[Column], values: &[V]) -> Key {
     key
 }
 
-/// Bytewise order. Most keys differ within eight bytes, which saves the call to `memcmp`.
+/// Bytewise order. Most keys are short, or differ within eight bytes, which saves the call to `memcmp`.
 #[inline]
 pub fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
     match (a.first_chunk(), b.first_chunk()) {
         (Some(x), Some(y)) if x != y => u64::from_be_bytes(*x).cmp(&u64::from_be_bytes(*y)),
-        _ => a.cmp(b),
+        (Some(_), Some(_)) if a.len() > 16 => a.cmp(b),
+        (Some(_), Some(_)) => a[8..].iter().cmp(&b[8..]),
+        _ => a.iter().cmp(b),
     }
 }
 
@@ -119,7 +121,7 @@ impl Slice {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.start >= self.end
+        compare_keys(&self.start, &self.end).is_ge()
     }
 
     #[inline]
@@ -139,7 +141,9 @@ impl Slice {
     }
 
     pub fn intersection(&self, other: &Self) -> Self {
-        Self { start: (&self.start).max(&other.start).clone(), end: (&self.end).min(&other.end).clone() }
+        let start = std::cmp::max_by(&self.start, &other.start, |a, b| compare_keys(a, b));
+        let end = std::cmp::min_by(&self.end, &other.end, |a, b| compare_keys(a, b));
+        Self { start: Key::from_slice(start), end: Key::from_slice(end) }
     }
 
     /// Sorts slices, joins those that touch and drops the empty ones, as a read needs them.

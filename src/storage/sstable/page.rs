@@ -70,14 +70,11 @@ impl Page {
     #[inline]
     pub fn pieces_of(&self, partition: &PartitionKey) -> Range<usize> {
         let start = self.tokens.partition_point(|token| *token < partition.token());
-        let same_token = self.tokens[start..].iter().take_while(|token| **token == partition.token()).count();
-        let start = partition_point(start..start + same_token, |index| {
-            self.partitions.get(index) < partition.bytes()
-        });
-        let is_ours = |index| {
-            self.tokens[index] == partition.token() && self.partitions.get(index) == partition.bytes()
-        };
-        start..partition_point(start..self.pieces().min(start + same_token), is_ours)
+        let end =
+            start + self.tokens[start..].iter().take_while(|token| **token == partition.token()).count();
+        let order = |index| compare_keys(self.partitions.get(index), partition.bytes());
+        let start = partition_point(start..end, |index| order(index).is_lt());
+        start..partition_point(start..end, |index| order(index).is_le())
     }
 
     /// Of a partition's `pieces`, those that may hold a key from `start` up to but not including `end`.

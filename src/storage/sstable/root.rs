@@ -6,7 +6,7 @@ use super::bloom::Bloom;
 use super::encoding::{compress, decompress};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 use crate::storage::files::{Extent, Sections};
-use crate::storage::row::PartitionKey;
+use crate::storage::row::{PartitionKey, compare_keys};
 use crate::storage::summary::Summary;
 use crate::types::Key;
 
@@ -45,8 +45,9 @@ impl Root {
     /// The pages that may hold rows of a partition from `start` up to but not including `end`.
     #[inline]
     pub fn pages_of(&self, partition: &PartitionKey, start: &[u8], end: &[u8]) -> Range<usize> {
-        let is_before =
-            |(at, key): &Position, bound: &[u8]| at.cmp(partition).then_with(|| (**key).cmp(bound)).is_lt();
+        let is_before = |(at, key): &Position, bound: &[u8]| {
+            at.cmp(partition).then_with(|| compare_keys(key, bound)).is_lt()
+        };
         let from = self.pages.partition_point(|page| is_before(&page.last, start));
         from..from + self.pages[from..].partition_point(|page| is_before(&page.first, end))
     }
