@@ -39,6 +39,7 @@ struct State {
     bytes_read: u64,
     /// Syncs of files whose path holds this text do nothing.
     lying_about: Option<String>,
+    on_create: Option<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Default)]
@@ -65,6 +66,11 @@ impl SimDisk {
     /// Makes syncs of the files whose path holds `text` do nothing, to show that a test notices.
     pub fn skip_syncs_of(&self, text: &str) {
         self.0.lock().lying_about = Some(text.to_owned());
+    }
+
+    /// Runs `interrupt` when the next file is about to be created, as in the middle of a merge.
+    pub fn before_next_create(&self, interrupt: impl FnOnce() + Send + 'static) {
+        self.0.lock().on_create = Some(Box::new(interrupt));
     }
 
     pub fn steps(&self) -> u64 {
@@ -174,6 +180,8 @@ impl Disk for SimDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        let interrupt = self.0.lock().on_create.take();
+        interrupt.into_iter().for_each(|interrupt| interrupt());
         let content = Arc::new(Mutex::new(Content::default()));
         self.step(true)?.names.insert(path.to_owned(), content.clone());
         Ok(self.handle(path, content))

@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering};
 
 use lastn::unstable::env::Env;
 use lastn::unstable::storage::*;
@@ -83,4 +83,51 @@ fn no_row_is_lost_or_repeated_while_everything_runs() {
     });
     assert!(store.engine.metrics().compacted_bytes > 0);
     assert_eq!(store.reopen().points(&table).unwrap().len() as i64, 2 * BATCHES * WRITERS as i64);
+}
+
+/// Compacts 3,000 rows, and runs `interrupt` when the merge has written its first file.
+fn compact_interrupted(interrupt: impl FnOnce(&Arc<Store>) + Send + 'static) -> Arc<Store> {
+    let table = series(1);
+    let store = Arc::new(Store::new(options(Shape { sstable_bytes: 1000, ..Shape::TINY }), &table));
+    for parity in 0..2 {
+        store.put(&table, 1, (parity..3000).step_by(2), 0).unwrap();
+        store.engine.flush(table.id).unwrap();
+    }
+    let shared = store.clone();
+    store.disk.before_next_create(move || interrupt(&shared));
+    store.engine.compact(table.id).unwrap();
+    store
+}
+
+#[test]
+fn a_cut_during_a_merge_applies_to_its_output_and_spares_a_backfill() {
+    // The first cut covers no input whole, and the second ends the merge.
+    for oldest_kept in [3i64, 2900] {
+        let store = compact_interrupted(move |store| {
+            let start = Slice::after(&clustering_key(series(1).clustering(), &[oldest_kept.to_be_bytes()]));
+            store.engine.truncate(series(1).id, Cut::Rows(Slice { start, ..Slice::all() })).unwrap();
+            store.put(&series(1), 1, [1], 0).unwrap();
+            store.engine.flush(series(1).id).unwrap();
+        });
+        let expected: Vec<_> = [1].into_iter().chain(oldest_kept..3000).map(|t| (1, t, t)).collect();
+        assert_eq!(store.points(&series(1)).unwrap(), expected);
+        assert_eq!(store.engine.metrics().compacted_bytes > 0, oldest_kept == 3);
+        assert_eq!(store.files(".sst").len(), store.engine.catalog(series(1).id).len());
+    }
+}
+
+#[test]
+fn a_merge_pins_no_flushed_memtable() {
+    fn watch(store: Arc<Store>, is_freed: Arc<AtomicBool>) {
+        is_freed.fetch_or(store.engine.metrics().memtable_bytes == 0, Ordering::SeqCst);
+        store.disk.clone().before_next_create(move || watch(store, is_freed));
+    }
+    let is_freed = Arc::new(AtomicBool::new(false));
+    let flag = is_freed.clone();
+    compact_interrupted(move |store| {
+        store.put(&series(1), 2, 0..100, 0).unwrap();
+        store.engine.flush(series(1).id).unwrap();
+        watch(store.clone(), flag);
+    });
+    assert!(is_freed.load(Ordering::SeqCst), "the memtable outlived the merge's last file");
 }

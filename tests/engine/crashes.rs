@@ -245,6 +245,20 @@ fn a_full_disk_refuses_writes_until_there_is_room() {
 }
 
 #[test]
+fn truncate_frees_a_full_disk() {
+    let (table, store) = (series(1), Store::new(options(Shape::TINY), &series(1)));
+    store.put(&table, 1, 0..10, 0).unwrap();
+    store.engine.flush(table.id).unwrap();
+    store.put(&table, 1, 10..20, 0).unwrap();
+    store.disk.set_fault(Fault::Full);
+    assert!(store.engine.flush(table.id).is_err());
+    store.put(&table, 1, [20], 0).unwrap();
+    store.engine.truncate(table.id, Cut::EVERYTHING).unwrap();
+    assert_eq!((store.files(".sst"), store.files(".log")), (vec![], vec![]));
+    assert_eq!(reopen(store.disk.after_power_loss(0)).unwrap().points(&table).unwrap(), []);
+}
+
+#[test]
 fn a_directory_has_one_user_at_a_time() {
     let store = Store::new(options(Shape::TINY), &series(1));
     let refusal = reopen(store.disk.clone()).err().unwrap();

@@ -3,6 +3,7 @@
 //! `LASTN_SEEDS=10000 cargo test --release --test engine` runs the seeded tests for longer.
 
 mod concurrency;
+mod cost;
 mod crashes;
 mod damage;
 mod harness;

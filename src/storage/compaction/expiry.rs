@@ -72,9 +72,13 @@ impl<'a> Prospect<'a> {
         meta.samples.iter().filter(is_dead).count() as f64 / meta.samples.len().max(1) as f64
     }
 
+    fn is_overdue(&self) -> bool {
+        self.due_at().is_some_and(|due| due <= self.now)
+    }
+
     /// An estimate.
     pub fn dead_bytes(&self) -> u64 {
-        let is_all_dead = !self.sstable.meta.lifetime().has_live(self.now);
+        let is_all_dead = !self.sstable.meta.lifetime().has_live(self.now) || self.is_overdue();
         (self.sstable.bytes() as f64 * if is_all_dead { 1.0 } else { self.dead_share(None) }) as u64
     }
 
@@ -96,14 +100,16 @@ impl<'a> Prospect<'a> {
     pub fn explanation(&self) -> Option<String> {
         let (lifetime, options) = (self.sstable.meta.lifetime(), &self.view.layout.table.options);
         let is_all_dead = !lifetime.has_live(self.now);
-        let is_overdue = self.due_at().is_some_and(|due| due <= self.now);
+        let step = retention::step(&self.view.layout.table, self.now);
+        let is_past_retention = self.is_overdue() && self.now < self.purgeable_at;
         Some(match self.hold() {
-            _ if self.dead_bytes() == 0 && !is_overdue && self.due_at().is_some() => return None,
-            _ if self.dead_bytes() == 0 && !is_overdue => {
-                "rows with no TTL, in a table with no retention for them".into()
-            }
+            _ if self.dead_bytes() == 0 && self.due_at().is_some() => return None,
+            _ if self.dead_bytes() == 0 => "rows with no TTL, in a table with no retention for them".into(),
             _ if !options.compaction.enabled => "compaction is disabled for the table".into(),
-            _ if self.can_unlink() || self.wants_rewrite() => return None,
+            _ if step.is_some_and(|step| retention::has_wrong_unit(self.view, step)) => {
+                retention::WRONG_UNIT.into()
+            }
+            _ if is_past_retention || self.can_unlink() || self.wants_rewrite() => return None,
             _ if is_all_dead && self.now < self.purgeable_at => match lifetime.last_deletion {
                 Some(_) => {
                     format!("deletions, which stay for gc_grace_seconds = {}", options.gc_grace_seconds)

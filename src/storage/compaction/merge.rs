@@ -4,16 +4,16 @@ use std::cmp::Ordering;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::sync::Arc;
-use std::sync::atomic::{self, AtomicBool};
 
 use super::purge::Purger;
 use super::run_writer::RunWriter;
 use super::survey::Survey;
 use super::window::Window;
 use crate::env::UnixSeconds;
-use crate::error::{self, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::storage::Shape;
 use crate::storage::files::FileStore;
+use crate::storage::layout::Layout;
 use crate::storage::manifest::Mask;
 use crate::storage::memtable::Memtable;
 use crate::storage::row::{Head, PartitionKey, Row, Slice, WriteTime, compare_keys};
@@ -23,6 +23,9 @@ use crate::types::Key;
 
 /// About how many of a memtable's keys decide where its run is cut.
 const SURVEYED_KEYS: u64 = 4096;
+
+/// A merge looks at the table again after this many heads and rows.
+const ENTRIES_PER_LOOK: u32 = 256;
 
 pub struct Merge {
     pub inputs: Vec<Arc<Sstable>>,
@@ -35,11 +38,9 @@ pub struct Merge {
 /// What a flush or a merge works with.
 pub struct Workbench<'a> {
     pub store: &'a Arc<FileStore>,
-    pub view: &'a TableView,
+    pub layout: Arc<Layout>,
     pub shape: Shape,
     pub now: UnixSeconds,
-    /// Set to give up a merge.
-    pub is_stopping: &'a AtomicBool,
 }
 
 struct Input<'a> {
@@ -84,7 +85,7 @@ impl Eq for Input<'_> {}
 impl Workbench<'_> {
     /// Writes out a memtable that takes no more writes.
     pub fn flush(&self, memtable: &Memtable) -> Result<Vec<Sstable>> {
-        let layout = &self.view.layout;
+        let layout = &self.layout;
         let mut writer = RunWriter::new(
             self,
             Origin::default(),
@@ -106,7 +107,7 @@ impl Workbench<'_> {
     }
 
     fn survey(&self, memtable: &Memtable) -> Survey {
-        let (windows, lifetime) = (self.view.layout.table.options.compaction.windows, memtable.lifetime());
+        let (windows, lifetime) = (self.layout.table.options.compaction.windows, memtable.lifetime());
         let newest = Window::of(lifetime.newest_write, windows);
         let is_one_window = Window::of(lifetime.oldest_write, windows) == newest;
         let rows_per_key = memtable.summary().rows / SURVEYED_KEYS + 1;
@@ -135,9 +136,17 @@ impl Workbench<'_> {
         survey
     }
 
-    /// With `damage`, parts of the inputs that cannot be read are left out and listed there.
-    pub fn merge(&self, merge: &Merge, mut damage: Option<&mut Vec<error::Error>>) -> Result<Vec<Sstable>> {
-        let (layout, cuts, all) = (&self.view.layout, &self.view.version.cuts, [Slice::all()]);
+    /// `look` gives the table as it is now, or `None` to give the merge up. No view is held for long,
+    /// since it would pin memtables and files that the table is done with. With `damage`, parts of
+    /// the inputs that cannot be read are left out and listed there.
+    pub fn merge(
+        &self,
+        merge: &Merge,
+        look: impl Fn() -> Option<Arc<TableView>>,
+        mut damage: Option<&mut Vec<Error>>,
+    ) -> Result<Option<Vec<Sstable>>> {
+        let Some(view) = look() else { return Ok(None) };
+        let (layout, cuts, all) = (&*self.layout, view.version.cuts.clone(), [Slice::all()]);
         let windows = layout.table.options.compaction.windows.filter(|_| merge.splits_windows);
         let mut survey = Survey::default();
         let mut inputs = BinaryHeap::new();
@@ -171,7 +180,11 @@ impl Workbench<'_> {
         let origin =
             Origin { purged: true, settled: merge.settles, cuts_seen: cuts.made, ..Origin::default() };
         let mut writer = RunWriter::new(self, origin, windows, survey);
-        let mut purger = Purger::new(self.view, &merge.inputs, self.now);
+        let (mut purger, mut entries) = (Purger::new(view, &merge.inputs, self.now), 0u32);
+        let mut goes_on = |purger: &mut Purger| {
+            entries = entries.wrapping_add(1);
+            entries % ENTRIES_PER_LOOK != 0 || look().map(|view| purger.follow(view)).is_some()
+        };
         let (mut row, mut version) = (Row::default(), Row::default());
         while let Some((partition, _)) = inputs.peek().and_then(|input| input.position()) {
             let (partition, mut head) = (partition.clone(), Head::default());
@@ -183,13 +196,16 @@ impl Workbench<'_> {
                 }
                 advance(input)?;
             }
+            if !goes_on(&mut purger) {
+                return Ok(None);
+            }
             self.tidy_head(&mut head);
             writer.add_head(&partition, &purger.purge_head(&partition, &head)?)?;
             while let Some((_, Some(key))) =
                 inputs.peek().and_then(|input| input.position()).filter(|(at, _)| **at == partition)
             {
-                if self.is_stopping.load(atomic::Ordering::Relaxed) {
-                    return Err(error::new(ErrorKind::Overloaded, "lastn is shutting down"));
+                if !goes_on(&mut purger) {
+                    return Ok(None);
                 }
                 row.clear();
                 row.set_key(key);
@@ -214,7 +230,7 @@ impl Workbench<'_> {
                 writer.add_row(&partition, &row)?;
             }
         }
-        writer.finish()
+        writer.finish().map(Some)
     }
 
     /// Drops the cells of dropped columns, and those under the partition's deletions.
@@ -223,8 +239,8 @@ impl Workbench<'_> {
         if let Some(through) = head.deletions.at(row.key()) {
             row.delete_through(through);
         }
-        if self.view.layout.has_dropped_columns() {
-            row.retain(|column, _| !self.view.layout.is_dropped(column));
+        if self.layout.has_dropped_columns() {
+            row.retain(|column, _| !self.layout.is_dropped(column));
         }
     }
 

@@ -16,7 +16,8 @@ use crate::storage::summary::Lifetime;
 use crate::storage::view::TableView;
 
 pub struct Purger<'a> {
-    view: &'a TableView,
+    view: Arc<TableView>,
+    inputs: &'a [Arc<Sstable>],
     now: UnixSeconds,
     /// The SSTables outside the merge that it could override, by their index in the version.
     exposed: Vec<usize>,
@@ -38,14 +39,27 @@ pub fn may_override(dead: &Sstable, other: &Sstable, now: UnixSeconds) -> bool {
 }
 
 impl<'a> Purger<'a> {
-    pub fn new(view: &'a TableView, inputs: &[Arc<Sstable>], now: UnixSeconds) -> Self {
+    pub fn new(view: Arc<TableView>, inputs: &'a [Arc<Sstable>], now: UnixSeconds) -> Self {
+        let mut purger = Self { view, inputs, now, exposed: Vec::new(), outside: Row::default() };
+        purger.find_exposed();
+        purger
+    }
+
+    /// Goes on with a later view of the table.
+    pub fn follow(&mut self, view: Arc<TableView>) {
+        let before = std::mem::replace(&mut self.view, view);
+        if !Arc::ptr_eq(&before.version, &self.view.version) {
+            self.find_exposed();
+        }
+    }
+
+    fn find_exposed(&mut self) {
         let is_exposed = |other: &Sstable| {
-            inputs.iter().all(|input| input.id() != other.id())
-                && inputs.iter().any(|input| may_override(input, other, now))
+            self.inputs.iter().all(|input| input.id() != other.id())
+                && self.inputs.iter().any(|input| may_override(input, other, self.now))
         };
-        let sstables = &view.version.sstables;
-        let exposed = (0..sstables.len()).filter(|index| is_exposed(&sstables[*index])).collect();
-        Self { view, now, exposed, outside: Row::default() }
+        let sstables = &self.view.version.sstables;
+        self.exposed = (0..sstables.len()).filter(|index| is_exposed(&sstables[*index])).collect();
     }
 
     #[inline]
@@ -67,7 +81,7 @@ impl<'a> Purger<'a> {
                 && may_hide(newest, &version.summary(*index).lifetime, self.now)
         };
         read_stored_row(
-            self.view,
+            &self.view,
             self.exposed.iter().copied().filter(may_hold),
             partition,
             self.now,

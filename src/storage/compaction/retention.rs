@@ -5,17 +5,54 @@ use crate::schema::{ColumnKind, Retention, RetentionClock, Table};
 use crate::storage::manifest::Cut;
 use crate::storage::row::{Slice, WriteTime, clustering_key};
 use crate::storage::sstable::Meta;
+use crate::storage::view::TableView;
 use crate::types::{self, DataType, timeuuid};
 
 const SECONDS_PER_DAY: i64 = 86_400;
 /// A `date` counts days from here, which is 1970-01-01.
 const EPOCH_DAY: i64 = 1 << 31;
 
-/// The cut that is due. It moves in steps of at most a minute.
-pub fn cut(table: &Table, now: UnixSeconds) -> Option<Cut> {
+/// A table's retention, and the time before which it keeps nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Step {
+    by: RetentionClock,
+    unix_seconds: i64,
+}
+
+/// It moves on at least once a minute, and each step is cut once.
+pub fn step(table: &Table, now: UnixSeconds) -> Option<Step> {
     let Retention { keep_seconds, by } = table.options.retention?;
     let step_seconds = (keep_seconds / 10).clamp(1, 60) as i64;
-    let seconds = i64::from(now.0) / step_seconds * step_seconds - i64::try_from(keep_seconds).ok()?;
+    let unix_seconds = i64::from(now.0) / step_seconds * step_seconds - i64::try_from(keep_seconds).ok()?;
+    Some(Step { by, unix_seconds })
+}
+
+pub fn cut(view: &TableView, step: Step) -> Option<Cut> {
+    let table = &view.layout.table;
+    if has_wrong_unit(view, step) {
+        tracing::warn!("{}.{} is not cut: {WRONG_UNIT}", table.keyspace, table.name);
+        return None;
+    }
+    cut_before(table, step)
+}
+
+pub const WRONG_UNIT: &str = "by its retention's unit every row is from 1970 or so; check that unit";
+
+/// Too fine a unit makes every row look decades old, and would empty the table.
+pub fn has_wrong_unit(view: &TableView, step: Step) -> bool {
+    let long_ago = Step { unix_seconds: step.unix_seconds / 100, ..step };
+    let (RetentionClock::ClusteringInteger { .. }, Some(Cut::Rows(ancient))) =
+        (step.by, cut_before(&view.layout.table, long_ago))
+    else {
+        return false;
+    };
+    let in_memory: Vec<_> = view.memtables.iter().map(|memtable| memtable.summary()).collect();
+    let all = view.version.sstables.iter().map(|sstable| &sstable.meta.summary).chain(&in_memory);
+    let mut with_rows = all.filter(|summary| summary.rows > 0).peekable();
+    with_rows.peek().is_some() && with_rows.all(|summary| ancient.covers(&summary.first, &summary.last))
+}
+
+fn cut_before(table: &Table, Step { by, unix_seconds: seconds }: Step) -> Option<Cut> {
     let ticks = |per_second: u64| i64::try_from(i128::from(seconds) * i128::from(per_second)).ok();
     let Some(column) = table.clustering().first().filter(|_| by != RetentionClock::WriteTime) else {
         return Some(Cut::WrittenThrough(WriteTime(ticks(write_ticks_per_second(table))?.checked_sub(1)?)));

@@ -62,9 +62,9 @@ impl<'a> RunWriter<'a> {
         // The stretches at the ends may stay empty, so heads go to the middle.
         let stretch =
             key.map_or(writers.len() / 2, |key| boundaries.partition_point(|boundary| **boundary <= *key));
-        let Workbench { store, view, shape, .. } = self.bench;
+        let Workbench { store, layout, shape, .. } = self.bench;
         let writer = writers[stretch]
-            .get_or_insert_with(|| Box::new(SstableWriter::new(store, &view.layout, *shape, self.origin)));
+            .get_or_insert_with(|| Box::new(SstableWriter::new(store, layout, *shape, self.origin)));
         add(writer)?;
         let is_full = |writer: &mut Box<SstableWriter>| {
             writer.bytes() >= shape.sstable_bytes || writer.partitions() >= MOST_PARTITIONS

@@ -27,9 +27,27 @@ impl Engine {
 }
 
 impl Shared {
-    pub(super) fn workbench<'a>(&'a self, view: &'a TableView) -> Workbench<'a> {
+    pub(super) fn workbench(&self, view: &TableView) -> Workbench<'_> {
         let now = self.env.clock.now().seconds();
-        Workbench { store: &self.store, view, shape: self.options.shape, now, is_stopping: &self.is_stopping }
+        Workbench { store: &self.store, layout: view.layout.clone(), shape: self.options.shape, now }
+    }
+
+    /// Empties a table without writing an SSTable, so that it works on a full disk.
+    pub(super) fn clear(&self, table: TableId) -> Result<()> {
+        let frozen = &mut self.flushing.lock();
+        let position = self.freeze(frozen, &[table]);
+        self.log.sync(Ticket(position))?;
+        let mut manifest = self.manifest.lock();
+        let sstables =
+            manifest.contents.tables.get(&table).into_iter().flat_map(|files| files.sstables.keys());
+        let flushed = frozen.get(&table).map(|end| Edit::Flushed { table, replay_from: *end });
+        let edits = sstables.map(|id| Edit::Remove(table, *id)).chain(flushed).collect();
+        self.commit(&mut manifest, edits)?;
+        drop(manifest);
+        frozen.remove(&table);
+        // This lets go of the log. If it fails, the next flush does.
+        let _ = self.flush_locked(frozen, &[]);
+        Ok(())
     }
 
     pub(super) fn flush(&self, tables: &[TableId]) -> Result<()> {
@@ -38,7 +56,7 @@ impl Shared {
 
     /// Flushes the tables up to one position in the log.
     pub(super) fn flush_locked(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> Result<()> {
-        // What a failed flush left comes first, so that no table has two frozen memtables.
+        // What a failed flush left comes first, so that frozen memtables do not pile up.
         let flushed = self.write_frozen(frozen, None).and_then(|()| {
             let position = self.freeze(frozen, tables);
             self.write_frozen(frozen, Some(position))
@@ -71,13 +89,12 @@ impl Shared {
         let state = self.state.load_full();
         let mut runs = Vec::new();
         for (table, view) in state.tables.iter().filter(|(table, _)| frozen.contains_key(table)) {
-            runs.push((*table, self.workbench(view).flush(&view.memtables[0])?));
+            for memtable in &view.memtables[..view.memtables.len() - 1] {
+                runs.push((*table, self.workbench(view).flush(memtable)?));
+            }
         }
-        let unflushed = state
-            .tables
-            .iter()
-            .flat_map(|(table, view)| &view.memtables[usize::from(frozen.contains_key(table))..]);
-        let floor = unflushed.filter_map(|memtable| memtable.first_position()).fold(applied, u64::min);
+        let unflushed = state.tables.values().filter_map(|view| view.active_memtable().first_position());
+        let floor = unflushed.fold(applied, u64::min);
 
         let mut manifest = self.manifest.lock();
         let (mut edits, mut bytes) = (Vec::new(), 0);
@@ -110,9 +127,11 @@ impl Shared {
             let active = || state.tables.iter().map(|(table, view)| (*table, view.active_memtable()));
             let most_log_bytes =
                 (2 * self.options.memtable_bytes as u64).max(4 * self.options.shape.log_segment_bytes);
-            let victim = if active().map(|(_, memtable)| memtable.bytes()).sum::<usize>()
-                >= self.options.memtable_bytes / 2
-            {
+            let (budget, bytes) =
+                (self.options.memtable_bytes, active().map(|(_, memtable)| memtable.bytes()).sum::<usize>());
+            // A long read can hold flushed memtables, and leave the active ones less than their half.
+            let is_full = self.memtable_bytes.load(Ordering::Relaxed) >= budget;
+            let victim = if bytes >= budget / if is_full { 16 } else { 2 } {
                 active().max_by_key(|(_, memtable)| memtable.bytes())
             } else if self.log.bytes() > most_log_bytes {
                 active().min_by_key(|(_, memtable)| memtable.first_position().unwrap_or(u64::MAX))

@@ -24,7 +24,7 @@ pub(super) struct Chores {
     pub cluttered: Option<Vec<SstableId>>,
     next_declutter: UnixSeconds,
     next_expiry_flush: UnixSeconds,
-    last_retention_cut: Option<Cut>,
+    last_retention_step: Option<retention::Step>,
 }
 
 impl Engine {
@@ -65,12 +65,12 @@ impl Shared {
     }
 
     fn truncate(&self, table: TableId, cut: Cut) -> Result<()> {
-        if self
-            .view(table)?
-            .memtables
-            .iter()
-            .any(|memtable| cut.touches(&memtable.summary(), &memtable.lifetime()))
-        {
+        let is_in_memory =
+            self.view(table)?.memtables.iter().any(|m| cut.touches(&m.summary(), &m.lifetime()));
+        if cut == Cut::EVERYTHING {
+            return self.clear(table);
+        }
+        if is_in_memory {
             self.flush(&[table])?;
         }
         let mut manifest = self.manifest.lock();
@@ -97,24 +97,25 @@ impl Shared {
         else {
             return Ok(());
         };
-        let (cut, memtable) = (retention::cut(&view.layout.table, now), view.active_memtable().summary());
+        let step = retention::step(&view.layout.table, now);
+        let is_new_step = self.with_chores(table, |chores| chores.last_retention_step != step);
+        let cut = step.filter(|_| is_new_step).and_then(|step| retention::cut(&view, step));
+        let has_expired = view.active_memtable().lifetime().first_expiry <= now;
         drop(view);
-        if let Some(cut) = cut
-            .filter(|cut| self.with_chores(table, |chores| chores.last_retention_cut.as_ref() != Some(cut)))
-        {
-            self.truncate(table, cut.clone())?;
-            self.with_chores(table, |chores| chores.last_retention_cut = Some(cut));
+        // On a full disk these can fail, and unlinking is then all the more needed.
+        let mut outcome = cut.map_or(Ok(()), |cut| self.truncate(table, cut));
+        if outcome.is_ok() {
+            self.with_chores(table, |chores| chores.last_retention_step = step);
         }
-        let has_expired = memtable.lifetime.first_expiry <= now;
         if has_expired && self.with_chores(table, |chores| is_turn(&mut chores.next_expiry_flush, now)) {
-            self.flush(&[table])?;
+            outcome = outcome.and(self.flush(&[table]));
         }
 
         let Ok(view) = self.view(table) else { return Ok(()) };
         let sstables = view.version.sstables.iter();
         let dead = sstables.filter(|sstable| Prospect::new(&view, sstable, now).can_unlink());
         let dead: Vec<_> = dead.map(|sstable| Edit::Remove(table, sstable.id())).collect();
-        if dead.is_empty() { Ok(()) } else { self.commit(&mut self.manifest.lock(), dead) }
+        if dead.is_empty() { outcome } else { self.commit(&mut self.manifest.lock(), dead).and(outcome) }
     }
 
     /// Does one piece of slow work, if any is due.
@@ -159,14 +160,15 @@ impl Shared {
 
     /// The caller holds `compacting`. If a cut or expiry takes an input meanwhile, the merge is dropped.
     pub(super) fn merge(&self, table: TableId, merge: Merge, damage: Option<&mut Vec<Error>>) -> Result<()> {
-        let view = self.view(table)?;
-        let is_current = |input: &Arc<Sstable>| {
-            view.version.sstables.binary_search_by_key(&input.id(), |s| s.id()).is_ok()
+        let look = || {
+            let view = self.view(table).ok().filter(|_| !self.is_stopping.load(Ordering::Relaxed))?;
+            let is_current = |input: &Arc<Sstable>| {
+                view.version.sstables.binary_search_by_key(&input.id(), |s| s.id()).is_ok()
+            };
+            merge.inputs.iter().all(is_current).then_some(view)
         };
-        if !merge.inputs.iter().all(is_current) {
-            return Ok(());
-        }
-        let outputs = self.workbench(&view).merge(&merge, damage)?;
+        let bench = self.workbench(&*self.view(table)?);
+        let Some(outputs) = bench.merge(&merge, look, damage)? else { return Ok(()) };
         let bytes = outputs.iter().map(Sstable::bytes).sum();
         let mut manifest = self.manifest.lock();
         let files = manifest.contents.tables.get(&table);
@@ -186,6 +188,7 @@ impl Shared {
     pub(super) fn finish_value_filters(&self, table: TableId) -> Result<()> {
         let view = self.view(table)?;
         if view.version.sstables.iter().any(|sstable| lacks_filters(&view, sstable)) {
+            drop(view);
             let _compacting = self.compacting.lock();
             while self.build_value_filters(table)? {}
         }
@@ -195,16 +198,17 @@ impl Shared {
     /// Gives some SSTables the value filters of the table's indexes and no others, if any need that.
     fn build_value_filters(&self, table: TableId) -> Result<bool> {
         let Ok(view) = self.view(table) else { return Ok(false) };
-        let mut changed = Vec::new();
-        for sstable in
-            view.version.sstables.iter().rev().filter(|s| lacks_filters(&view, s)).take(FILTERS_PER_COMMIT)
-        {
+        let lacking = view.version.sstables.iter().rev().filter(|sstable| lacks_filters(&view, sstable));
+        let lacking: Vec<_> = lacking.take(FILTERS_PER_COMMIT).cloned().collect();
+        let (layout, mut changed) = (view.layout.clone(), Vec::new());
+        drop(view);
+        for sstable in lacking {
             let filter_for =
                 |column: &Column| match sstable.value_filters.iter().find(|f| f.column == column.id) {
                     Some(existing) => Ok(existing.clone()),
-                    None => ValueFilter::build(sstable, &view.layout, column).map(Arc::new),
+                    None => ValueFilter::build(&sstable, &layout, column).map(Arc::new),
                 };
-            let columns = view.layout.indexed_columns.iter().filter_map(|id| view.layout.column(*id));
+            let columns = layout.indexed_columns.iter().filter_map(|id| layout.column(*id));
             changed.push(sstable.with_value_filters(columns.map(filter_for).collect::<Result<_>>()?));
         }
         if changed.is_empty() {

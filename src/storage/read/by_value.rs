@@ -80,17 +80,23 @@ impl ValueOrder<'_> {
     }
 
     /// No greater than the key of any row under the summary, unless they all sort before `after`.
-    fn bound(&self, summary: &Summary, after: Option<&Key>) -> Option<Key> {
+    fn bound(&self, summary: &Summary, start: Option<Start>, after: Option<&Key>) -> Option<Key> {
         let bounds = summary.bounds(self.column.id)?;
         let (mut best, mut worst) = (Key::new(), Key::new());
         append(&mut best, if self.descending { bounds.greatest } else { bounds.least }, self.descending);
         append(&mut worst, if self.descending { bounds.least } else { bounds.greatest }, self.descending);
         if best.len() < BOUND_BYTES {
-            best.extend_from_slice(&token_tie(summary.first_token));
+            match start {
+                Some((partition, key)) => best.extend([&partition_tie(partition), key].concat()),
+                None => best.extend_from_slice(&token_tie(summary.first_token)),
+            }
         }
         after.is_none_or(|after| *after <= worst || after.starts_with(&worst)).then_some(best)
     }
 }
+
+/// The partition and first key of a node that holds only one partition. They break its ties.
+type Start<'a> = (&'a PartitionKey, &'a [u8]);
 
 enum Node<'a> {
     File(usize),
@@ -137,7 +143,11 @@ impl<'a> ValueSearch<'_, 'a> {
     }
 
     fn push(&mut self, summary: &Summary, node: impl FnOnce() -> Node<'a>) {
-        let bound = self.order.bound(summary, self.top.after.as_ref());
+        self.push_from(summary, None, node);
+    }
+
+    fn push_from(&mut self, summary: &Summary, start: Option<Start>, node: impl FnOnce() -> Node<'a>) {
+        let bound = self.order.bound(summary, start, self.top.after.as_ref());
         if let Some(bound) =
             bound.filter(|_| self.reader.wants_tokens(summary.first_token, summary.last_token))
         {
@@ -154,7 +164,9 @@ impl<'a> ValueSearch<'_, 'a> {
                 let source = self.reader.source(index);
                 if !self.reader.passes_over(source, self.reader.version.summary(index), Scope::File)? {
                     for (page, entry) in self.reader.root(source)?.pages.iter().enumerate() {
-                        self.push(&entry.summary, || Node::Page(source, page));
+                        let start =
+                            (entry.first.0 == entry.last.0).then(|| (&entry.first.0, &*entry.first.1));
+                        self.push_from(&entry.summary, start, || Node::Page(source, page));
                     }
                 }
             }
@@ -163,7 +175,11 @@ impl<'a> ValueSearch<'_, 'a> {
                 if !self.reader.passes_over(source, &entry.summary, Scope::Page(index))? {
                     let page = self.reader.sources[source].sstable.page(entry, self.reader.read.budget)?;
                     for (block, entry) in page.blocks.iter().enumerate() {
-                        self.push(&entry.summary, || Node::Block(source, page.clone(), (index, block)));
+                        let (piece, is_alone) = (page.piece(entry.pieces.start), entry.pieces.len() == 1);
+                        let partition = piece.partition_key();
+                        self.push_from(&entry.summary, is_alone.then_some((&partition, piece.first)), || {
+                            Node::Block(source, page.clone(), (index, block))
+                        });
                     }
                 }
             }

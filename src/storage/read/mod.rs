@@ -2,7 +2,7 @@
 //!
 //! The [search] keeps a frontier of unopened nodes under their bounds and of cursors under their
 //! next rows, and always takes the best. It stops at the limit, so what lies beyond is never opened.
-//! The [reader] decides which nodes can be passed over, and completes the rows that come up.
+//! The [reader] decides which nodes can be passed over, and [overrides] completes the rows that come up.
 //! [`by_partition`], [`by_clustering`] and [`by_value`] start and drive it for each order.
 
 mod by_clustering;
@@ -12,6 +12,7 @@ mod cursor;
 mod found;
 mod heads;
 mod order;
+mod overrides;
 mod partition_scan;
 mod reader;
 mod request;

@@ -1,9 +1,4 @@
-//! One read's dealings with its sources: what may be passed over, and what must still be looked up.
-//!
-//! A node that cannot *produce* a row can still *override* one: an expired cell hides an older one
-//! that never expires, and a newer value that fails the filter hides an older one that passes. So a
-//! source in which anything was passed over is asked again for each row that comes up within its
-//! bounds. Time-ordered data rarely overlaps, so that is rarely a read.
+//! One read's dealings with its sources: what may be passed over, and what it has counted.
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
@@ -19,15 +14,15 @@ use crate::storage::layout::Layout;
 use crate::storage::manifest::{Mask, Version};
 use crate::storage::memtable::{Rows, Spot};
 use crate::storage::predicate::{Lent, Predicate};
-use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
+use crate::storage::row::{PartitionKey, Row, Slice};
 use crate::storage::sstable::page::BlockEntry;
 use crate::storage::sstable::root::Root;
 use crate::storage::sstable::{OpenBlock, Scope, Sstable, SstableId};
 use crate::storage::summary::Summary;
 use crate::storage::view::TableView;
 
-/// A step is about a row's worth of work. This many take a few hundred microseconds.
-const INLINE_STEPS: u64 = 2048;
+/// A step is about a row's worth of work. This many take about a millisecond.
+const INLINE_STEPS: u64 = 8192;
 /// A read that meets more tombstones than this, and than rows, asks for a compaction.
 const CLUTTER_TOMBSTONES: u64 = 1000;
 /// Past this many overlapping SSTables, all conditions count as lent.
@@ -43,6 +38,8 @@ pub struct Source<'a> {
     pub mask: Mask<'a>,
     pub lent: Lent,
     pub is_cluttered: bool,
+    /// Keys that the last look-up showed it not to hold. The next row is likely among them.
+    pub gap: Option<(PartitionKey, Slice)>,
     is_passed: bool,
     is_checked: bool,
     visit: Visit,
@@ -65,12 +62,12 @@ pub struct Reader<'a> {
     /// Each source's index in the version and its id, sorted.
     source_ids: SmallVec<[(usize, SourceId); 8]>,
     /// The sources in which something was passed over.
-    passed: Vec<SourceId>,
+    pub passed: Vec<SourceId>,
     pub passed_memtables: bool,
     memtable_summaries: OnceCell<Vec<Summary>>,
     steps: u64,
     tombstones_before: u64,
-    scratch: Row,
+    pub scratch: Row,
 }
 
 impl<'a> Reader<'a> {
@@ -163,6 +160,7 @@ impl<'a> Reader<'a> {
             mask: self.version.cuts.mask(&sstable.meta, self.read.slices),
             lent: self.predicate.as_ref().map_or(Lent::ALL, |predicate| self.lent_to(index, predicate)),
             is_cluttered: false,
+            gap: None,
             is_passed: false,
             is_checked: false,
             visit: Visit::OutsideSlice,
@@ -312,97 +310,6 @@ impl<'a> Reader<'a> {
         if columns.len() < self.layout.row_columns.len() || self.layout.has_dropped_columns() {
             row.retain(|column, _| columns.binary_search(&column).is_ok());
         }
-    }
-
-    /// Merges into `row` what the sources that were passed over hold of it, but for those `merged`.
-    #[inline]
-    pub fn complete(
-        &mut self,
-        partition: &PartitionKey,
-        merged: &[SourceId],
-        all: bool,
-        row: &mut Row,
-    ) -> Result<()> {
-        if self.passed_memtables {
-            self.merge_memtables(partition, all, row);
-        }
-        // Dead data matters only if it is as new as something in the row, which can grow older here.
-        let mut since = None;
-        while !self.passed.is_empty()
-            && since.is_none_or(|since| row.oldest_write().is_some_and(|oldest| oldest < since))
-        {
-            let oldest = *since.insert(row.oldest_write().unwrap_or(WriteTime::MAX));
-            self.step(self.passed.len() as u64 / 8)?;
-            for index in 0..self.passed.len() {
-                if !merged.contains(&self.passed[index]) {
-                    self.merge_from(self.passed[index], partition, oldest, all, row)?;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Merges into `row` what the memtables and the version's SSTables at these indexes hold of it.
-    pub fn complete_from(
-        &mut self,
-        sstables: impl Iterator<Item = usize>,
-        partition: &PartitionKey,
-        all: bool,
-        row: &mut Row,
-    ) -> Result<()> {
-        self.merge_memtables(partition, all, row);
-        for index in sstables {
-            let source = self.source(index);
-            self.merge_from(source, partition, WriteTime::MIN, all, row)?;
-        }
-        Ok(())
-    }
-
-    fn merge_memtables(&mut self, partition: &PartitionKey, all: bool, row: &mut Row) {
-        let mut found = std::mem::take(&mut self.scratch);
-        for held in self.view.memtables.iter().filter_map(|memtable| memtable.partition(partition)) {
-            if let Some(spot) = held.rows.find(row.key()) {
-                self.read_memtable_row(&held.rows, spot, self.columns(all), &mut found);
-                row.merge(&found);
-            }
-        }
-        self.scratch = found;
-    }
-
-    /// Looks a row up in one SSTable, leaving alone the nodes that are dead and older than `since`.
-    fn merge_from(
-        &mut self,
-        id: SourceId,
-        partition: &PartitionKey,
-        since: WriteTime,
-        all: bool,
-        row: &mut Row,
-    ) -> Result<()> {
-        let (now, sstable, key) = (self.read.now, self.sources[id].sstable, row.key());
-        let matters = |node: &Summary| {
-            node.overlaps(key, key) && (node.lifetime.has_live(now) || node.lifetime.newest_write >= since)
-        };
-        if !matters(&sstable.meta.summary) || !self.sources[id].mask.has_key(key) {
-            return Ok(());
-        }
-        self.step(2)?;
-        let Some(root) = self.root_for(id, partition)? else { return Ok(()) };
-        let end = Slice::after(key);
-        let entry = root.pages_of(partition, key, &end).next().map(|page| &root.pages[page]);
-        let Some(entry) = entry.filter(|entry| matters(&entry.summary)) else { return Ok(()) };
-        let page = sstable.page(entry, self.read.budget)?;
-        let piece = page.narrow(page.pieces_of(partition), key, &end).next().map(|piece| page.piece(piece));
-        let Some(piece) = piece.filter(|piece| matters(&piece.block.summary)) else { return Ok(()) };
-        let block = self.block(id, piece.block)?;
-        let index = block.seek(piece.rows.clone(), key);
-        if piece.rows.contains(&index) && block.key(index) == key {
-            let columns = if all { &self.layout.row_columns } else { &*self.wanted };
-            block.read_row(index, columns, &mut self.scratch)?;
-            self.sources[id].mask.trim(&mut self.scratch);
-            self.sources[id].is_cluttered |= self.scratch.deletion().is_some();
-            row.merge(&self.scratch);
-        }
-        Ok(())
     }
 
     /// Makes a row of the result out of a fully merged one, and says whether it is one. `widen`

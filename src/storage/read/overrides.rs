@@ -1,0 +1,154 @@
+//! Completing a row from the sources that did not bring it up.
+//!
+//! A node that cannot *produce* a row can still *override* one: an expired cell hides an older one
+//! that never expires, and a newer value that fails the filter hides an older one that passes. So a
+//! source in which anything was passed over is asked again for each row that comes up within its
+//! bounds. Time-ordered data rarely overlaps, so that is rarely a read.
+
+use super::reader::{Reader, SourceId};
+use crate::error::Result;
+use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
+use crate::storage::summary::Summary;
+use crate::types::Key;
+
+/// The keys between two rows, where `None` is the partition's end.
+fn between(before: Option<&[u8]>, after: Option<&[u8]>) -> Option<Slice> {
+    Some(Slice {
+        start: before.map(Slice::after).unwrap_or_default(),
+        end: after.map_or(Slice::after(&[]), Key::from_slice),
+    })
+}
+
+impl Reader<'_> {
+    /// Merges into `row` what the sources that were passed over hold of it, but for those `merged`.
+    #[inline]
+    pub fn complete(
+        &mut self,
+        partition: &PartitionKey,
+        merged: &[SourceId],
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        if self.passed_memtables {
+            self.merge_memtables(partition, all, row);
+        }
+        // Dead data matters only if it is as new as something in the row, which can grow older here.
+        let mut since = None;
+        while !self.passed.is_empty()
+            && since.is_none_or(|since| row.oldest_write().is_some_and(|oldest| oldest < since))
+        {
+            let oldest = *since.insert(row.oldest_write().unwrap_or(WriteTime::MAX));
+            self.step(self.passed.len() as u64 / 8)?;
+            for index in 0..self.passed.len() {
+                if !merged.contains(&self.passed[index]) {
+                    self.merge_from(self.passed[index], partition, oldest, all, row)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Merges into `row` what the memtables and the version's SSTables at these indexes hold of it.
+    pub fn complete_from(
+        &mut self,
+        sstables: impl Iterator<Item = usize>,
+        partition: &PartitionKey,
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        self.merge_memtables(partition, all, row);
+        for index in sstables {
+            let source = self.source(index);
+            self.merge_from(source, partition, WriteTime::MIN, all, row)?;
+        }
+        Ok(())
+    }
+
+    fn merge_memtables(&mut self, partition: &PartitionKey, all: bool, row: &mut Row) {
+        let mut found = std::mem::take(&mut self.scratch);
+        for held in self.view.memtables.iter().filter_map(|memtable| memtable.partition(partition)) {
+            if let Some(spot) = held.rows.find(row.key()) {
+                self.read_memtable_row(&held.rows, spot, self.columns(all), &mut found);
+                row.merge(&found);
+            }
+        }
+        self.scratch = found;
+    }
+
+    /// Looks a row up in one SSTable, leaving alone the nodes that are dead and older than `since`.
+    #[inline]
+    fn merge_from(
+        &mut self,
+        id: SourceId,
+        partition: &PartitionKey,
+        since: WriteTime,
+        all: bool,
+        row: &mut Row,
+    ) -> Result<()> {
+        let (source, key) = (&self.sources[id], row.key());
+        let is_in_gap = |(of, gap): &(PartitionKey, Slice)| gap.contains(key) && of == partition;
+        if source.gap.as_ref().is_some_and(is_in_gap) || !source.sstable.meta.summary.overlaps(key, key) {
+            return Ok(());
+        }
+        if let Some(gap) = self.look_up(id, partition, since, all, row)? {
+            self.sources[id].gap = Some((partition.clone(), gap));
+        }
+        Ok(())
+    }
+
+    /// If the row turns out not to be there, returns the gap in which it would lie.
+    fn look_up(
+        &mut self,
+        id: SourceId,
+        partition: &PartitionKey,
+        since: WriteTime,
+        all: bool,
+        row: &mut Row,
+    ) -> Result<Option<Slice>> {
+        let (now, sstable, key) = (self.read.now, self.sources[id].sstable, row.key());
+        let matters = |node: &Summary| node.lifetime.has_live(now) || node.lifetime.newest_write >= since;
+        if !matters(&sstable.meta.summary) || !self.sources[id].mask.has_key(key) {
+            return Ok(None);
+        }
+        self.step(2)?;
+        let Some(root) = self.root_for(id, partition)? else { return Ok(between(None, None)) };
+        let end = Slice::after(key);
+        let pages = root.pages_of(partition, key, &end);
+        let (earlier, later) = root.pages.split_at(pages.start);
+        if pages.is_empty() {
+            let ends = [earlier.last().map(|page| &page.last), later.first().map(|page| &page.first)];
+            let [before, after] =
+                ends.map(|end| end.filter(|(of, _)| of == partition).map(|(_, key)| &**key));
+            return Ok(between(before, after));
+        }
+        if !matters(&later[0].summary) {
+            return Ok(None);
+        }
+
+        let page = sstable.page(&later[0], self.read.budget)?;
+        let ours = page.pieces_of(partition);
+        let pieces = page.narrow(ours.clone(), key, &end);
+        let piece_at = |index| ours.contains(&index).then(|| page.piece(index));
+        if pieces.is_empty() {
+            let before = pieces.start.checked_sub(1).and_then(piece_at).map(|piece| piece.last);
+            return Ok(between(before, piece_at(pieces.start).map(|piece| piece.first)));
+        }
+        let piece = page.piece(pieces.start);
+        if !matters(&piece.block.summary) {
+            return Ok(None);
+        }
+
+        let block = self.block(id, piece.block)?;
+        let index = block.seek(piece.rows.clone(), key);
+        let key_at = |index| piece.rows.contains(&index).then(|| block.key(index));
+        if key_at(index) != Some(key) {
+            return Ok(between(index.checked_sub(1).and_then(key_at), key_at(index)));
+        }
+        let columns = if all { &self.layout.row_columns } else { &*self.wanted };
+        block.read_row(index, columns, &mut self.scratch)?;
+        self.sources[id].mask.trim(&mut self.scratch);
+        self.sources[id].is_cluttered |= self.scratch.deletion().is_some();
+        row.merge(&self.scratch);
+        Ok(None)
+    }
+}
