@@ -12,5 +12,6 @@ mod limits;
 mod model;
 mod parser;
 mod retention;
+mod retention_cases;
 mod statements;
 mod user_cases;
