@@ -6,7 +6,9 @@ use indicatif::HumanBytes;
 use lastn::unstable::env::{Env, UnixSeconds};
 use lastn::unstable::error;
 use lastn::unstable::schema::{Column, ColumnId, Table};
-use lastn::unstable::storage::{Cell, Entry, Inspection, NodeInfo, PartitionKey, Row, Slice, Stamp};
+use lastn::unstable::storage::{
+    Cell, Entry, Inspection, NodeInfo, PartitionKey, Row, Slice, Stamp, collection,
+};
 use lastn::unstable::types::{self, DataType};
 use lastn::{ErrorKind, Result};
 
@@ -147,7 +149,7 @@ fn cell(table: &Table, cell: &Cell) -> String {
             format!("{name} has {}", element.to_literal(cell.value))
         }
         DataType::Map { key, value, frozen: false } => {
-            let mut parts = types::fields(cell.value).map(Option::unwrap_or_default);
+            let mut parts = collection::entry(cell.value).into_iter();
             let [key, value] = [key, value].map(|part| part.to_literal(parts.next().unwrap_or_default()));
             format!("{name}[{key}] = {value}")
         }

@@ -4,7 +4,7 @@
 //! |---|---|---|
 //! | list | a position of the writer's choice; elements sort by its bytes | the element |
 //! | set | the element's key form | the element |
-//! | map | the key's key form | the key and the value, each as `[bytes]` |
+//! | map | the key's key form | the key as `[bytes]`, then the value bare, so that ties go by its bytes |
 //! | user type | the field's position, `u16` big-endian | the field |
 //!
 //! To replace a whole column, also [`Row::put`] a tombstone at the write time less one.
@@ -33,8 +33,17 @@ pub fn put_keyed(row: &mut Row, column: &Column, stamp: Stamp, key: &[u8], value
     row.put_with(column.id, &key_path(key_type, key), stamp, |out| match column.data_type {
         _ if stamp.tombstone => {}
         DataType::Set { .. } => out.extend_from_slice(key),
-        _ => [key, value].into_iter().for_each(|part| types::put_value(out, Some(part))),
+        _ => {
+            types::put_value(out, Some(key));
+            out.extend_from_slice(value);
+        }
     });
+}
+
+/// The key and the value in a map's cell.
+pub fn entry(cell_value: &[u8]) -> [&[u8]; 2] {
+    let key = types::fields(cell_value).next().flatten().unwrap_or_default();
+    [key, cell_value.get(4 + key.len()..).unwrap_or_default()]
 }
 
 /// Appends the wire form of a multi-cell column, given its live cells.
@@ -52,7 +61,9 @@ pub fn assemble<'a>(data_type: &DataType, cells: impl Iterator<Item = Cell<'a>> 
     out.extend_from_slice(&(cells.clone().count() as u32).to_be_bytes());
     for cell in cells {
         match data_type {
-            DataType::Map { .. } => out.extend_from_slice(cell.value),
+            DataType::Map { .. } => {
+                entry(cell.value).into_iter().for_each(|part| types::put_value(out, Some(part)))
+            }
             _ => types::put_value(out, Some(cell.value)),
         }
     }

@@ -14,7 +14,7 @@ use crate::storage::Budget;
 use crate::storage::codec::{Decoder, Encoder};
 use crate::storage::files::{Extent, FileKind, FileWriter, Sections, StoredFile};
 use crate::storage::layout::Layout;
-use crate::storage::row::{PartitionKey, Row};
+use crate::storage::row::{PartitionKey, Row, collection};
 use crate::types::{self, DataType, Key};
 
 const FALSE_POSITIVE_RATE: f64 = 0.005;
@@ -140,7 +140,7 @@ fn add_row(layout: &Layout, column: &Column, partition: &PartitionKey, row: &Row
                 tokens.push(value_token(Facet::Whole, data_type, value));
                 if data_type.is_collection() { types::elements(value).collect() } else { Vec::new() }
             }
-            DataType::Map { .. } => types::fields(value).collect(),
+            DataType::Map { .. } => collection::entry(value).map(Some).into(),
             _ => vec![Some(value)],
         };
         for (index, part) in parts.into_iter().enumerate() {
