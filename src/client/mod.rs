@@ -5,7 +5,6 @@ mod transport;
 
 pub use connection::{ConnectOptions, Connection};
 pub use transport::Interrupter;
-pub(crate) use transport::crypto_provider;
 
 pub use crate::protocol::{
     Answer, BatchItem, Command, Compression, Consistency, Parameters, Refusal, Reply, Statement, ValueBuffer,

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
 
+use crate::env::crypto_provider;
 use crate::error::{self, Result};
 
 /// For reaching the server, and for each step of the handshake.
@@ -45,12 +45,6 @@ pub fn dial(address: &str) -> io::Result<TcpStream> {
         }
     }
     Err(failure)
-}
-
-/// The algorithms of both the client and the server.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is a far smaller build than aws-lc")]
-pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
-    ring::default_provider().into()
 }
 
 /// Wraps the socket in TLS. The server's certificate must name the host, and be signed by one in `authorities`.

@@ -1,15 +1,25 @@
-//! The file system and the clock, real and simulated.
+//! The file system, the clock and the bucket, real and simulated.
 
+mod bucket;
 mod clock;
+mod crypto;
+mod directory_bucket;
 mod disk;
 mod real_disk;
+mod s3_access;
+#[cfg(feature = "s3")]
+mod s3_bucket;
 mod sim_disk;
 
 use std::sync::Arc;
 
+pub use bucket::Bucket;
 pub use clock::{Clock, SimClock, SystemClock, UnixMicros, UnixSeconds};
+pub(crate) use crypto::crypto_provider;
+pub use directory_bucket::DirectoryBucket;
 pub use disk::{Disk, DiskFile};
 pub use real_disk::RealDisk;
+pub use s3_access::{S3Access, S3Credentials};
 pub use sim_disk::{Fault, SimDisk};
 
 #[derive(Clone)]

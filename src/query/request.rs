@@ -34,4 +34,6 @@ pub struct Request<'a> {
     pub tracing: bool,
     /// When false, a call that would wait or run long has no effect and fails with `would_block`.
     pub may_block: bool,
+    /// When true, the same goes for a call that would wait for the archive.
+    pub local_only: bool,
 }

@@ -10,7 +10,7 @@ use tokio_rustls::rustls::ServerConfig;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
-use crate::client::crypto_provider;
+use crate::env::crypto_provider;
 use crate::error::{self, Error, Result};
 
 #[derive(Clone, Debug)]
@@ -88,7 +88,7 @@ impl Config {
         )))
     }
 
-    /// The threads for requests that wait for the disk or run long.
+    /// The threads for requests that wait for the disk or run long. Those that wait for the archive have as many again.
     pub(super) fn pool_threads(&self) -> usize {
         (4 * self.threads).max(16)
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep_until, timeout};
 
@@ -16,7 +17,7 @@ use super::Limits;
 use super::handshake::{Handshake, Step};
 use super::inbound::{Arrival, Frame, Inbound};
 use super::metrics::Stopwatch;
-use super::statement::{Call, Ran, Runner};
+use super::statement::{Call, Lane, Ran, Runner};
 use super::unsynced::Unsynced;
 use crate::error;
 use crate::protocol::Command;
@@ -166,7 +167,7 @@ impl Connection {
         let (header, start) = (frame.header, out.len());
         let agreed = handshake.agree_on_version(&header);
         let stopwatch = Stopwatch::start(runner.metrics());
-        let call = Call { link: handshake.link, stream: header.stream, may_block: false, stopwatch };
+        let call = Call { link: handshake.link, stream: header.stream, lane: Lane::Connection, stopwatch };
         let mut credentials = None;
         let ran = runner.guard(call, out, |out| {
             agreed?;
@@ -200,7 +201,7 @@ impl Connection {
             Ran::WouldBlock => {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
                 self.deferred_bytes += frame.body.len();
-                self.deferred.push_back((frame.detach(), Call { may_block: true, ..call }));
+                self.deferred.push_back((frame.detach(), Call { lane: Lane::Pool, ..call }));
             }
         }
     }
@@ -213,21 +214,7 @@ impl Connection {
         {
             self.deferred_bytes -= frame.body.len();
             self.on_pool += 1;
-            let (runner, notifier, max_bytes) =
-                (self.runner.clone(), self.notifier.clone(), self.limits.frame_bytes);
-            tokio::task::spawn_blocking(move || {
-                if notifier.is_closed() {
-                    return;
-                }
-                let mut answer = Vec::new();
-                let ran = runner.guard(call, &mut answer, |out| {
-                    let body = call.link.plain_body(&frame.header, &frame.body, max_bytes)?;
-                    runner.run(&Command::decode(&frame.header, &body)?, call, out)
-                });
-                // The whole frame is moved here, so that its share of the budget lasts until now.
-                drop(frame);
-                let _ = notifier.send(Notice::Finished(call, ran, answer));
-            });
+            run_on_pool(self.runner.clone(), self.notifier.clone(), frame, call, None);
         }
     }
 
@@ -249,6 +236,37 @@ impl Connection {
             Notice::Drain => self.closing = true,
         }
     }
+}
+
+/// `turn` is the request's place in the archive's lane.
+fn run_on_pool(
+    runner: Arc<Runner>,
+    notifier: UnboundedSender<Notice>,
+    frame: Frame,
+    call: Call,
+    turn: Option<OwnedSemaphorePermit>,
+) {
+    tokio::task::spawn_blocking(move || {
+        if notifier.is_closed() {
+            return;
+        }
+        let mut answer = Vec::new();
+        let ran = runner.guard(call, &mut answer, |out| {
+            let body =
+                call.link.plain_body(&frame.header, &frame.body, runner.shared.config.limits.frame_bytes)?;
+            runner.run(&Command::decode(&frame.header, &body)?, call, out)
+        });
+        if let Ran::WouldBlock = ran {
+            tokio::spawn(async move {
+                let turn = runner.shared.archive_lane.clone().acquire_owned().await.ok();
+                run_on_pool(runner, notifier, frame, Call { lane: Lane::Archive, ..call }, turn);
+            });
+            return;
+        }
+        // The whole frame is moved here, so that its share of the budget lasts until now.
+        drop((frame, turn));
+        let _ = notifier.send(Notice::Finished(call, ran, answer));
+    });
 }
 
 /// Makes some progress in sending `out`, and empties it once all has left, TLS's buffer included. Safe to cancel.

@@ -38,9 +38,7 @@ async fn answer(mut stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
         _ if !matches!(method, "GET" | "HEAD") => ("405 Method Not Allowed", "use GET\n".into()),
         ("/metrics", Some(metrics), _) => ("200 OK", metrics.render(shared.connection_count(), &engine)),
         ("/health", _, None) => ("200 OK", "ok\n".into()),
-        ("/health", _, Some(failure)) => {
-            ("503 Service Unavailable", format!("writes are refused: {failure}\n"))
-        }
+        ("/health", _, Some(failure)) => ("503 Service Unavailable", format!("{failure}\n")),
         _ => ("404 Not Found", "there are /metrics and /health\n".into()),
     };
     let response = format!(

@@ -36,6 +36,8 @@ pub struct Shared {
     /// A permit for each byte of large frames that may be held.
     pub buffer_budget: Arc<Semaphore>,
     pub logins: Semaphore,
+    /// A permit for each thread that may wait for the bucket.
+    pub archive_lane: Arc<Semaphore>,
     tls: Option<TlsAcceptor>,
     connections: Mutex<HashMap<usize, mpsc::UnboundedSender<Notice>>>,
 }
@@ -85,6 +87,7 @@ impl Listener {
             metrics: config.metrics_listen.map(|_| Metrics::new(config.threads)),
             buffer_budget: Semaphore::new(config.limits.buffered_bytes.max(config.limits.frame_bytes)).into(),
             logins: Semaphore::new(LOGINS_AT_ONCE),
+            archive_lane: Semaphore::new(config.pool_threads()).into(),
             tls,
             connections: Mutex::default(),
             config,

@@ -144,8 +144,21 @@ impl Metrics {
             ("compaction_backlog", engine.compaction_backlog, "Tables for which a compaction is due."),
             ("flushed_bytes_total", engine.flushed_bytes, "Bytes written by flushes."),
             ("compacted_bytes_total", engine.compacted_bytes, "Bytes written by compactions."),
-            ("writes_refused", engine.failure.is_some().into(), "1 while a disk failure stops writes."),
-        ] {
+            ("unhealthy", engine.failure.is_some().into(), "1 while the health check fails."),
+        ]
+        .into_iter()
+        .chain(engine.archive.iter().flat_map(|archive| {
+            [
+                (
+                    "archive_lag_seconds",
+                    archive.lag.as_secs(),
+                    "Since the bucket was last known to be level.",
+                ),
+                ("archive_only_bytes", archive.remote_bytes, "Bytes of SSTables that have no local copy."),
+                ("archive_cache_bytes", archive.cache_bytes, "Disk space in the cache of the archive."),
+                ("archive_reads_total", archive.reads, "Reads of SSTables from the bucket."),
+            ]
+        })) {
             page.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
             page.sample("", "", value);
         }

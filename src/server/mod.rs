@@ -82,7 +82,7 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_name("lastn-server")
             .worker_threads(config.threads)
-            .max_blocking_threads(config.pool_threads())
+            .max_blocking_threads(2 * config.pool_threads())
             .enable_all()
             .build()
             .map_err(failed)?;

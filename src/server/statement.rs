@@ -28,7 +28,7 @@ pub enum Ran {
     Answered,
     /// Its answer is written, but must not be sent before this.
     AnsweredAfter(Ticket),
-    /// It had no effect, and belongs on the pool.
+    /// It had no effect, and belongs in the next lane.
     WouldBlock,
 }
 
@@ -37,8 +37,17 @@ pub enum Ran {
 pub struct Call {
     pub link: Link,
     pub stream: i16,
-    pub may_block: bool,
+    pub lane: Lane,
     pub stopwatch: Stopwatch,
+}
+
+/// Where a request runs. One that would wait for too much in its lane moves to the next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lane {
+    Connection,
+    Pool,
+    /// Waits for the bucket take threads of their own, so that an outage holds up no local read.
+    Archive,
 }
 
 impl Runner {
@@ -61,7 +70,9 @@ impl Runner {
         let start = out.len();
         let failure = match catch_unwind(AssertUnwindSafe(|| work(out))) {
             Ok(Ok(ran)) => return ran,
-            Ok(Err(failure)) if !call.may_block && error::is_would_block(&failure) => return Ran::WouldBlock,
+            Ok(Err(failure)) if call.lane != Lane::Archive && error::is_would_block(&failure) => {
+                return Ran::WouldBlock;
+            }
             Ok(Err(failure)) => failure,
             Err(_) => error::new(
                 ErrorKind::Internal,
@@ -148,7 +159,8 @@ fn request<'a>(parameters: &Parameters<'a>, call: Call) -> Request<'a> {
         paging_state: parameters.paging_state,
         timestamp: parameters.timestamp,
         tracing: parameters.tracing,
-        may_block: call.may_block,
+        may_block: call.lane != Lane::Connection,
+        local_only: call.lane != Lane::Archive,
         ..Request::default()
     }
 }

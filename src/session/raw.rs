@@ -176,7 +176,11 @@ impl RawSession {
         let (node, settings) = (&self.store.node, self.store.settings());
         let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
         let deadline = started.and_then(|started| started.checked_add(settings.query_timeout));
-        let budget = Budget { may_block: request.may_block, deadline };
+        let budget = Budget {
+            may_block: request.may_block,
+            may_fetch: request.may_block && !request.local_only,
+            deadline,
+        };
         let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget };
         let mut trace = request.tracing.then(|| {
             let page_size = request.page_size.map(|size| ("page_size", size.to_string()));

@@ -2,8 +2,10 @@
 //!
 //! A write goes from the [`commitlog`] to a [`memtable`], is flushed to an [`sstable`] that the
 //! [`manifest`] lists, and is merged and at last dropped by [`compaction`]. A [`read`] searches the
-//! [`summary`] trees of all of these. The [`engine`] ties them together.
+//! [`summary`] trees of all of these. The [`archive`] keeps a copy in a bucket. The [`engine`] ties them
+//! together.
 
+mod archive;
 mod batch;
 mod budget;
 mod codec;
@@ -21,6 +23,7 @@ mod sstable;
 mod summary;
 mod view;
 
+pub use archive::{ArchiveOptions, ArchiveRole};
 pub use batch::Batch;
 pub use budget::Budget;
 pub use commitlog::Ticket;

@@ -21,8 +21,8 @@ pub struct Db {
     pub store: Arc<Store>,
     pub session: RawSession,
     pub clock: Arc<SimClock>,
-    env: Env,
-    shape: Shape,
+    pub disk: SimDisk,
+    options: EngineOptions,
 }
 
 /// A session that has logged in, or not.
@@ -135,32 +135,30 @@ impl Db {
 
     pub fn with(shape: Shape, settings: Settings) -> Self {
         let clock = Arc::new(SimClock::at(UnixMicros(START_MILLIS * 1000)));
-        Self::open(Env { disk: Arc::new(SimDisk::default()), clock: clock.clone() }, clock, shape, settings)
+        Self::open(SimDisk::default(), clock, options(shape), settings).unwrap()
     }
 
-    fn open(env: Env, clock: Arc<SimClock>, shape: Shape, settings: Settings) -> Self {
-        let options = EngineOptions {
-            background: false,
-            sync: SyncMode::Periodic,
-            shape,
-            memtable_bytes: 1 << 30,
-            ..EngineOptions::default()
-        };
+    pub fn open(
+        disk: SimDisk,
+        clock: Arc<SimClock>,
+        options: EngineOptions,
+        settings: Settings,
+    ) -> Result<Self> {
+        let env = Env { disk: Arc::new(disk.clone()), clock: clock.clone() };
         let settings = Settings { timezone: jiff::tz::TimeZone::UTC, ..settings };
         let store =
-            session::store(&session::open_with(Path::new("/data"), env.clone(), options, settings).unwrap())
-                .clone();
-        let db = Self { session: store.connect(None, None), store, clock, env, shape };
-        db.run("CREATE KEYSPACE IF NOT EXISTS ks WITH replication = {'class': 'SimpleStrategy'}");
+            session::store(&session::open_with(Path::new("/data"), env, options.clone(), settings)?).clone();
+        let db = Self { session: store.connect(None, None), store, clock, disk, options };
+        db.attempt("CREATE KEYSPACE IF NOT EXISTS ks WITH replication = {'class': 'SimpleStrategy'}")?;
         db.run("USE ks");
-        db
+        Ok(db)
     }
 
     pub fn restart(self) -> Self {
-        let Self { store, session, clock, env, shape } = self;
+        let Self { store, session, clock, disk, options } = self;
         drop((store, session));
         clock.advance(Duration::from_secs(1));
-        Self::open(env, clock, shape, Settings::default())
+        Self::open(disk, clock, options, Settings::default()).unwrap()
     }
 
     pub fn connect(&self) -> RawSession {
@@ -195,6 +193,11 @@ impl Db {
         self.run("COMPACT");
         check(true);
     }
+}
+
+pub fn options(shape: Shape) -> EngineOptions {
+    let sync = SyncMode::Periodic;
+    EngineOptions { background: false, sync, shape, memtable_bytes: 1 << 30, ..EngineOptions::default() }
 }
 
 pub fn request<'a>(values: &'a [Bound<'a>]) -> Request<'a> {

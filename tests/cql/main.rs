@@ -3,6 +3,9 @@
 
 mod access;
 mod additions;
+mod archive;
+mod archive_faults;
+mod bucket;
 mod concurrency;
 mod cost;
 mod embedded;

@@ -104,5 +104,11 @@ fn check(directory: &Path) -> Result<Vec<Error>> {
         "Checked the manifest, the log and {files} ({rows}, {}): {verdict}.",
         HumanBytes(verified.bytes)
     ))?;
+    if verified.archived > 0 {
+        screen.line(format_args!(
+            "Not checked: {} that only the archive has.",
+            count(verified.archived, "SSTable")
+        ))?;
+    }
     screen.flush().map(|()| verified.damage)
 }

@@ -21,6 +21,7 @@ impl Combined {
     pub fn add(&mut self, read: ReadStats) {
         self.sum.sstables_checked += read.sstables_checked;
         self.sum.blocks_read += read.blocks_read;
+        self.sum.bucket_requests += read.bucket_requests;
         self.sum.rows_scanned += read.rows_scanned;
         self.sum.tombstones_read += read.tombstones_read;
         for (place, (id, visit)) in read.visits.into_iter().flatten().enumerate() {
@@ -72,6 +73,9 @@ pub fn report(select: &Select, stats: &ReadStats, trace: &mut Trace) {
         let runs = visits.chunk_by(|a, b| words(&a.1) == words(&b.1));
         let runs: Vec<_> = runs.map(|run| format!("{} {}", run.len(), words(&run[0].1).0)).collect();
         trace.add(format!("SSTable map: {}", runs.join(", ")));
+    }
+    if stats.bucket_requests > 0 {
+        trace.add(format!("Archive: {}", counted(stats.bucket_requests as usize, "request")));
     }
     trace.add(read_summary(stats));
 }

@@ -44,7 +44,7 @@ fn add_sstable(context: &Context, table: &Table, info: &SstableInfo, out: &mut R
         .set("rows", info.rows.to_be_bytes())
         .set("tombstones", info.tombstones.to_be_bytes())
         .set("bytes", info.bytes.to_be_bytes())
-        .set("location", "local");
+        .set("location", if info.is_local { "local" } else { "archive" });
 }
 
 pub fn catalog(context: &Context, out: &mut Rows) {

@@ -1,4 +1,5 @@
-//! The engine's three threads: one syncs the log, one flushes and expires, and one merges.
+//! The engine's threads: one syncs the log, one flushes and expires, and one merges. With an archive, one
+//! publishes and one moves local copies. A follower has just the one that follows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use super::Shared;
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::TableId;
+use crate::storage::ArchiveRole;
 
 const TICK: Duration = Duration::from_secs(1);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
@@ -79,7 +81,14 @@ pub struct Threads {
 impl Threads {
     pub fn start(shared: &Arc<Shared>) -> Result<Self> {
         let mut threads = Self { shared: shared.clone(), handles: Vec::new() };
-        let jobs = [("lastn-sync", sync as fn(&Shared)), ("lastn-flush", flush), ("lastn-compact", compact)];
+        let local = [("lastn-sync", sync as fn(&Shared)), ("lastn-flush", flush), ("lastn-compact", compact)];
+        let jobs = match shared.options.archive.as_ref().map(|archive| archive.role) {
+            None => local.to_vec(),
+            Some(ArchiveRole::Writer) => {
+                [&local[..], &[("lastn-publish", publish), ("lastn-place", place)]].concat()
+            }
+            Some(ArchiveRole::Follower) => vec![("lastn-follow", follow as fn(&Shared))],
+        };
         for (name, job) in jobs.into_iter().filter(|_| shared.options.background) {
             let shared = shared.clone();
             let handle = std::thread::Builder::new().name(name.into()).spawn(move || job(&shared));
@@ -98,6 +107,7 @@ impl Drop for Threads {
         shared.flush_alarm.ring();
         shared.compaction_alarm.ring();
         shared.sync_waiters.interrupt();
+        self.handles.iter().for_each(|handle| handle.thread().unpark());
         self.handles.drain(..).for_each(|handle| drop(handle.join()));
         // A failure here was logged, and loses only what was never promised.
         let _ = shared.log.sync(shared.log.end()).and_then(|()| shared.log.seal());
@@ -144,4 +154,33 @@ fn compact(shared: &Shared) {
             shared.compaction_alarm.wait();
         }
     }
+}
+
+/// Starts `work` once in each interval, and at once if it returns true.
+fn repeat(shared: &Shared, interval: Duration, work: impl Fn() -> Result<bool>) {
+    let mut back_off = BackOff::default();
+    while is_running(shared) {
+        let next = Instant::now() + interval;
+        let has_more = back_off.attempt(shared, None, &work);
+        while !has_more && is_running(shared) && Instant::now() < next {
+            std::thread::park_timeout(next.saturating_duration_since(Instant::now()));
+        }
+    }
+}
+
+fn publish(shared: &Shared) {
+    let Some((options, _)) = shared.archive(ArchiveRole::Writer) else { return };
+    // The round that finds the writer fenced reports it, once.
+    repeat(shared, options.publish_interval, || match shared.check_writable() {
+        Ok(()) => shared.publish_archive().map(|()| false),
+        Err(_) => Ok(false),
+    });
+}
+
+fn place(shared: &Shared) {
+    repeat(shared, TICK, || shared.place_copies());
+}
+
+fn follow(shared: &Shared) {
+    repeat(shared, TICK, || shared.follow().map(|()| false));
 }

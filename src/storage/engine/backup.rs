@@ -6,7 +6,7 @@ use super::Engine;
 use super::open::{create_directories, list};
 use crate::error::{self, Result};
 use crate::storage::files::FileStore;
-use crate::storage::manifest::Manifest;
+use crate::storage::manifest::{Contents, Manifest};
 
 impl Engine {
     /// Copies every table, as of one position in the log, into an empty directory. That is then a
@@ -21,16 +21,12 @@ impl Engine {
             )));
         }
         create_directories(disk, directory)?;
-        let contents = {
-            let mut flushing = shared.flushing.lock();
-            shared.flush_locked(&mut flushing, &shared.table_ids())?;
-            shared.manifest.lock().contents.clone()
-        };
-        let copies = FileStore::new(shared.env.disk.clone(), directory, 0);
+        // A backup is whole, and has no right to the archive.
+        let contents = Contents { claim: None, ..shared.flushed_contents()? };
+        let copies = FileStore::new(shared.env.disk.clone(), directory, 0, None);
         copies.skip_numbers_below(shared.store.next_number());
         for file in contents.files() {
-            let copy = copies.directory.join(file.path().file_name().unwrap_or_default());
-            disk.copy(file.path(), &copy).map_err(|cause| error::io("copy to", &copy, cause))?;
+            file.copy_to(&copies.directory.join(file.path().file_name().unwrap_or_default()))?;
         }
         copies.sync_directory()?;
         Manifest::empty(&copies, directory).write(&[], &contents)

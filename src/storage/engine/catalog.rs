@@ -1,6 +1,7 @@
 //! What the engine tells about itself.
 
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 use super::Engine;
 use super::maintenance::due_merge;
@@ -10,7 +11,7 @@ use crate::storage::compaction::expiry::Prospect;
 use crate::storage::compaction::window::Window;
 use crate::storage::sstable::Sstable;
 use crate::storage::view::TableView;
-use crate::storage::{SstableId, WriteTime};
+use crate::storage::{ArchiveRole, SstableId, WriteTime};
 
 #[derive(Clone, Debug)]
 pub struct SstableInfo {
@@ -27,6 +28,8 @@ pub struct SstableInfo {
     pub rows: u64,
     pub tombstones: u64,
     pub bytes: u64,
+    /// If not, it is read from the archive.
+    pub is_local: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -52,9 +55,23 @@ pub struct EngineMetrics {
     pub compaction_backlog: u64,
     pub flushed_bytes: u64,
     pub compacted_bytes: u64,
-    /// Why writes or flushes fail, if they do.
+    pub archive: Option<ArchiveMetrics>,
+    /// Why the engine cannot do its job, if it cannot.
     pub failure: Option<String>,
 }
+
+#[derive(Clone, Debug, Default)]
+pub struct ArchiveMetrics {
+    /// Since the bucket and the engine were last known to agree.
+    pub lag: Duration,
+    /// Of the SSTables that have no local copy.
+    pub remote_bytes: u64,
+    pub cache_bytes: u64,
+    pub reads: u64,
+}
+
+/// A follower that has not reached the bucket for longer is no longer fit to serve.
+const MOST_FOLLOWER_LAG: Duration = Duration::from_secs(9);
 
 impl SstableInfo {
     pub(super) fn of(sstable: &Sstable, table: &Table) -> Self {
@@ -74,6 +91,7 @@ impl SstableInfo {
             rows: meta.summary.rows,
             tombstones: lifetime.tombstones,
             bytes: sstable.bytes(),
+            is_local: sstable.is_local(),
         }
     }
 }
@@ -106,6 +124,14 @@ impl Engine {
         let sstables = || state.tables.values().flat_map(|view| &view.version.sstables);
         let is_behind =
             |view: &TableView| view.layout.table.options.compaction.enabled && due_merge(view, now).is_some();
+        let lag = shared.archive_lag();
+        let failure = match shared.archive(ArchiveRole::Follower) {
+            Some(_) => (lag > MOST_FOLLOWER_LAG)
+                .then(|| format!("the archive has not been reached for {} s", lag.as_secs())),
+            None => (shared.check_writable().err().or(shared.log.failure()))
+                .or(shared.flush_failure.lock().clone())
+                .map(|failure| format!("writes are refused: {failure}")),
+        };
         EngineMetrics {
             sstables: sstables().count() as u64,
             sstable_bytes: sstables().map(|sstable| sstable.bytes()).sum(),
@@ -116,11 +142,13 @@ impl Engine {
             compaction_backlog: state.tables.values().filter(|view| is_behind(view)).count() as u64,
             flushed_bytes: shared.flushed_bytes.load(Ordering::Relaxed),
             compacted_bytes: shared.compacted_bytes.load(Ordering::Relaxed),
-            failure: shared
-                .log
-                .failure()
-                .or(shared.flush_failure.lock().clone())
-                .map(|failure| failure.to_string()),
+            archive: shared.store.remote.as_ref().map(|remote| ArchiveMetrics {
+                lag,
+                remote_bytes: sstables().filter(|sstable| !sstable.is_local()).map(|s| s.bytes()).sum(),
+                cache_bytes: remote.cached_bytes(),
+                reads: remote.reads(),
+            }),
+            failure,
         }
     }
 }

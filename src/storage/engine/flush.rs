@@ -9,20 +9,22 @@ use crate::error::Result;
 use crate::schema::TableId;
 use crate::storage::Ticket;
 use crate::storage::compaction::Workbench;
-use crate::storage::manifest::Edit;
+use crate::storage::manifest::{Contents, Edit};
 use crate::storage::view::TableView;
 
 impl Engine {
     /// Returns when the table's writes so far are in SSTables, with their value filters.
     pub fn flush(&self, table: TableId) -> Result<()> {
+        self.shared.check_writable()?;
         self.shared.view(table)?;
         self.shared.flush(&[table])?;
         self.shared.finish_value_filters(table)
     }
 
-    /// Flushes every table, so that the next start has no log to replay.
+    /// Flushes every table, so that the next start has no log to replay, and publishes the result.
     pub fn drain(&self) -> Result<()> {
-        self.shared.flush(&self.shared.table_ids())
+        self.shared.flush(&self.shared.table_ids())?;
+        if self.shared.check_writable().is_ok() { self.shared.publish_archive() } else { Ok(()) }
     }
 }
 
@@ -54,8 +56,15 @@ impl Shared {
         self.flush_locked(&mut self.flushing.lock(), tables)
     }
 
+    /// Every table, as of one position in the log.
+    pub(super) fn flushed_contents(&self) -> Result<Contents> {
+        let mut flushing = self.flushing.lock();
+        self.flush_locked(&mut flushing, &self.table_ids())?;
+        Ok(self.manifest.lock().contents.clone())
+    }
+
     /// Flushes the tables up to one position in the log.
-    pub(super) fn flush_locked(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> Result<()> {
+    fn flush_locked(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> Result<()> {
         // What a failed flush left comes first, so that frozen memtables do not pile up.
         let flushed = self.write_frozen(frozen, None).and_then(|()| {
             let position = self.freeze(frozen, tables);

@@ -7,6 +7,7 @@ use super::{Engine, Shared};
 use crate::env::UnixSeconds;
 use crate::error::{Error, Result};
 use crate::schema::{Column, TableId};
+use crate::storage::ArchiveRole;
 use crate::storage::compaction::expiry::Prospect;
 use crate::storage::compaction::{Merge, policy, retention};
 use crate::storage::manifest::{Cut, Cuts, Edit};
@@ -31,6 +32,7 @@ impl Engine {
     /// Flushes, then merges everything that overlaps and purges what may go.
     pub fn compact(&self, table: TableId) -> Result<()> {
         let shared = &*self.shared;
+        shared.check_writable()?;
         shared.flush(&[table])?;
         let compacting = shared.compacting.lock();
         let view = shared.view(table)?;
@@ -44,17 +46,23 @@ impl Engine {
     /// Durable and visible on return. It writes one manifest edit, and flushes first only if the
     /// memtable has something to cut.
     pub fn truncate(&self, table: TableId, cut: Cut) -> Result<()> {
+        self.shared.check_writable()?;
         self.shared.truncate(table, cut)
     }
 
     /// Does all the background work that is due now.
     pub fn maintain(&self) -> Result<()> {
+        if self.shared.archive(ArchiveRole::Follower).is_some() {
+            return self.shared.follow();
+        }
         self.shared.flush_for_room()?;
         for table in self.shared.table_ids() {
             self.shared.expire(table)?;
             while self.shared.compact_once(table)? {}
             self.shared.expire(table)?;
         }
+        self.shared.publish_archive()?;
+        while self.shared.place_copies()? {}
         Ok(())
     }
 }
@@ -169,6 +177,7 @@ impl Shared {
         };
         let bench = self.workbench(&*self.view(table)?);
         let Some(outputs) = bench.merge(&merge, look, damage)? else { return Ok(()) };
+        self.upload_early(&outputs);
         let bytes = outputs.iter().map(Sstable::bytes).sum();
         let mut manifest = self.manifest.lock();
         let files = manifest.contents.tables.get(&table);
@@ -239,7 +248,7 @@ pub(super) fn due_merge(view: &TableView, now: UnixSeconds) -> Option<Merge> {
     })
 }
 
-fn lacks_filters(view: &TableView, sstable: &Sstable) -> bool {
+pub(super) fn lacks_filters(view: &TableView, sstable: &Sstable) -> bool {
     !sstable.value_filters.iter().map(|filter| &filter.column).eq(&view.layout.indexed_columns)
 }
 

@@ -2,6 +2,7 @@
 //!
 //! Locks, outermost first: `compacting`, `flushing`, `manifest`, `gate`, `publishing`. Readers take none.
 
+mod archiving;
 mod background;
 mod backup;
 mod catalog;
@@ -14,8 +15,8 @@ mod write;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::ControlFlow;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
@@ -25,17 +26,18 @@ pub use options::{EngineOptions, Shape, SyncMode};
 pub use repair::{Inspection, NodeInfo, Verified, salvage, verify};
 pub use write::PartitionLocks;
 
+use self::archiving::Archiving;
 use self::background::{Alarm, Threads};
 use self::maintenance::Chores;
 use super::commitlog::{CommitLog, Waiters};
-use super::files::FileStore;
+use super::files::{FileStore, bucket_reads_by_this_thread};
 use super::layout::Layout;
 use super::manifest::{Contents, Edit, Manifest};
 use super::memtable::Memtable;
 use super::read::{self, Found, Read, ReadStats};
 use super::view::TableView;
 use crate::env::{Env, UnixMicros};
-use crate::error::{self, Error, Result};
+use crate::error::{self, Error, ErrorKind, Result};
 use crate::schema::{Schema, TableId};
 
 /// Share it in an `Arc`. Dropping it stops its threads and releases the directory.
@@ -52,6 +54,9 @@ struct Shared {
     store: Arc<FileStore>,
     log: CommitLog,
     sync_waiters: Waiters,
+    archiving: Archiving,
+    /// Why nothing may be changed: this is a follower, or a writer that has been fenced.
+    refusal: OnceLock<Error>,
 
     /// Held for the whole of a merge.
     compacting: Mutex<()>,
@@ -109,6 +114,7 @@ impl Engine {
         let mut schema = Schema::clone(&manifest.contents.schema);
         let outcome = change(&mut schema)?;
         if schema != *manifest.contents.schema {
+            self.shared.check_writable()?;
             self.shared.commit(&mut manifest, vec![Edit::Schema(Arc::new(schema))])?;
         }
         Ok(outcome)
@@ -130,7 +136,9 @@ impl Engine {
     }
 
     fn run(&self, read: &Read, stats: &mut ReadStats, sink: Option<&mut read::Sink>) -> Result<u64> {
+        let earlier = bucket_reads_by_this_thread();
         let outcome = read::run(self.shared.state.load().table(read.table.id)?, read, stats, sink)?;
+        stats.bucket_requests += bucket_reads_by_this_thread() - earlier;
         if let Some(sstables) = outcome.cluttered {
             self.shared.chores.lock().entry(read.table.id).or_default().cluttered = Some(sstables);
             self.shared.compaction_alarm.ring();
@@ -140,6 +148,18 @@ impl Engine {
 }
 
 impl Shared {
+    #[inline]
+    fn check_writable(&self) -> Result<()> {
+        self.refusal.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn check_running(&self) -> Result<()> {
+        match self.is_stopping.load(Ordering::SeqCst) {
+            true => Err(error::new(ErrorKind::Overloaded, "lastn is stopping")),
+            false => Ok(()),
+        }
+    }
+
     fn view(&self, table: TableId) -> Result<Arc<TableView>> {
         self.state.load().table(table).cloned()
     }

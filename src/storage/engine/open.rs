@@ -7,13 +7,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::archiving::Archiving;
 use super::background::Threads;
 use super::{Engine, EngineOptions, Shared};
 use crate::env::{Disk, Env};
 use crate::error::{self, Error, ErrorKind, Result};
+use crate::storage::ArchiveRole;
+use crate::storage::archive::publisher::Publisher;
 use crate::storage::batch::Change;
 use crate::storage::commitlog::{self, CommitLog, OnDamage};
-use crate::storage::files::{FileStore, StoredFile};
+use crate::storage::files::{Epoch, FileStore, Remote, StoredFile};
 use crate::storage::manifest::{self, Contents, Edit, Manifest};
 
 const LOCK_FILE: &str = "lock";
@@ -21,15 +24,17 @@ const PARTITION_LOCKS: usize = 1024;
 
 impl Engine {
     pub fn open(env: Env, directory: &Path, options: EngineOptions) -> Result<Self> {
-        let opening = Opening::start(env, directory, options, OnDamage::Stop)?;
-        if let Some(missing) = opening.missing_files()?.into_iter().next() {
-            return Err(missing);
+        let mut opening = Opening::start(env, directory, options, OnDamage::Stop)?;
+        if let Some(missing) = opening.absent_files().find(|file| file.whereabouts.is_local()) {
+            return Err(with_advice(error::corrupt(missing.path(), "it is missing")));
         }
+        opening.meet_archive()?;
         let strays = opening.stray_files()?;
         let shared = Arc::new(opening.recover(&mut Vec::new())?);
         for stray in strays {
             shared.env.disk.remove(&stray).map_err(|cause| error::io("remove", &stray, cause))?;
         }
+        shared.join_archive()?;
         Ok(Self { _threads: Threads::start(&shared)?, shared })
     }
 }
@@ -41,6 +46,10 @@ pub(super) struct Opening {
     pub store: Arc<FileStore>,
     pub manifest: Manifest,
     options: EngineOptions,
+    epoch: Epoch,
+    is_new: bool,
+    /// The numbers of the files in the store's directory.
+    present: HashSet<u64>,
     on_damage: OnDamage,
     lock: Box<dyn Send + Sync>,
 }
@@ -70,28 +79,53 @@ impl Opening {
             ),
             _ => error::io("lock", directory, cause),
         })?;
-        let store = FileStore::new(env.disk.clone(), directory, options.cache_bytes);
+        let remote = options.archive.as_ref().map(|archive| {
+            Remote::open(env.disk.clone(), directory, archive.bucket.clone(), archive.cache_bytes)
+        });
+        let store = FileStore::new(env.disk.clone(), directory, options.cache_bytes, remote.transpose()?);
         let stored = list(disk, &store.directory)?;
-        store.skip_numbers_below(
-            stored.iter().filter_map(|name| StoredFile::number_in(name)).max().unwrap_or(0) + 1,
-        );
+        let present: HashSet<_> = stored.iter().filter_map(|name| StoredFile::number_in(name)).collect();
+        store.skip_numbers_below(present.iter().max().unwrap_or(&0) + 1);
         let mut manifest = Manifest::empty(&store, directory);
-        if list(disk, directory)?.iter().any(|name| name == manifest::FILE_NAME) {
+        let is_new = !list(disk, directory)?.iter().any(|name| name == manifest::FILE_NAME);
+        if !is_new {
             manifest.load()?;
         } else if !stored.is_empty() || !list(disk, &directory.join(commitlog::DIRECTORY))?.is_empty() {
             manifest.damage = Some(error::corrupt(&directory.join(manifest::FILE_NAME), "it is missing"));
         }
-        match manifest.damage.clone() {
-            Some(damage) if on_damage == OnDamage::Stop => Err(with_advice(damage)),
-            _ => Ok(Self { env, directory: directory.to_owned(), store, manifest, options, on_damage, lock }),
+        if let Some(damage) = manifest.damage.clone().filter(|_| on_damage == OnDamage::Stop) {
+            return Err(with_advice(damage));
         }
+        let (directory, epoch) = (directory.to_owned(), Epoch::random());
+        let opening =
+            Self { env, directory, store, manifest, options, epoch, is_new, present, on_damage, lock };
+        for file in opening.absent_files().filter(|_| opening.manifest.contents.claim.is_some()) {
+            file.whereabouts.set_local(file.whereabouts.epoch().is_none());
+        }
+        Ok(opening)
     }
 
-    pub fn missing_files(&self) -> Result<Vec<Error>> {
-        let names = list(&*self.env.disk, &self.store.directory)?;
-        let present: HashSet<_> = names.iter().filter_map(|name| StoredFile::number_in(name)).collect();
-        let missing = self.manifest.contents.files().filter(|file| !present.contains(&file.number));
-        Ok(missing.map(|file| with_advice(error::corrupt(file.path(), "it is missing"))).collect())
+    fn absent_files(&self) -> impl Iterator<Item = &StoredFile> {
+        self.manifest.contents.files().filter(|file| !self.present.contains(&file.number))
+    }
+
+    /// Checks that the directory fits its role. A new one that is to write takes over what the bucket holds.
+    fn meet_archive(&mut self) -> Result<()> {
+        let directory = self.directory.display();
+        let role = self.options.archive.as_ref().map(|archive| archive.role);
+        match (role.zip(self.store.remote.as_ref()), &self.manifest.contents.claim) {
+            (None, Some(claim)) if self.absent_files().next().is_some() => Err(error::config(format_args!(
+                "{directory} keeps some of its SSTables in {}: serve it with --archive",
+                claim.url
+            ))),
+            (Some((ArchiveRole::Follower, _)), _) if !self.is_new => Err(error::config(format_args!(
+                "{directory} holds a store: give the follower a directory of its own"
+            ))),
+            (Some((ArchiveRole::Writer, remote)), _) if self.is_new => {
+                self.manifest.commit(Publisher::take_over(self.epoch, &self.store, remote)?.snapshot())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// What a flush or merge that never finished left behind, or one that did had yet to remove.
@@ -105,7 +139,7 @@ impl Opening {
 
     /// Replays the log into SSTables and starts a new one, so that a torn tail is never read twice.
     pub fn recover(self, damage: &mut Vec<Error>) -> Result<Shared> {
-        let Self { env, directory, store, manifest, options, on_damage, lock } = self;
+        let Self { env, directory, store, manifest, options, epoch, on_damage, lock, .. } = self;
         let (contents, salt, log_directory) =
             (manifest.contents.clone(), manifest.salt, directory.join(commitlog::DIRECTORY));
         let new_log = |start| {
@@ -124,6 +158,8 @@ impl Opening {
             state: Default::default(),
             store,
             sync_waiters: Default::default(),
+            archiving: Archiving::new(epoch, env.clock.now()),
+            refusal: Default::default(),
             compacting: Mutex::default(),
             flushing: Mutex::new(HashMap::new()),
             manifest: Mutex::new(manifest),

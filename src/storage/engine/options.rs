@@ -1,5 +1,7 @@
 //! How an engine is set up.
 
+use crate::storage::ArchiveOptions;
+
 /// When a write is acknowledged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncMode {
@@ -18,6 +20,7 @@ pub struct EngineOptions {
     pub cache_bytes: usize,
     /// Whether threads flush and compact. Without them, [`Engine::maintain`](super::Engine::maintain) does.
     pub background: bool,
+    pub archive: Option<ArchiveOptions>,
     pub shape: Shape,
 }
 
@@ -41,6 +44,7 @@ impl Default for EngineOptions {
             memtable_bytes: 256 << 20,
             cache_bytes: 256 << 20,
             background: true,
+            archive: None,
             shape: Shape {
                 block_rows: 256,
                 block_bytes: 64 << 10,

@@ -27,6 +27,8 @@ pub struct Verified {
     pub sstables: u64,
     pub rows: u64,
     pub bytes: u64,
+    /// SSTables that were not read, because only the archive has them.
+    pub archived: u64,
     /// Each names its file.
     pub damage: Vec<Error>,
 }
@@ -67,6 +69,10 @@ pub fn verify(env: Env, directory: &Path) -> Result<Verified> {
     for table in contents.schema.tables() {
         let layout = Layout::new(table.clone());
         for sstable in contents.tables[&table.id].sstables.values() {
+            if !sstable.is_local() {
+                verified.archived += 1;
+                continue;
+            }
             verified
                 .damage
                 .extend(scan(sstable, &layout, |_, _| Ok(())).unwrap_or_else(|failure| vec![failure]));
@@ -126,7 +132,7 @@ pub fn salvage(env: Env, directory: &Path) -> Result<Vec<Error>> {
     let (contents, mut rewrites) = (opening.manifest.contents.clone(), Vec::new());
     for table in contents.schema.tables() {
         let layout = Layout::new(table.clone());
-        for sstable in contents.tables[&table.id].sstables.values() {
+        for sstable in contents.tables[&table.id].sstables.values().filter(|sstable| sstable.is_local()) {
             match scan(sstable, &layout, |_, _| Ok(())) {
                 Ok(found) if found.is_empty() => {
                     let failures: Vec<_> =
@@ -231,7 +237,7 @@ pub struct NodeInfo {
 impl Inspection {
     pub fn open(env: Env, path: impl Into<PathBuf>) -> Result<Self> {
         let (sstable, table) =
-            Sstable::open_alone(&FileStore::new(env.disk, Path::new(""), 0), &path.into())?;
+            Sstable::open_alone(&FileStore::new(env.disk, Path::new(""), 0, None), &path.into())?;
         Ok(Self { sstable, layout: Layout::new(table) })
     }
 

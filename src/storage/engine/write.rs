@@ -25,6 +25,7 @@ impl Engine {
     /// Logs and applies. An empty batch gives a ticket for everything logged so far.
     pub fn write(&self, batch: &Batch, budget: Budget) -> Result<Ticket> {
         let shared = &*self.shared;
+        shared.check_writable()?;
         if batch.is_empty() {
             return Ok(shared.log.end());
         }
@@ -53,6 +54,7 @@ impl Engine {
         partitions: impl IntoIterator<Item = (TableId, &'k PartitionKey)>,
         budget: Budget,
     ) -> Result<PartitionLocks<'_>> {
+        self.shared.check_writable()?;
         let locks = &self.shared.partition_locks;
         let stripe =
             |(table, key): (TableId, &PartitionKey)| (key.token() as usize ^ table.0 as usize) % locks.len();

@@ -8,16 +8,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::{FileStore, HEADER_BYTES, has_header, header};
+use super::{FileStore, HEADER_BYTES, Whereabouts, has_header};
 use crate::env::DiskFile;
 use crate::error::{self, Error, Result};
 use crate::storage::Budget;
 use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed};
 
-const CRC_BYTES: usize = 4;
-const WRITE_BUFFER_BYTES: usize = 256 << 10;
-/// A large file is synced as it grows, so that its last sync does not stall the commit log's.
-const SYNC_INTERVAL_BYTES: u64 = 8 << 20;
+pub(super) const CRC_BYTES: usize = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FileKind {
@@ -26,14 +23,14 @@ pub enum FileKind {
 }
 
 impl FileKind {
-    fn magic(self) -> &'static [u8; 8] {
+    pub(super) fn magic(self) -> &'static [u8; 8] {
         match self {
             Self::Sstable => b"lastnSST",
             Self::ValueFilter => b"lastnIDX",
         }
     }
 
-    fn extension(self) -> &'static str {
+    pub(super) fn extension(self) -> &'static str {
         match self {
             Self::Sstable => "sst",
             Self::ValueFilter => "idx",
@@ -71,6 +68,10 @@ impl Sections {
         self.0.put_bytes(&section);
     }
 
+    pub(super) fn with_checksum(&self) -> Vec<u8> {
+        [&self.0[..], &crc32fast::hash(&self.0).to_le_bytes()].concat()
+    }
+
     pub fn find(&self, tag: u8) -> Decoded<Decoder<'_>> {
         let mut input = Decoder(&self.0);
         loop {
@@ -84,10 +85,11 @@ impl Sections {
 /// Unless it is [kept](Self::keep), the file is removed when its last user lets go of it.
 pub struct StoredFile {
     store: Arc<FileStore>,
-    kind: FileKind,
+    pub(super) kind: FileKind,
     path: PathBuf,
     pub number: u64,
     pub bytes: u64,
+    pub whereabouts: Whereabouts,
     kept: AtomicBool,
 }
 
@@ -103,7 +105,8 @@ impl StoredFile {
     }
 
     pub fn at(store: &Arc<FileStore>, kind: FileKind, path: PathBuf, number: u64, bytes: u64) -> Self {
-        Self { store: store.clone(), kind, path, number, bytes, kept: AtomicBool::new(true) }
+        let (whereabouts, kept) = (Whereabouts::default(), AtomicBool::new(true));
+        Self { store: store.clone(), kind, path, number, bytes, whereabouts, kept }
     }
 
     /// The number in the name of a file that we could have made.
@@ -127,13 +130,33 @@ impl StoredFile {
     }
 
     pub fn malformed(&self, offset: u64) -> Error {
-        error::corrupt(&self.path, format_args!("the part at byte {offset} cannot be decoded"))
+        error::corrupt(&self.place(), format_args!("the part at byte {offset} cannot be decoded"))
     }
 
     pub fn footer(&self, budget: Budget) -> Result<Sections> {
         if !budget.may_block {
             return Err(error::would_block());
         }
+        let remote = self.remote_only();
+        let kept = remote.as_ref().and_then(|(remote, object)| remote.kept_footer(object));
+        if let Some(footer) = kept.and_then(checked) {
+            return Ok(Sections(footer));
+        }
+        // The publication that names an archived file has vouched for its version.
+        if remote.is_none()
+            && let Err(failure) = self.check_local_copy(budget)
+            && self.whereabouts.is_local()
+        {
+            return Err(failure);
+        }
+        let end = self.bytes.saturating_sub(4);
+        let len = Decoder(&self.read_raw(end, 4, budget)?).array().map_or(0, u32::from_le_bytes).into();
+        let footer = Sections(self.read(Extent { offset: end.saturating_sub(len), len }, budget)?);
+        remote.inspect(|(remote, object)| remote.keep_footer(object, &footer.with_checksum()));
+        Ok(footer)
+    }
+
+    fn check_local_copy(&self, budget: Budget) -> Result<()> {
         let size = self.handle(budget)?.size().map_err(|cause| error::io("read", &self.path, cause))?;
         if size != self.bytes || size < (HEADER_BYTES + 4) as u64 {
             return Err(error::corrupt(&self.path, format_args!("it has {size} bytes, not {}", self.bytes)));
@@ -141,21 +164,19 @@ impl StoredFile {
         if !has_header(&self.path, &self.read_raw(0, HEADER_BYTES as u64, budget)?, self.kind.magic())? {
             return Err(error::corrupt(&self.path, "its header is wrong"));
         }
-        let len = Decoder(&self.read_raw(size - 4, 4, budget)?).array().map_or(0, u32::from_le_bytes).into();
-        self.read(Extent { offset: (size - 4).saturating_sub(len), len }, budget).map(Sections)
+        Ok(())
     }
 
     pub fn read(&self, extent: Extent, budget: Budget) -> Result<Vec<u8>> {
-        let mut bytes = self.read_raw(extent.offset, extent.len, budget)?;
-        match bytes.split_last_chunk() {
-            Some((part, crc)) if crc32fast::hash(part) == u32::from_le_bytes(*crc) => {
-                bytes.truncate(bytes.len() - CRC_BYTES);
-                Ok(bytes)
-            }
-            _ => {
-                Err(error::corrupt(&self.path, format_args!("the checksum fails at byte {}", extent.offset)))
-            }
+        let mut part = checked(self.read_raw(extent.offset, extent.len, budget)?);
+        // It may be only the cached copy that is damaged.
+        if let Some((remote, object)) = part.is_none().then(|| self.remote_only()).flatten() {
+            remote.forget(&object, extent.offset..extent.offset + extent.len);
+            part = checked(self.read_raw(extent.offset, extent.len, budget)?);
         }
+        part.ok_or_else(|| {
+            error::corrupt(&self.place(), format_args!("the checksum fails at byte {}", extent.offset))
+        })
     }
 
     pub fn decode<T>(
@@ -189,13 +210,27 @@ impl StoredFile {
         if offset.saturating_add(len) > self.bytes {
             return Err(self.malformed(offset));
         }
-        let (handle, mut bytes) = (self.handle(budget)?, vec![0; len as usize]);
-        if budget.may_block {
-            handle.read_at(offset, &mut bytes).map_err(|cause| error::io("read", &self.path, cause))?;
-        } else if !handle.try_read_at(offset, &mut bytes) {
+        let mut bytes = vec![0; len as usize];
+        if self.whereabouts.is_local() {
+            match self.read_local(offset, &mut bytes, budget) {
+                // The local copy has left meanwhile.
+                Err(_) if !self.whereabouts.is_local() => {}
+                outcome => return outcome.map(|()| bytes),
+            }
+        }
+        if !budget.may_block {
             return Err(error::would_block());
         }
-        Ok(bytes)
+        let (remote, object) = self.in_archive()?;
+        remote.read(&object, offset, &mut bytes, budget).map(|()| bytes)
+    }
+
+    fn read_local(&self, offset: u64, buffer: &mut [u8], budget: Budget) -> Result<()> {
+        let handle = self.handle(budget)?;
+        match budget.may_block {
+            true => handle.read_at(offset, buffer).map_err(|cause| error::io("read", &self.path, cause)),
+            false => handle.try_read_at(offset, buffer).then_some(()).ok_or_else(error::would_block),
+        }
     }
 
     fn handle(&self, budget: Budget) -> Result<Arc<dyn DiskFile>> {
@@ -208,6 +243,10 @@ impl StoredFile {
         let handle =
             self.store.disk.open(&self.path).map_err(|cause| error::io("open", &self.path, cause))?;
         self.store.handles.insert(self.number, handle.clone());
+        // An open handle would keep the space of a copy that has just left.
+        if !self.whereabouts.is_local() {
+            self.store.handles.remove(&self.number);
+        }
         Ok(handle)
     }
 }
@@ -218,60 +257,15 @@ impl Drop for StoredFile {
             self.store.handles.remove(&self.number);
             // What this leaves behind goes at the next start.
             let _ = self.store.disk.remove(&self.path);
+            self.abandon_object();
         }
     }
 }
 
-pub struct FileWriter {
-    file: StoredFile,
-    /// Opened when the buffer first fills, since a flush may write many small files at once.
-    handle: Option<Arc<dyn DiskFile>>,
-    buffer: Vec<u8>,
-    synced_bytes: u64,
-}
-
-impl FileWriter {
-    pub fn new(store: &Arc<FileStore>, kind: FileKind) -> Self {
-        let file = StoredFile::existing(store, kind, store.take_number(), 0);
-        file.keep(false);
-        Self { file, handle: None, buffer: header(kind.magic()), synced_bytes: 0 }
-    }
-
-    pub fn bytes(&self) -> u64 {
-        self.file.bytes + self.buffer.len() as u64
-    }
-
-    pub fn append(&mut self, part: &[u8]) -> Result<Extent> {
-        let extent = Extent { offset: self.bytes(), len: (part.len() + CRC_BYTES) as u64 };
-        self.buffer.extend_from_slice(part);
-        self.buffer.extend_from_slice(&crc32fast::hash(part).to_le_bytes());
-        if self.buffer.len() >= WRITE_BUFFER_BYTES {
-            self.write_out(self.bytes() - self.synced_bytes >= SYNC_INTERVAL_BYTES)?;
-        }
-        Ok(extent)
-    }
-
-    /// The bytes are durable on return. The name is once the directory is synced.
-    pub fn finish(mut self, footer: &Sections) -> Result<StoredFile> {
-        let footer = self.append(&footer.0)?;
-        self.buffer.extend_from_slice(&(footer.len as u32).to_le_bytes());
-        self.write_out(true)?;
-        Ok(self.file)
-    }
-
-    fn write_out(&mut self, sync: bool) -> Result<()> {
-        let failed = |cause| error::io("write", &self.file.path, cause);
-        let handle = match &self.handle {
-            Some(handle) => handle,
-            None => self.handle.insert(self.file.store.disk.create(&self.file.path).map_err(failed)?),
-        };
-        handle.write_at(self.file.bytes, &self.buffer).map_err(failed)?;
-        if sync {
-            handle.sync().map_err(failed)?;
-            self.synced_bytes = self.bytes();
-        }
-        self.file.bytes += self.buffer.len() as u64;
-        self.buffer.clear();
-        Ok(())
-    }
+/// A part without its checksum, if that holds.
+fn checked(mut bytes: Vec<u8>) -> Option<Vec<u8>> {
+    let (part, crc) = bytes.split_last_chunk()?;
+    (crc32fast::hash(part) == u32::from_le_bytes(*crc)).then_some(())?;
+    bytes.truncate(bytes.len() - CRC_BYTES);
+    Some(bytes)
 }

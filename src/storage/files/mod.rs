@@ -1,15 +1,23 @@
 //! The two kinds of file: immutable ones made of checksummed parts, and logs of checksummed records.
+//! An immutable file may lie on the local disk, in a bucket, or in both.
 
 mod cache;
+mod chunks;
 mod immutable;
 pub mod records;
+mod remote;
+mod whereabouts;
+mod writer;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use cache::Cache;
-pub use immutable::{Extent, FileKind, FileWriter, Sections, StoredFile};
+pub use immutable::{Extent, FileKind, Sections, StoredFile};
+pub use remote::{Remote, SHARD, bucket_reads_by_this_thread};
+pub use whereabouts::{Epoch, Whereabouts};
+pub use writer::FileWriter;
 
 use crate::env::{Disk, DiskFile};
 use crate::error::{self, ErrorKind, Result};
@@ -49,6 +57,7 @@ pub struct FileStore {
     pub disk: Arc<dyn Disk>,
     pub directory: PathBuf,
     pub cache: Cache,
+    pub remote: Option<Remote>,
     handles: quick_cache::sync::Cache<u64, Arc<dyn DiskFile>>,
     next_number: AtomicU64,
 }
@@ -56,11 +65,17 @@ pub struct FileStore {
 impl FileStore {
     pub const DIRECTORY: &str = "sstables";
 
-    pub fn new(disk: Arc<dyn Disk>, data_directory: &Path, cache_bytes: usize) -> Arc<Self> {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        data_directory: &Path,
+        cache_bytes: usize,
+        remote: Option<Remote>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             disk,
             directory: data_directory.join(Self::DIRECTORY),
             cache: Cache::new(cache_bytes),
+            remote,
             handles: quick_cache::sync::Cache::new(OPEN_FILES),
             next_number: AtomicU64::new(1),
         })

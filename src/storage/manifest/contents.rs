@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::{Cut, Cuts, Version};
 use crate::schema::{ColumnId, Schema, TableId};
 use crate::storage::codec::{self, Decoded, Decoder, Encoder, Malformed};
-use crate::storage::files::{FileKind, FileStore, StoredFile};
+use crate::storage::files::{Epoch, FileKind, FileStore, StoredFile};
 use crate::storage::sstable::{Meta, Sstable, SstableId, ValueFilter};
 
 #[derive(Clone, Default)]
@@ -19,6 +19,16 @@ pub struct Contents {
     pub tables: BTreeMap<TableId, Arc<TableFiles>>,
     /// The commit log before this position is no longer needed.
     pub log_floor: u64,
+    pub claim: Option<Claim>,
+}
+
+/// Says that the publications up to `number` by these epochs came from this data directory.
+#[derive(Clone)]
+pub struct Claim {
+    /// For messages only, since an archive may move.
+    pub url: String,
+    pub epochs: Vec<Epoch>,
+    pub number: u64,
 }
 
 #[derive(Clone, Default)]
@@ -42,6 +52,7 @@ pub enum Edit {
     },
     Cuts(TableId, Cuts),
     LogFloor(u64),
+    Claim(Claim),
 }
 
 const SCHEMA: u8 = 1;
@@ -50,6 +61,7 @@ const REMOVE: u8 = 3;
 const FLUSHED: u8 = 4;
 const CUTS: u8 = 5;
 const LOG_FLOOR: u8 = 6;
+const CLAIM: u8 = 7;
 
 impl TableFiles {
     pub fn version(&self) -> Version {
@@ -78,6 +90,7 @@ impl Contents {
             }
             Edit::Cuts(table, cuts) => self.change(table, |files| files.cuts = cuts),
             Edit::LogFloor(position) => self.log_floor = position,
+            Edit::Claim(claim) => self.claim = Some(claim),
         }
     }
 
@@ -89,6 +102,7 @@ impl Contents {
 
     pub fn snapshot(&self) -> Vec<Edit> {
         let mut edits = vec![Edit::Schema(self.schema.clone()), Edit::LogFloor(self.log_floor)];
+        edits.extend(self.claim.clone().map(Edit::Claim));
         for (&table, files) in &self.tables {
             edits.push(Edit::Flushed { table, replay_from: files.replay_from });
             edits.push(Edit::Cuts(table, files.cuts.clone()));
@@ -99,7 +113,7 @@ impl Contents {
 }
 
 impl Edit {
-    pub(super) fn encode_all(edits: &[Self], store: &FileStore) -> Vec<u8> {
+    pub fn encode_all(edits: &[Self], store: &FileStore) -> Vec<u8> {
         let (mut out, mut body) = (Vec::new(), Vec::new());
         out.put_varint(store.next_number());
         for edit in edits {
@@ -110,7 +124,7 @@ impl Edit {
         out
     }
 
-    pub(super) fn decode_all(payload: &[u8], store: &Arc<FileStore>) -> Decoded<Vec<Self>> {
+    pub fn decode_all(payload: &[u8], store: &Arc<FileStore>) -> Decoded<Vec<Self>> {
         let (mut input, mut edits) = (Decoder(payload), Vec::new());
         store.skip_numbers_below(input.varint()?);
         while !input.is_empty() {
@@ -127,14 +141,15 @@ impl Edit {
                 SCHEMA
             }
             Self::Add(table, sstable) => {
-                put(&[
-                    table.0.into(),
-                    sstable.file.number,
-                    sstable.file.bytes,
-                    sstable.value_filters.len() as u64,
-                ]);
+                let place = |file: &StoredFile| {
+                    [file.number, file.bytes, file.whereabouts.epoch().map_or(0, |epoch| epoch.0)]
+                };
+                put(&[table.0.into()]);
+                put(&place(&sstable.file));
+                put(&[sstable.value_filters.len() as u64]);
                 for filter in &sstable.value_filters {
-                    put(&[filter.column.0.into(), filter.file.number, filter.file.bytes]);
+                    put(&[filter.column.0.into()]);
+                    put(&place(&filter.file));
                 }
                 sstable.meta.encode(out);
                 ADD
@@ -159,12 +174,20 @@ impl Edit {
                 put(&[*position]);
                 LOG_FLOOR
             }
+            Self::Claim(Claim { url, epochs, number }) => {
+                put(&[*number, epochs.len() as u64]);
+                epochs.iter().for_each(|epoch| out.put_varint(epoch.0));
+                out.put_bytes(url.as_bytes());
+                CLAIM
+            }
         }
     }
 
     fn decode(tag: u8, input: &mut Decoder, store: &Arc<FileStore>) -> Decoded<Self> {
         let file = |kind, input: &mut Decoder| {
-            Ok(StoredFile::existing(store, kind, input.varint()?, input.varint()?))
+            let file = StoredFile::existing(store, kind, input.varint()?, input.varint()?);
+            file.whereabouts.set_epoch(Some(Epoch(input.varint()?)));
+            Ok(file)
         };
         let table = |input: &mut Decoder| input.number().map(TableId);
         Ok(match tag {
@@ -186,6 +209,10 @@ impl Edit {
                 Self::Cuts(table, Cuts { made, active: input.list(|i| Ok((i.varint()?, Cut::decode(i)?)))? })
             }
             LOG_FLOOR => Self::LogFloor(input.varint()?),
+            CLAIM => {
+                let (number, epochs) = (input.varint()?, input.list(|input| input.varint().map(Epoch))?);
+                Self::Claim(Claim { url: String::from_utf8_lossy(input.bytes()?).into(), epochs, number })
+            }
             _ => return Err(Malformed),
         })
     }

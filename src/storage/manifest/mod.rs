@@ -11,7 +11,7 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use contents::{Contents, Edit};
+pub use contents::{Claim, Contents, Edit};
 pub use cut::{Cut, Cuts, Mask};
 pub use version::Version;
 

@@ -16,6 +16,8 @@ pub struct ReadStats {
     pub rows_returned: u64,
     /// Deletions, and expired rows or cells, met on the way.
     pub tombstones_read: u64,
+    /// Reads that went to the archive.
+    pub bucket_requests: u64,
     /// Set this to `Some` to learn what became of each SSTable. They come oldest write first.
     pub visits: Option<Vec<(SstableId, Visit)>>,
 }

@@ -90,6 +90,11 @@ impl Sstable {
         [&*self.file].into_iter().chain(self.value_filters.iter().map(|filter| &filter.file))
     }
 
+    /// Whether it can be read without the archive.
+    pub fn is_local(&self) -> bool {
+        self.files().all(|file| file.whereabouts.is_local())
+    }
+
     /// With its value filters.
     pub fn bytes(&self) -> u64 {
         self.files().map(|file| file.bytes).sum()

@@ -1,6 +1,8 @@
 //! `lastn serve`: runs the server until a signal stops it.
 
+mod archive;
 mod settings;
+mod units;
 
 use std::io::{self, IsTerminal, Write};
 
@@ -20,7 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     let _ = logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init();
 
     let database =
-        session::open_with(&settings.data_dir, Env::real(), settings.engine(), settings.session())?;
+        session::open_with(&settings.data_dir, Env::real(), settings.engine()?, settings.session())?;
     let store = session::store(&database);
     if let Some(password) = &settings.admin_password {
         store.ensure_superuser(&settings.admin_user, password)?;

@@ -1,7 +1,7 @@
 //! The server's settings. A flag overrides a `LASTN_*` variable, which overrides the TOML file.
 
 use std::ffi::OsString;
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -14,6 +14,9 @@ use lastn::unstable::server::{Config, Limits, TlsFiles};
 use lastn::unstable::storage::{EngineOptions, SyncMode};
 use lastn::unstable::{error, session};
 use lastn::{Error, Result};
+
+use super::archive::ArchiveSettings;
+use super::units::{address, size, time};
 
 #[derive(Parser)]
 #[command(no_binary_name = true)]
@@ -110,6 +113,9 @@ pub struct Settings {
         default_value = "info"
     )]
     pub log_level: tracing::Level,
+
+    #[command(flatten)]
+    pub archive: ArchiveSettings,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -121,17 +127,18 @@ enum Sync {
 }
 
 impl Settings {
-    pub fn engine(&self) -> EngineOptions {
+    pub fn engine(&self) -> Result<EngineOptions> {
         let sync = match self.sync {
             Sync::Group => SyncMode::Group,
             Sync::Periodic => SyncMode::Periodic,
         };
-        EngineOptions {
+        Ok(EngineOptions {
             sync,
+            archive: self.archive.options()?,
             memtable_bytes: self.memtable_size,
             cache_bytes: self.cache_size,
             ..Default::default()
-        }
+        })
     }
 
     pub fn session(&self) -> session::Settings {
@@ -256,35 +263,4 @@ impl clap::Args for Args {
     fn augment_args_for_update(command: Command) -> Command {
         Self::augment_args(command)
     }
-}
-
-fn address(text: &str) -> Result<SocketAddr, &'static str> {
-    let first = text.to_socket_addrs().ok().and_then(|mut addresses| addresses.next());
-    first.ok_or("write a host and a port, as in 127.0.0.1:9042")
-}
-
-/// Units are powers of 1,024 however they are spelled, as is usual for memory.
-fn size(text: &str) -> Result<usize, &'static str> {
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
-    let shift = match unit.trim().to_ascii_lowercase().as_str() {
-        "" | "b" => Some(0),
-        "k" | "kb" | "kib" => Some(10),
-        "m" | "mb" | "mib" => Some(20),
-        "g" | "gb" | "gib" => Some(30),
-        _ => None,
-    };
-    let bytes =
-        shift.zip(number.parse::<usize>().ok()).and_then(|(shift, number)| number.checked_mul(1 << shift));
-    bytes
-        .filter(|bytes| (64 << 10..1 << 50).contains(&(*bytes as u64)))
-        .ok_or("write a size of at least 64KiB, as in 256MiB or 2GiB")
-}
-
-fn time(text: &str) -> Result<Duration, &'static str> {
-    let span = text
-        .parse::<jiff::SignedDuration>()
-        .ok()
-        .filter(|span| span.is_positive() && span.as_hours() <= 24 * 365);
-    span.map(|span| span.unsigned_abs())
-        .ok_or("write a time with its unit, as in 500ms, 10s or 2m, of at most a year")
 }

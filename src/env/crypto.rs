@@ -1,0 +1,10 @@
+//! The algorithms behind TLS, for the server, the tools and the bucket alike.
+
+use std::sync::Arc;
+
+use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but is a far smaller build than aws-lc")]
+pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
+    ring::default_provider().into()
+}

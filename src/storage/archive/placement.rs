@@ -1,0 +1,33 @@
+//! Which SSTables have a local copy: those with the newest writes, as far as age and space allow.
+
+use std::cmp::Reverse;
+use std::sync::Arc;
+
+use super::ArchiveOptions;
+use crate::env::UnixMicros;
+use crate::storage::sstable::Sstable;
+
+#[derive(Default)]
+pub struct Moves {
+    pub evict: Vec<Arc<Sstable>>,
+    /// The newest that should be local and is not.
+    pub restore: Option<Arc<Sstable>>,
+}
+
+pub fn moves(mut sstables: Vec<Arc<Sstable>>, options: &ArchiveOptions, now: UnixMicros) -> Moves {
+    let newest_write = |sstable: &Sstable| sstable.meta.lifetime().newest_write.0;
+    sstables.sort_by_cached_key(|sstable| Reverse((newest_write(sstable), sstable.id())));
+    let oldest = options.local_age.map_or(i64::MIN, |age| now.0.saturating_sub(age.as_micros() as i64));
+    let room = options.local_bytes.unwrap_or(u64::MAX);
+    let (mut moves, mut bytes) = (Moves::default(), 0);
+    for sstable in sstables {
+        bytes += sstable.bytes();
+        if bytes > room || newest_write(&sstable) < oldest {
+            moves.evict.push(sstable);
+        // With no margin, the file at the edge would come and go with every merge.
+        } else if moves.restore.is_none() && !sstable.is_local() && bytes <= room / 4 * 3 {
+            moves.restore = Some(sstable);
+        }
+    }
+    moves
+}

@@ -1,0 +1,124 @@
+//! A publication: the schema, the roles and the SSTables of all tables, as of one position in the writer's log.
+//!
+//! `header | lineage: varint | epoch: varint | base: varint | manifest edits | crc32: u32`
+//!
+//! The one whose number is `base` is a snapshot, and each after it holds the changes to the one before.
+
+use std::io::ErrorKind as IoErrorKind;
+use std::sync::Arc;
+
+use crate::error::{self, Result};
+use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
+use crate::storage::files::{Epoch, FileStore, HEADER_BYTES, Remote, SHARD, has_header, header};
+use crate::storage::manifest::{Contents, Edit};
+
+const MAGIC: &[u8; 8] = b"lastnPUB";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Heading {
+    pub number: u64,
+    /// The epoch of the store's first publication. File numbers are unique only within one lineage.
+    pub lineage: Epoch,
+    pub epoch: Epoch,
+    pub base: u64,
+}
+
+pub struct Publication {
+    pub heading: Heading,
+    /// As the manifest encodes them.
+    pub edits: Vec<u8>,
+}
+
+fn folder() -> String {
+    format!("{SHARD}/publications")
+}
+
+pub fn name(number: u64) -> String {
+    format!("{}/{number:020}", folder())
+}
+
+/// In no order.
+pub fn numbers(remote: &Remote) -> Result<Vec<u64>> {
+    let leaves = remote.bucket.list(&folder()).map_err(|cause| remote.failure("list", &folder(), cause))?;
+    Ok(leaves.iter().filter_map(|leaf| leaf.parse().ok()).collect())
+}
+
+impl Publication {
+    pub fn read(remote: &Remote, number: u64) -> Result<Self> {
+        let (name, path) = (name(number), remote.path(&name(number)));
+        let bytes = remote.bucket.read(&name).map_err(|cause| remote.failure("read", &name, cause))?;
+        let is_ours = has_header(&path, &bytes, MAGIC)?;
+        let decode = || -> Decoded<Self> {
+            let (body, crc) = bytes.split_last_chunk().unwrap_or((&[], &[0; 4]));
+            ensure(is_ours && crc32fast::hash(body) == u32::from_le_bytes(*crc))?;
+            let mut input = Decoder(body);
+            input.take(HEADER_BYTES)?;
+            let (lineage, epoch, base) = (Epoch(input.varint()?), Epoch(input.varint()?), input.varint()?);
+            ensure(base <= number)?;
+            Ok(Self { heading: Heading { number, lineage, epoch, base }, edits: input.0.to_vec() })
+        };
+        decode().map_err(|_| error::corrupt(&path, "its checksum fails"))
+    }
+
+    /// Returns false if the number is taken.
+    pub fn create(&self, remote: &Remote) -> Result<bool> {
+        let Heading { number, lineage, epoch, base } = self.heading;
+        let mut bytes = header(MAGIC);
+        [lineage.0, epoch.0, base].into_iter().for_each(|field| bytes.put_varint(field));
+        bytes.extend_from_slice(&self.edits);
+        bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
+        match remote.bucket.create(&name(number), bytes) {
+            Ok(()) => Ok(true),
+            Err(cause) if cause.kind() == IoErrorKind::AlreadyExists => Ok(false),
+            Err(cause) => Err(remote.failure("write", &name(number), cause)),
+        }
+    }
+}
+
+/// The latest publication and what it says, unless that is the `known` one or there is none. `held` is what the
+/// known one says. The SSTables that stay are shared with it, along with all that has been read of them.
+pub fn catch_up(
+    store: &Arc<FileStore>,
+    remote: &Remote,
+    known: Option<Heading>,
+    held: &Contents,
+) -> Result<Option<(Heading, Contents)>> {
+    let latest = numbers(remote)?.into_iter().max();
+    let Some(latest) = latest.filter(|latest| known.is_none_or(|known| known.number != *latest)) else {
+        return Ok(None);
+    };
+    let latest = Publication::read(remote, latest)?;
+    let heading = latest.heading;
+    if known.is_some_and(|known| known.lineage != heading.lineage || known.number > heading.number) {
+        let url = remote.bucket.url();
+        return Err(error::config(format_args!("{url} now holds another store: restart this follower")));
+    }
+    let (first, mut contents) = match known {
+        Some(known) if known.number >= heading.base => (known.number + 1, held.clone()),
+        _ => (heading.base, Contents::default()),
+    };
+    for publication in
+        (first..heading.number).map(|number| Publication::read(remote, number)).chain([Ok(latest)])
+    {
+        let Publication { heading, edits } = publication?;
+        let undecodable = |_| error::corrupt(&remote.path(&name(heading.number)), "it cannot be decoded");
+        for edit in Edit::decode_all(&edits, store).map_err(undecodable)? {
+            contents.apply(shared_with(edit, held));
+        }
+    }
+    Ok(Some((heading, contents)))
+}
+
+fn shared_with(edit: Edit, held: &Contents) -> Edit {
+    match edit {
+        Edit::Schema(schema) if schema == held.schema => Edit::Schema(held.schema.clone()),
+        Edit::Add(table, listed) => {
+            listed.files().for_each(|file| file.whereabouts.set_local(false));
+            let same = held.tables.get(&table).and_then(|files| files.sstables.get(&listed.id()));
+            let same = same.filter(|same| same.file.whereabouts.epoch() == listed.file.whereabouts.epoch());
+            let sharing = same.map(|same| Arc::new(same.with_value_filters(listed.value_filters.clone())));
+            Edit::Add(table, sharing.unwrap_or(listed))
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,66 @@
+//! Writes an [immutable](super::immutable) file.
+
+use std::sync::Arc;
+
+use super::immutable::CRC_BYTES;
+use super::{Extent, FileKind, FileStore, Sections, StoredFile, header};
+use crate::env::DiskFile;
+use crate::error::{self, Result};
+
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+/// A large file is synced as it grows, so that its last sync does not stall the commit log's.
+const SYNC_INTERVAL_BYTES: u64 = 8 << 20;
+
+pub struct FileWriter {
+    file: StoredFile,
+    /// Opened when the buffer first fills, since a flush may write many small files at once.
+    handle: Option<Arc<dyn DiskFile>>,
+    buffer: Vec<u8>,
+    synced_bytes: u64,
+}
+
+impl FileWriter {
+    pub fn new(store: &Arc<FileStore>, kind: FileKind) -> Self {
+        let file = StoredFile::existing(store, kind, store.take_number(), 0);
+        file.keep(false);
+        Self { file, handle: None, buffer: header(kind.magic()), synced_bytes: 0 }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.file.bytes + self.buffer.len() as u64
+    }
+
+    pub fn append(&mut self, part: &[u8]) -> Result<Extent> {
+        let extent = Extent { offset: self.bytes(), len: (part.len() + CRC_BYTES) as u64 };
+        self.buffer.extend_from_slice(part);
+        self.buffer.extend_from_slice(&crc32fast::hash(part).to_le_bytes());
+        if self.buffer.len() >= WRITE_BUFFER_BYTES {
+            self.write_out(self.bytes() - self.synced_bytes >= SYNC_INTERVAL_BYTES)?;
+        }
+        Ok(extent)
+    }
+
+    /// The bytes are durable on return. The name is once the directory is synced.
+    pub fn finish(mut self, footer: &Sections) -> Result<StoredFile> {
+        let footer = self.append(&footer.0)?;
+        self.buffer.extend_from_slice(&(footer.len as u32).to_le_bytes());
+        self.write_out(true)?;
+        Ok(self.file)
+    }
+
+    fn write_out(&mut self, sync: bool) -> Result<()> {
+        let failed = |cause| error::io("write", self.file.path(), cause);
+        let handle = match &self.handle {
+            Some(handle) => handle,
+            None => self.handle.insert(self.file.store().disk.create(self.file.path()).map_err(failed)?),
+        };
+        handle.write_at(self.file.bytes, &self.buffer).map_err(failed)?;
+        if sync {
+            handle.sync().map_err(failed)?;
+            self.synced_bytes = self.bytes();
+        }
+        self.file.bytes += self.buffer.len() as u64;
+        self.buffer.clear();
+        Ok(())
+    }
+}
