@@ -42,7 +42,7 @@ impl Encoder for Vec<u8> {
     #[inline]
     fn put_bytes(&mut self, bytes: &[u8]) {
         self.put_varint(bytes.len() as u64);
-        self.extend_from_slice(bytes);
+        crate::types::append(self, bytes);
     }
 }
 

@@ -53,12 +53,19 @@ impl<'a> Iterator for Parts<'a> {
 /// Appends a value as the protocol's `[bytes]`.
 #[inline]
 pub fn put_value(out: &mut Vec<u8>, value: Option<&[u8]>) {
-    match value {
-        Some(bytes) => {
-            out.extend_from_slice(&(bytes.len() as i32).to_be_bytes());
-            out.extend_from_slice(bytes);
-        }
-        None => out.extend_from_slice(&(-1i32).to_be_bytes()),
+    out.extend_from_slice(&value.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+    append(out, value.unwrap_or_default());
+}
+
+/// Appends bytes. Most values are numbers, which then need no call to `memcpy`.
+#[inline]
+pub fn append(out: &mut Vec<u8>, bytes: &[u8]) {
+    if let Ok(long) = <[u8; 8]>::try_from(bytes) {
+        out.extend_from_slice(&long);
+    } else if let Ok(word) = <[u8; 4]>::try_from(bytes) {
+        out.extend_from_slice(&word);
+    } else if !bytes.is_empty() {
+        out.extend_from_slice(bytes);
     }
 }
 

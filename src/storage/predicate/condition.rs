@@ -109,21 +109,20 @@ impl<'a> Condition<'a> {
 
     /// Which of up to 64 `rows` may pass. Irregular cells are left for the merged row to decide.
     pub(super) fn select(&self, column: &block::Column, rows: Range<usize>) -> u64 {
-        let mut scratch = Vec::new();
-        let numbers = match (&column.values, self.ordinals) {
-            (Values::Numbers(_, ordinals), Some((least, greatest))) => Some((ordinals, least..=greatest)),
-            _ => None,
-        };
-        if let (Some((ordinals, range)), true) = (&numbers, column.is_all_plain()) {
-            return bits(
-                ordinals[rows].iter().map(|ordinal| (range.start() <= ordinal) & (ordinal <= range.end())),
-            );
+        if let (Values::Numbers(number_type, wire), Some(range), true) =
+            (&column.values, self.ordinals, column.is_all_plain())
+        {
+            return number_type
+                .select(&wire[rows.start * number_type.width()..rows.end * number_type.width()], range);
         }
-        bits(rows.map(|row| match (column.place(row), &numbers) {
-            (Place::Absent, _) => false,
-            (Place::Irregular(_), _) => true,
-            (Place::Plain(at), Some((ordinals, range))) => range.contains(&ordinals[usize::from(at)]),
-            (Place::Plain(at), None) => self.accepts(column.values.get(at.into(), &mut scratch)),
+        let accepts = |value| match (&column.values, self.ordinals) {
+            (Values::Numbers(number_type, _), Some(range)) => number_type.select(value, range) != 0,
+            _ => self.accepts(value),
+        };
+        bits(rows.map(|row| match column.place(row) {
+            Place::Absent => false,
+            Place::Irregular(_) => true,
+            Place::Plain(at) => accepts(column.values.get(at.into())),
         }))
     }
 

@@ -120,6 +120,11 @@ impl<'a> Predicate<'a> {
             || (condition.is_lendable && lent.0 & Lent::only(index).0 != 0)
     }
 
+    /// Whether [`select`](Self::select) is the last word on a plain row that no other source holds.
+    pub(super) fn is_exact(&self, lent: Lent) -> bool {
+        !(0..self.conditions.len()).any(|index| self.is_assumed(index, lent))
+    }
+
     /// Whether a node must be opened. `may_hold` asks its value filter for any of some tokens.
     pub(super) fn may_match(
         &self,

@@ -69,7 +69,7 @@ fn merge(
     while !output.is_full()
         && let Some(partition) = search.next(&mut output.skip, output.left == 0)?
     {
-        output.push(search.reader.found(&partition, Some(&search.row)))?;
+        output.push(search.found(&partition))?;
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ fn read_partition(
         && search.next(&mut output.skip, output.left == 0)?.is_some()
     {
         ordinal = ordinal.saturating_add(1);
-        output.push(Found { ordinal, ..search.reader.found(&partition, Some(&search.row)) })?;
+        output.push(Found { ordinal, ..search.found(&partition) })?;
     }
     let has_rows = after.is_some() || ordinal > 0 || output.skip < skip_before;
     if !has_rows && !output.is_full() && is_static_row(search, &partition)? {

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use super::cursor::Cursor;
-use super::found::Bookmark;
+use super::found::{Bookmark, RowRef};
 use super::heads::Partition;
 use super::order::{append, partition_tie, token_tie};
 use super::reader::{Reader, SourceId};
@@ -68,12 +68,16 @@ struct ValueOrder<'a> {
 }
 
 impl ValueOrder<'_> {
+    /// How the row's sort key starts, unless it has no value.
+    #[inline]
+    fn value_key(&self, found: &Found) -> Option<Key> {
+        let mut key = self.column.data_type.key(found.single(self.column)?);
+        key.iter_mut().filter(|_| self.descending).for_each(|byte| *byte = !*byte);
+        Some(key)
+    }
+
     fn key(&self, found: &Found) -> Key {
-        let mut key = Key::new();
-        match found.single(self.column) {
-            Some(value) => append(&mut key, &self.column.data_type.key(value), self.descending),
-            None => key.push(NULL),
-        }
+        let mut key = self.value_key(found).unwrap_or_else(|| Key::from_slice(&[NULL]));
         key.extend_from_slice(&partition_tie(found.partition));
         key.extend_from_slice(found.key().unwrap_or_default());
         key
@@ -246,22 +250,27 @@ impl<'a> ValueSearch<'_, 'a> {
 
     fn gather(&mut self, mut cursor: Cursor<'a>, candidates: &mut Vec<Candidate>) -> Result<()> {
         let (column, now) = (self.order.column, self.reader.read.now);
+        let columns = &[column.id][..usize::from(column.kind == ColumnKind::Regular)];
         while cursor.seek(self.reader)?.is_some() {
             self.reader.step(1)?;
-            cursor.read(
-                self.reader,
-                &[column.id][..usize::from(column.kind == ColumnKind::Regular)],
-                &mut self.row,
-            )?;
-            cursor.advance();
-            self.row.retain(|_, stamp| stamp.is_live(now));
-            let found = self.reader.found(&cursor.partition, Some(&self.row));
-            let key = self.order.key(&found);
-            if key[0] != NULL && self.top.admits(&key) {
-                candidates.push((key, cursor.partition.clone(), Key::from_slice(self.row.key())));
-            } else {
-                self.reader.stats.rows_scanned += 1;
+            let row = match cursor.is_plain(columns)?.then(|| cursor.plain_row(columns)).flatten() {
+                Some(row) if row.stamp().is_live(now) => RowRef::Plain(row),
+                _ => {
+                    cursor.read(self.reader, columns, &mut self.row)?;
+                    self.row.retain(|_, stamp| stamp.is_live(now));
+                    RowRef::Merged(&self.row)
+                }
+            };
+            let found = self.reader.found(&cursor.partition, Some(row));
+            // The value alone rules most rows out.
+            let has_chance = self.order.value_key(&found).is_some_and(|key| !self.top.is_closed_to(&key));
+            match has_chance.then(|| self.order.key(&found)).filter(|key| self.top.admits(key)) {
+                Some(key) => {
+                    candidates.push((key, cursor.partition.clone(), found.key().unwrap_or_default().into()))
+                }
+                None => self.reader.stats.rows_scanned += 1,
             }
+            cursor.advance();
         }
         Ok(())
     }
@@ -284,7 +293,7 @@ impl<'a> ValueSearch<'_, 'a> {
         merge(self.reader, false, &mut self.row)?;
         self.reader.load_statics(partition)?;
         if self.reader.settle(partition, &mut self.row, |reader, row| merge(reader, true, row))? {
-            let found = self.reader.found(partition, Some(&self.row));
+            let found = self.reader.found(partition, Some(RowRef::Merged(&self.row)));
             if found.single(self.order.column).is_some() {
                 self.top.offer(self.order.key(&found), found)?;
             }

@@ -10,8 +10,8 @@ use crate::error::Result;
 use crate::schema::ColumnId;
 use crate::storage::memtable::{Rows, Spot};
 use crate::storage::row::{Row, Slice, compare_keys};
-use crate::storage::sstable::OpenBlock;
 use crate::storage::sstable::page::Piece;
+use crate::storage::sstable::{OpenBlock, PlainRow, Plainness};
 
 pub struct Cursor<'a> {
     pub partition: Rc<Partition>,
@@ -37,6 +37,7 @@ struct BlockRows<'a> {
     /// Some of the rows left, and which of those may pass the filter.
     tested: Range<usize>,
     selected: u64,
+    is_all_plain: bool,
 }
 
 /// The part of `slices` within `keys` that a read meets first.
@@ -74,7 +75,14 @@ impl<'a> Cursor<'a> {
         Self {
             partition,
             reversed,
-            rows: CursorRows::Block(BlockRows { source, block, left, tested: 0..0, selected: 0 }),
+            rows: CursorRows::Block(BlockRows {
+                source,
+                block,
+                left,
+                tested: 0..0,
+                selected: 0,
+                is_all_plain: false,
+            }),
         }
     }
 
@@ -119,6 +127,25 @@ impl<'a> Cursor<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Whether that row is in a block, and plain in these columns. They must be the same at every call.
+    #[inline]
+    pub fn is_plain(&mut self, columns: &[ColumnId]) -> Result<bool> {
+        let CursorRows::Block(rows) = &mut self.rows else { return Ok(false) };
+        if rows.is_all_plain {
+            return Ok(true);
+        }
+        let plainness = rows.block.plainness(rows.near(self.reversed), columns)?;
+        rows.is_all_plain = plainness == Plainness::AllRows;
+        Ok(plainness != Plainness::NotThisRow)
+    }
+
+    /// That row, once it is known to be [plain](Self::is_plain).
+    #[inline]
+    pub fn plain_row<'r>(&'r self, columns: &'r [ColumnId]) -> Option<PlainRow<'r>> {
+        let CursorRows::Block(rows) = &self.rows else { return None };
+        Some(rows.block.plain_row(rows.near(self.reversed), columns))
     }
 
     /// Leaves that row behind.

@@ -4,6 +4,7 @@ use crate::error::{self, Result};
 use crate::schema::{Column, ColumnKind, Table};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 use crate::storage::row::{Cell, PartitionKey, Row, collection};
+use crate::storage::sstable::PlainRow;
 use crate::types::{self, Key};
 
 /// A merged row with its partition's key and statics. It has only live cells.
@@ -13,11 +14,34 @@ pub struct Found<'a> {
     pub(super) partition: &'a PartitionKey,
     pub(super) statics: &'a Row,
     /// `None` for a partition that has only statics.
-    pub(super) row: Option<&'a Row>,
+    pub(super) row: Option<RowRef<'a>>,
     /// Rows of this partition so far, this one included. Kept only in partition order.
     pub(super) ordinal: u64,
     /// Its place in an order that is neither by partition nor by clustering alone.
     pub(super) sort_key: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum RowRef<'a> {
+    Merged(&'a Row),
+    /// One that needed no merge, and is live as it lies.
+    Plain(PlainRow<'a>),
+}
+
+impl<'a> RowRef<'a> {
+    fn key(self) -> &'a [u8] {
+        match self {
+            Self::Merged(row) => row.key(),
+            Self::Plain(row) => row.key(),
+        }
+    }
+
+    pub fn to_row(self) -> Row {
+        match self {
+            Self::Merged(row) => row.clone(),
+            Self::Plain(row) => row.to_row(),
+        }
+    }
 }
 
 impl<'a> Found<'a> {
@@ -27,7 +51,7 @@ impl<'a> Found<'a> {
 
     /// The clustering key, or `None` for a partition that has only statics.
     pub fn key(&self) -> Option<&'a [u8]> {
-        self.row.map(Row::key)
+        self.row.map(RowRef::key)
     }
 
     /// The value of a key column or a single-cell column.
@@ -37,9 +61,14 @@ impl<'a> Found<'a> {
             ColumnKind::PartitionKey { position } => {
                 self.partition.value(position, self.table.partition_key_len)
             }
-            ColumnKind::Clustering { position, .. } => self.row?.clustering_value(position),
             ColumnKind::Static => self.statics.value(column.id),
-            ColumnKind::Regular => self.row?.value(column.id),
+            kind => match (self.row?, kind) {
+                (RowRef::Plain(row), _) => row.value(column.id),
+                (RowRef::Merged(row), ColumnKind::Clustering { position, .. }) => {
+                    row.clustering_value(position)
+                }
+                (RowRef::Merged(row), _) => row.value(column.id),
+            },
         }
     }
 
@@ -76,13 +105,23 @@ impl<'a> Found<'a> {
     /// The cells of a static or regular column, with their paths and stamps.
     pub fn cells(&self, column: &Column) -> impl Iterator<Item = Cell<'a>> + Clone + use<'a> {
         let id = column.id;
-        let holder = if column.kind == ColumnKind::Static { Some(self.statics) } else { self.row };
-        holder.into_iter().flat_map(move |row| row.cells_of(id))
+        let (merged, plain) = match self.row {
+            _ if column.kind == ColumnKind::Static => (Some(self.statics), None),
+            Some(RowRef::Merged(row)) => (Some(row), None),
+            Some(RowRef::Plain(row)) if column.kind == ColumnKind::Regular => {
+                (None, row.value(id).map(|value| Cell { column: id, path: &[], stamp: row.stamp(), value }))
+            }
+            _ => (None, None),
+        };
+        merged.into_iter().flat_map(move |row| row.cells_of(id)).chain(plain)
     }
 
     /// The newest write time among the live cells that were read, the marker and statics included.
     pub fn newest_write(&self) -> Option<crate::storage::WriteTime> {
-        self.statics.newest_write().max(self.row.and_then(Row::newest_write))
+        self.statics.newest_write().max(self.row.and_then(|row| match row {
+            RowRef::Merged(row) => row.newest_write(),
+            RowRef::Plain(row) => Some(row.stamp().written),
+        }))
     }
 
     /// Where to resume after this row. It names keys only, so it outlives flushes and restarts.

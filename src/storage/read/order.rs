@@ -1,7 +1,7 @@
 //! Sort keys for the frontier: bytes that compare in the order in which a read wants its rows.
 
 use crate::schema::{Column, ColumnKind};
-use crate::storage::row::{PartitionKey, Slice};
+use crate::storage::row::{PartitionKey, Slice, compare_keys};
 use crate::types::Key;
 
 #[derive(Clone, Copy, Default)]
@@ -22,6 +22,15 @@ impl SortOrder<'_> {
             append(&mut key, rest, self.reversed);
         }
         key
+    }
+
+    /// Whether a row's key is less than `other`.
+    #[inline]
+    pub fn is_before(&self, clustering: &[u8], tie: &[u8], other: &[u8]) -> bool {
+        match tie.is_empty() && !self.reversed && self.leading.is_none() {
+            true => compare_keys(clustering, other).is_lt(),
+            false => compare_keys(&self.row_key(clustering, tie), other).is_lt(),
+        }
     }
 
     /// No greater than the key of any row at `clustering` or later whose tie-breaker is at least `tie`.

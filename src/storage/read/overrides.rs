@@ -48,6 +48,20 @@ impl Reader<'_> {
         Ok(())
     }
 
+    /// Whether it is known, with no look-up, that no source but `own` has passed over anything of this row.
+    #[inline]
+    pub fn is_alone(&self, own: SourceId, partition: &PartitionKey, key: &[u8]) -> bool {
+        !self.passed_memtables
+            && self.passed.iter().all(|id| *id == own || self.surely_lacks(*id, partition, key))
+    }
+
+    #[inline]
+    fn surely_lacks(&self, id: SourceId, partition: &PartitionKey, key: &[u8]) -> bool {
+        let source = &self.sources[id];
+        let is_in_gap = |(of, gap): &(PartitionKey, Slice)| gap.contains(key) && of == partition;
+        source.gap.as_ref().is_some_and(is_in_gap) || !source.sstable.meta.summary.overlaps(key, key)
+    }
+
     /// Merges into `row` what the memtables and the version's SSTables at these indexes hold of it.
     pub fn complete_from(
         &mut self,
@@ -85,9 +99,7 @@ impl Reader<'_> {
         all: bool,
         row: &mut Row,
     ) -> Result<()> {
-        let (source, key) = (&self.sources[id], row.key());
-        let is_in_gap = |(of, gap): &(PartitionKey, Slice)| gap.contains(key) && of == partition;
-        if source.gap.as_ref().is_some_and(is_in_gap) || !source.sstable.meta.summary.overlaps(key, key) {
+        if self.surely_lacks(id, partition, row.key()) {
             return Ok(());
         }
         if let Some(gap) = self.look_up(id, partition, since, all, row)? {

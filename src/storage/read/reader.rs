@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use smallvec::SmallVec;
 
+use super::found::RowRef;
 use super::heads::Partition;
 use super::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};
 use crate::error::{self, ErrorKind, Result};
@@ -37,6 +38,8 @@ pub struct Source<'a> {
     /// The read's slices, less the table-wide cuts.
     pub mask: Mask<'a>,
     pub lent: Lent,
+    /// Whether a plain row that its cursor brings up has passed the whole filter.
+    pub is_filter_exact: bool,
     pub is_cluttered: bool,
     /// Keys that the last look-up showed it not to hold. The next row is likely among them.
     pub gap: Option<(PartitionKey, Slice)>,
@@ -155,10 +158,12 @@ impl<'a> Reader<'a> {
         };
         let sstable = &*self.version.sstables[index];
         self.source_ids.insert(place, (index, self.sources.len()));
+        let lent = self.predicate.as_ref().map_or(Lent::ALL, |predicate| self.lent_to(index, predicate));
         self.sources.push(Source {
             sstable,
             mask: self.version.cuts.mask(&sstable.meta, self.read.slices),
-            lent: self.predicate.as_ref().map_or(Lent::ALL, |predicate| self.lent_to(index, predicate)),
+            lent,
+            is_filter_exact: self.predicate.as_ref().is_none_or(|predicate| predicate.is_exact(lent)),
             is_cluttered: false,
             gap: None,
             is_passed: false,
@@ -328,7 +333,8 @@ impl<'a> Reader<'a> {
             dead_cells = self.drop_dead_cells(partition, row)?;
         }
         self.stats.tombstones_read += if row.has_cells() { dead_cells } else { 1 };
-        Ok(row.has_cells() && (self.predicate.is_none() || self.accepts(self.found(partition, Some(row)))))
+        Ok(row.has_cells()
+            && (self.predicate.is_none() || self.accepts(self.found(partition, Some(RowRef::Merged(row))))))
     }
 
     #[inline]
@@ -346,7 +352,7 @@ impl<'a> Reader<'a> {
 
     /// The partition's statics must have been [loaded](Self::load_statics).
     #[inline]
-    pub fn found<'f>(&self, partition: &'f Partition, row: Option<&'f Row>) -> Found<'f>
+    pub fn found<'f>(&self, partition: &'f Partition, row: Option<RowRef<'f>>) -> Found<'f>
     where
         'a: 'f,
     {

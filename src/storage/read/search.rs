@@ -6,12 +6,13 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::Visit;
 use super::cursor::Cursor;
+use super::found::RowRef;
 use super::heads::Partition;
 use super::order::SortOrder;
 use super::reader::{Reader, SourceId};
 use super::walk::Node;
+use super::{Found, Visit};
 use crate::error::Result;
 use crate::storage::row::{Row, Slice, compare_keys};
 use crate::types::Key;
@@ -25,8 +26,9 @@ pub struct Search<'a> {
     pub resume: Option<(Key, Key)>,
     /// The hull of the slices, less what earlier pages have wholly covered.
     pub keys: Slice,
-    /// The last row found.
-    pub row: Row,
+    /// The last row found, unless it is read from its block.
+    row: Row,
+    is_plain: bool,
     frontier: BinaryHeap<Entry<'a>>,
     /// The cursors that stand on the last row. They move only if another row is asked for.
     spent: SmallVec<[Box<Cursor<'a>>; 2]>,
@@ -77,7 +79,8 @@ impl<'a> Search<'a> {
     pub fn new(reader: Reader<'a>) -> Self {
         Self {
             keys: reader.hull(),
-            row: Row::with_room_for(reader.wanted.len()),
+            row: Row::default(),
+            is_plain: false,
             reader,
             order: SortOrder::default(),
             partitions: SmallVec::new(),
@@ -124,35 +127,37 @@ impl<'a> Search<'a> {
         self.frontier.push(Entry { key, item: Item::Node(node) });
     }
 
-    pub fn push_cursor(&mut self, cursor: Box<Cursor<'a>>) -> Result<()> {
-        let entry = self.entry_for(cursor)?;
-        self.frontier.extend(entry);
-        Ok(())
-    }
-
-    #[inline]
-    fn entry_for(&mut self, mut cursor: Box<Cursor<'a>>) -> Result<Option<Entry<'a>>> {
+    pub fn push_cursor(&mut self, mut cursor: Box<Cursor<'a>>) -> Result<()> {
         let partition = cursor.partition.clone();
         let key =
             cursor.seek(&mut self.reader)?.map(|clustering| self.order.row_key(clustering, &partition.tie));
-        Ok(key.map(|key| Entry { key, item: Item::Cursor(cursor) }))
+        self.frontier.extend(key.map(|key| Entry { key, item: Item::Cursor(cursor) }));
+        Ok(())
     }
 
-    /// Moves the spent cursors on, and takes the best entry.
+    /// Moves the spent cursors on. Mostly there is one, which stays ahead of all else and need not go through the
+    /// heap. Returns whether that is so.
     #[inline]
-    fn take_best(&mut self) -> Result<Option<Entry<'a>>> {
+    fn move_on(&mut self) -> Result<bool> {
+        if let [cursor] = &mut self.spent[..] {
+            cursor.advance();
+            let partition = cursor.partition.clone();
+            let Some(clustering) = cursor.seek(&mut self.reader)? else {
+                self.spent.clear();
+                return Ok(false);
+            };
+            let is_ahead = |best: &Entry| self.order.is_before(clustering, &partition.tie, &best.key);
+            if self.frontier.peek().is_none_or(is_ahead) {
+                return Ok(true);
+            }
+            let key = self.order.row_key(clustering, &partition.tie);
+            self.frontier.extend(self.spent.pop().map(|cursor| Entry { key, item: Item::Cursor(cursor) }));
+        }
         while let Some(mut cursor) = self.spent.pop() {
             cursor.advance();
-            match self.entry_for(cursor)? {
-                // Mostly one cursor stays ahead of all else, and need not go through the heap.
-                Some(entry) if self.spent.is_empty() && self.compare_with_best(&entry.key).is_lt() => {
-                    return Ok(Some(entry));
-                }
-                Some(entry) => self.frontier.push(entry),
-                None => {}
-            }
+            self.push_cursor(cursor)?;
         }
-        Ok(self.frontier.pop())
+        Ok(false)
     }
 
     /// How a sort key compares with the best in the frontier.
@@ -161,33 +166,75 @@ impl<'a> Search<'a> {
         self.frontier.peek().map_or(Ordering::Less, |best| compare_keys(key, &best.key))
     }
 
-    /// Finds the next row, leaves it in [`row`](Self::row) and returns its partition. On the way it
+    /// Finds the next row, leaves it for [`found`](Self::found) and returns its partition. On the way it
     /// may take whole nodes off `skip` by their row counts.
     pub fn next(&mut self, skip: &mut u64, stops_at_zero: bool) -> Result<Option<Rc<Partition>>> {
         loop {
             self.reader.step(1)?;
-            let Some(Entry { key, item }) = self.take_best()? else { return Ok(None) };
-            match item {
-                Item::Node(node) => {
-                    self.open(*node, skip)?;
-                    if stops_at_zero && *skip == 0 {
-                        return Ok(None);
+            if !self.move_on()? {
+                match self.frontier.pop() {
+                    None => return Ok(None),
+                    Some(Entry { item: Item::Node(node), .. }) => {
+                        self.open(*node, skip)?;
+                        if stops_at_zero && *skip == 0 {
+                            return Ok(None);
+                        }
+                        continue;
                     }
-                }
-                Item::Cursor(cursor) => {
-                    let partition = cursor.partition.clone();
-                    self.spent.push(cursor);
-                    while self.compare_with_best(&key).is_eq()
-                        && let Some(Entry { item: Item::Cursor(same), .. }) = self.frontier.pop()
-                    {
-                        self.spent.push(same);
-                    }
-                    if self.merge_spent(&partition)? {
-                        return Ok(Some(partition));
+                    Some(Entry { key, item: Item::Cursor(cursor) }) => {
+                        self.spent.push(cursor);
+                        while self.compare_with_best(&key).is_eq()
+                            && let Some(Entry { item: Item::Cursor(same), .. }) = self.frontier.pop()
+                        {
+                            self.spent.push(same);
+                        }
                     }
                 }
             }
+            let partition = self.spent[0].partition.clone();
+            self.is_plain = self.stands_as_stored(&partition)?;
+            let is_found =
+                if self.is_plain { self.accept_plain(&partition)? } else { self.merge_spent(&partition)? };
+            if is_found {
+                return Ok(Some(partition));
+            }
         }
+    }
+
+    /// The row that [`next`](Self::next) found.
+    #[inline]
+    pub fn found<'f>(&'f self, partition: &'f Partition) -> Found<'f> {
+        let plain = self
+            .spent
+            .first()
+            .filter(|_| self.is_plain)
+            .and_then(|cursor| cursor.plain_row(&self.reader.wanted));
+        self.reader.found(partition, Some(plain.map_or(RowRef::Merged(&self.row), RowRef::Plain)))
+    }
+
+    /// Whether the row has one version, which is plain and live, and which nothing cuts, deletes or overrides.
+    #[inline]
+    fn stands_as_stored(&mut self, partition: &Partition) -> Result<bool> {
+        let (reader, [cursor]) = (&mut self.reader, &mut self.spent[..]) else { return Ok(false) };
+        let is_plain = cursor.is_plain(&reader.wanted)?;
+        let (true, Some(source), Some(row)) = (is_plain, cursor.source(), cursor.plain_row(&[])) else {
+            return Ok(false);
+        };
+        let stamp = row.stamp();
+        Ok(stamp.is_live(reader.read.now)
+            && reader.sources[source].mask.written_through < Some(stamp.written)
+            && reader.is_alone(source, &partition.key, row.key())
+            && (!reader.has_deletions
+                || reader.deletion_over(partition, row.key(), stamp.written)? < Some(stamp.written)))
+    }
+
+    /// Whether the result has a row that stands as it is stored.
+    #[inline]
+    fn accept_plain(&mut self, partition: &Partition) -> Result<bool> {
+        self.reader.stats.rows_scanned += 1;
+        self.reader.load_statics(partition)?;
+        let is_tested = |source: SourceId| self.reader.sources[source].is_filter_exact;
+        Ok(self.spent[0].source().is_some_and(is_tested) || self.reader.accepts(self.found(partition)))
     }
 
     /// Merges the versions of a row, and says whether the result has it.

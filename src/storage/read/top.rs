@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 
-use super::found::Bookmark;
+use super::found::{Bookmark, RowRef};
 use super::search::Search;
 use super::{Found, Output, by_partition};
 use crate::error::{self, Result};
@@ -65,7 +65,7 @@ impl Top {
         let kept = Kept {
             partition: found.partition.clone(),
             statics: found.statics.clone(),
-            row: found.row.cloned(),
+            row: found.row.map(RowRef::to_row),
         };
         self.bytes += kept.bytes();
         self.rows.insert(key, kept);
@@ -103,7 +103,14 @@ impl Top {
     pub fn emit(self, table: &Table, output: &mut Output) -> Result<()> {
         for (sort_key, Kept { partition, statics, row }) in &self.rows {
             if !output.is_full() {
-                output.push(Found { table, partition, statics, row: row.as_ref(), ordinal: 0, sort_key })?;
+                output.push(Found {
+                    table,
+                    partition,
+                    statics,
+                    row: row.as_ref().map(RowRef::Merged),
+                    ordinal: 0,
+                    sort_key,
+                })?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::{Stamp, WriteTime, write_clustering};
 use crate::schema::{Column, ColumnId};
 use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed};
-use crate::types::Key;
+use crate::types::{self, Key};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Cell<'a> {
@@ -55,14 +55,12 @@ pub struct Row {
     bytes: Vec<u8>,
 }
 
+/// Room for this many is made at once.
+const USUAL_CELLS: usize = 8;
 const HAS_PATH: u64 = 1;
 const HAS_STAMP: u64 = 2;
 
 impl Row {
-    pub fn with_room_for(cells: usize) -> Self {
-        Self { slots: Vec::with_capacity(cells), bytes: Vec::with_capacity(32 * cells), ..Self::default() }
-    }
-
     #[inline]
     pub fn clear(&mut self) {
         self.key.clear();
@@ -108,7 +106,7 @@ impl Row {
 
     #[inline]
     pub fn put_cell(&mut self, cell: Cell) {
-        self.put_with(cell.column, cell.path, cell.stamp, |bytes| bytes.extend_from_slice(cell.value));
+        self.put_with(cell.column, cell.path, cell.stamp, |bytes| types::append(bytes, cell.value));
     }
 
     #[inline]
@@ -270,6 +268,7 @@ impl Row {
     pub(in crate::storage) fn decode(&mut self, encoded: &[u8]) -> Decoded<()> {
         self.clear();
         self.bytes.extend_from_slice(encoded);
+        self.slots.reserve(USUAL_CELLS);
         let mut input = Decoder(encoded);
         let span = |input: &mut Decoder| {
             let len = input.bytes()?.len();

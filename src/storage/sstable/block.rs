@@ -20,11 +20,13 @@ use crate::env::UnixSeconds;
 use crate::schema::{self, ColumnId};
 use crate::storage::codec::{Decoded, Decoder, Malformed, ensure};
 use crate::storage::row::{Cell, Row, Stamp, WriteTime, compare_keys, write_clustering};
-use crate::types::Key;
+use crate::types::{self, Key};
 
 pub const ABSENT: i64 = 0;
 pub const PLAIN: i64 = 1;
 pub const IRREGULAR: i64 = 2;
+/// Keeps an id from a file from sizing an allocation.
+const MOST_UNKNOWN_COLUMNS: usize = 1 << 16;
 
 pub struct Block {
     stored: Vec<u8>,
@@ -34,6 +36,8 @@ pub struct Block {
     expiry: Vec<(u32, UnixSeconds)>,
     /// By column id.
     chunks: Vec<Chunk>,
+    /// Indexes into `chunks`, or past its end.
+    chunks_by_id: Vec<u16>,
     /// Indexes into `chunks`.
     clustering: Vec<usize>,
     heap_bytes: AtomicUsize,
@@ -87,6 +91,10 @@ impl Column {
         self.places.is_empty()
     }
 
+    pub fn has_irregular(&self) -> bool {
+        !self.irregular.is_empty()
+    }
+
     #[inline]
     pub fn place(&self, row: usize) -> Place {
         self.places.get(row).copied().unwrap_or(Place::Plain(row as u16))
@@ -98,7 +106,8 @@ impl Column {
 }
 
 impl Block {
-    pub fn decode(stored: Vec<u8>, clustering_columns: &[schema::Column]) -> Decoded<Self> {
+    pub fn decode(stored: Vec<u8>, table: &schema::Table) -> Decoded<Self> {
+        let clustering_columns = table.clustering();
         let mut input = Decoder(&stored);
         let rows = input.number()?;
         let stamps = decompress(input.bytes()?)?;
@@ -116,12 +125,20 @@ impl Block {
             let end = stored.len() - input.0.len();
             Ok(Chunk { id, stored: end - len..end, decoded: OnceLock::new() })
         })?;
+        ensure(chunks.len() < u16::MAX.into())?;
+        let ids = chunks.iter().map(|chunk| chunk.id.0 as usize + 1).max().unwrap_or(0);
+        ensure(ids <= table.next_column_id.0 as usize + MOST_UNKNOWN_COLUMNS)?;
+        let mut chunks_by_id = vec![u16::MAX; ids];
+        (0..).zip(&chunks).for_each(|(index, chunk)| chunks_by_id[chunk.id.0 as usize] = index);
         let position = |column: &schema::Column| chunks.iter().position(|chunk| chunk.id == column.id);
         let clustering = clustering_columns.iter().map(position).collect::<Option<_>>().ok_or(Malformed)?;
-        let heap_bytes =
-            stored.len() + size_of_val(&written[..]) + size_of_val(&expiry[..]) + size_of_val(&chunks[..]);
+        let heap_bytes = stored.len()
+            + size_of_val(&written[..])
+            + size_of_val(&expiry[..])
+            + size_of_val(&chunks[..])
+            + size_of_val(&chunks_by_id[..]);
         let (keys, heap_bytes) = (Strings::default(), AtomicUsize::new(heap_bytes));
-        let mut block = Self { stored, keys, written, expiry, chunks, clustering, heap_bytes };
+        let mut block = Self { stored, keys, written, expiry, chunks, chunks_by_id, clustering, heap_bytes };
         block.keys = block.build_keys(clustering_columns)?;
         *block.heap_bytes.get_mut() += block.keys.heap_bytes();
         Ok(block)
@@ -132,11 +149,11 @@ impl Block {
         let decoded = decoded.collect::<Decoded<Vec<_>>>()?;
         ensure(decoded.iter().all(|column| column.is_all_plain()))?;
         let mut keys = Strings::with_capacity(self.rows(), self.rows() * 9 * columns.len());
-        let (mut key, mut scratch) = (Key::new(), Vec::new());
+        let mut key = Key::new();
         for row in 0..self.rows() {
             key.clear();
             for (column, decoded) in columns.iter().zip(&decoded) {
-                write_clustering(column, decoded.values.get(row, &mut scratch), &mut key);
+                write_clustering(column, decoded.values.get(row), &mut key);
             }
             keys.push(&key);
         }
@@ -174,8 +191,17 @@ impl Block {
     /// `None` if the column is absent from every row.
     #[inline]
     pub fn column(&self, id: ColumnId) -> Decoded<Option<&Column>> {
-        let index = self.chunks.binary_search_by_key(&id, |chunk| chunk.id).ok();
-        index.map(|index| self.decoded(&self.chunks[index])).transpose()
+        self.chunk(id).map(|chunk| self.decoded(chunk)).transpose()
+    }
+
+    #[inline]
+    pub(super) fn column_if_decoded(&self, id: ColumnId) -> Option<&Column> {
+        self.chunk(id)?.decoded.get()?.as_ref().ok()
+    }
+
+    #[inline]
+    fn chunk(&self, id: ColumnId) -> Option<&Chunk> {
+        self.chunks.get(usize::from(*self.chunks_by_id.get(id.0 as usize)?))
     }
 
     #[inline]
@@ -189,7 +215,7 @@ impl Block {
     }
 
     #[inline]
-    fn stamp(&self, row: usize) -> Stamp {
+    pub fn stamp(&self, row: usize) -> Stamp {
         let (kind, deadline) = self.expiry.get(row).copied().unwrap_or((0, UnixSeconds::NEVER));
         Stamp {
             written: WriteTime(self.written[row]),
@@ -205,7 +231,7 @@ impl Block {
         row.set_key(self.key(index));
         for chunk in &self.clustering {
             let column = self.decoded(&self.chunks[*chunk])?;
-            row.push_clustering_with(|out| column.values.write(index, out));
+            row.push_clustering_with(|out| types::append(out, column.values.get(index)));
         }
         let stamp = self.stamp(index);
         let mut chunks = self.chunks.iter().peekable();
@@ -215,7 +241,7 @@ impl Block {
             let column = self.decoded(chunk)?;
             match column.place(index) {
                 Place::Absent => {}
-                Place::Plain(at) => row.put_with(*id, &[], stamp, |out| column.values.write(at.into(), out)),
+                Place::Plain(at) => row.put(*id, stamp, column.values.get(at.into())),
                 Place::Irregular(at) => {
                     let mut input = Decoder(column.irregular.get(at.into()));
                     while !input.is_empty() {

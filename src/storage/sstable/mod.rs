@@ -9,6 +9,7 @@ mod bloom;
 pub mod encoding;
 mod meta;
 pub mod page;
+mod plain_row;
 pub mod root;
 mod scanner;
 mod value_filter;
@@ -18,6 +19,7 @@ use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 pub use meta::{Meta, Origin, Sample};
+pub use plain_row::{PlainRow, Plainness};
 pub use scanner::{Entry, Scanner};
 pub use value_filter::{Facet, Scope, ValueFilter, value_token};
 pub use writer::SstableWriter;
@@ -136,7 +138,7 @@ impl Sstable {
 }
 
 fn decode_block(stored: Vec<u8>, entry: &BlockEntry, layout: &Layout) -> Decoded<Block> {
-    let block = Block::decode(stored, layout.table.clustering())?;
+    let block = Block::decode(stored, &layout.table)?;
     ensure(block.rows() as u64 == entry.summary.rows).map(|()| block)
 }
 
@@ -154,6 +156,11 @@ impl OpenBlock<'_> {
     #[inline]
     pub fn read_row(&self, index: usize, wanted: &[ColumnId], row: &mut Row) -> Result<()> {
         self.block.read_row(index, wanted, row).map_err(|Malformed| self.file.malformed(self.offset))
+    }
+
+    #[inline]
+    pub fn plainness(&self, index: usize, wanted: &[ColumnId]) -> Result<Plainness> {
+        self.block.plainness(index, wanted).map_err(|Malformed| self.file.malformed(self.offset))
     }
 
     #[inline]

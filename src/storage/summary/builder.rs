@@ -5,6 +5,7 @@ use crate::schema::{Column, ColumnId};
 use crate::storage::codec::Encoder;
 use crate::storage::layout::Layout;
 use crate::storage::row::{PartitionKey, Row, compare_keys};
+use crate::storage::sstable::encoding::NumberType;
 use crate::types::{DataType, Key};
 
 #[derive(Default)]
@@ -12,6 +13,8 @@ pub struct SummaryBuilder {
     summary: Summary,
     /// The least and greatest key form, by column id.
     columns: Vec<Option<(Key, Key)>>,
+    /// For columns of numbers, ordinals that lie within those. Most values do, and then need no key form.
+    covered: Vec<(i64, i64)>,
 }
 
 impl SummaryBuilder {
@@ -46,6 +49,21 @@ impl SummaryBuilder {
 
     #[inline]
     pub fn add_value(&mut self, column: &Column, value: &[u8]) {
+        if let Some(ordinal) = NumberType::of(&column.data_type).and_then(|number| number.ordinal(value)) {
+            let index = column.id.0 as usize;
+            if index >= self.covered.len() {
+                self.covered.resize(index + 1, (i64::MAX, i64::MIN));
+            }
+            let (least, greatest) = self.covered[index];
+            if least <= ordinal && ordinal <= greatest {
+                return;
+            }
+            self.covered[index] = (least.min(ordinal), greatest.max(ordinal));
+        }
+        self.add_key_of(column, value);
+    }
+
+    fn add_key_of(&mut self, column: &Column, value: &[u8]) {
         let mut key = Key::new();
         match &column.data_type {
             DataType::Text | DataType::Ascii | DataType::Blob => {
@@ -99,6 +117,7 @@ impl SummaryBuilder {
         let summary = self.summary();
         self.summary = Summary::default();
         self.columns.clear();
+        self.covered.clear();
         summary
     }
 }

@@ -90,7 +90,12 @@ impl Summary {
         self.widen(row.key(), row.key(), token, token);
         self.rows += 1;
         let (mut live_until, mut marked) = (UnixSeconds(0), false);
+        let mut previous = None;
         for cell in row.cells() {
+            // Most cells of a row have one stamp.
+            if previous.replace(cell.stamp) == Some(cell.stamp) && marked && !cell.stamp.tombstone {
+                continue;
+            }
             self.lifetime.add(&cell.stamp);
             if !marked && !cell.stamp.tombstone {
                 marked = cell.column == ColumnId::ROW_MARKER;

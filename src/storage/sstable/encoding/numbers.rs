@@ -58,15 +58,51 @@ impl NumberType {
     }
 
     #[inline]
-    pub fn write_wire(self, ordinal: i64, out: &mut Vec<u8>) {
+    pub fn width(self) -> usize {
         match self {
-            Self::I8 => out.push(ordinal as u8),
-            Self::I16 => out.extend_from_slice(&(ordinal as i16).to_be_bytes()),
-            Self::I32 | Self::U32 => out.extend_from_slice(&(ordinal as i32).to_be_bytes()),
-            Self::I64 => out.extend_from_slice(&ordinal.to_be_bytes()),
-            Self::U64 => out.extend_from_slice(&(ordinal ^ i64::MIN).to_be_bytes()),
-            Self::F32 => out.extend_from_slice(&flip_32(ordinal as i32).to_be_bytes()),
-            Self::F64 => out.extend_from_slice(&flip_64(ordinal).to_be_bytes()),
+            Self::I8 => 1,
+            Self::I16 => 2,
+            Self::I32 | Self::U32 | Self::F32 => 4,
+            Self::I64 | Self::U64 | Self::F64 => 8,
+        }
+    }
+
+    /// The wire bytes of each, end to end.
+    fn wire(self, ordinals: &[i64]) -> Vec<u8> {
+        fn each<const WIDTH: usize>(ordinals: &[i64], wire: impl Fn(i64) -> [u8; WIDTH]) -> Vec<u8> {
+            ordinals.iter().map(|ordinal| wire(*ordinal)).collect::<Vec<_>>().into_flattened()
+        }
+        match self {
+            Self::I8 => each(ordinals, |ordinal| [ordinal as u8]),
+            Self::I16 => each(ordinals, |ordinal| (ordinal as i16).to_be_bytes()),
+            Self::I32 | Self::U32 => each(ordinals, |ordinal| (ordinal as i32).to_be_bytes()),
+            Self::I64 => each(ordinals, i64::to_be_bytes),
+            Self::U64 => each(ordinals, |ordinal| (ordinal ^ i64::MIN).to_be_bytes()),
+            Self::F32 => each(ordinals, |ordinal| flip_32(ordinal as i32).to_be_bytes()),
+            Self::F64 => each(ordinals, |ordinal| flip_64(ordinal).to_be_bytes()),
+        }
+    }
+
+    /// A bit for each of up to 64 values, lowest first: whether its ordinal is in the range. None may be NaN.
+    #[inline]
+    pub fn select(self, wire: &[u8], (least, greatest): (i64, i64)) -> u64 {
+        #[inline]
+        fn each<const WIDTH: usize>(wire: &[u8], passes: impl Fn([u8; WIDTH]) -> bool) -> u64 {
+            wire.as_chunks().0.iter().rev().fold(0, |bits, value| bits << 1 | u64::from(passes(*value)))
+        }
+        if least > greatest {
+            return 0;
+        }
+        let within = |ordinal: i64| ordinal.wrapping_sub(least) as u64 <= greatest.abs_diff(least);
+        match self {
+            Self::I8 => each(wire, |value| within(i8::from_be_bytes(value).into())),
+            Self::I16 => each(wire, |value| within(i16::from_be_bytes(value).into())),
+            Self::I32 => each(wire, |value| within(i32::from_be_bytes(value).into())),
+            Self::I64 => each(wire, |value| within(i64::from_be_bytes(value))),
+            Self::U32 => each(wire, |value| within(u32::from_be_bytes(value).into())),
+            Self::U64 => each(wire, |value| within(i64::from_be_bytes(value) ^ i64::MIN)),
+            Self::F32 => each(wire, |value| within(flip_32(i32::from_be_bytes(value)).into())),
+            Self::F64 => each(wire, |value| within(flip_64(i64::from_be_bytes(value)))),
         }
     }
 
@@ -88,14 +124,15 @@ impl NumberType {
         integers::encode(scaled.as_ref().map_or(ordinals, |(_, scaled)| scaled), out);
     }
 
-    pub fn decode(self, count: usize, input: &mut Decoder) -> Decoded<Vec<i64>> {
+    /// Gives the wire bytes of each, end to end.
+    pub fn decode(self, count: usize, input: &mut Decoder) -> Decoded<Vec<u8>> {
         let decimals = if matches!(self, Self::F32 | Self::F64) { input.byte()? } else { NOT_SCALED };
         let mut values = integers::decode(count, input)?;
         if decimals != NOT_SCALED {
             let power = *POWERS_OF_TEN.get(usize::from(decimals)).ok_or(Malformed)?;
             values.iter_mut().for_each(|value| *value = self.unscale(*value, power));
         }
-        Ok(values)
+        Ok(self.wire(&values))
     }
 
     fn float(self, ordinal: i64) -> f64 {

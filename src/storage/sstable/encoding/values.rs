@@ -11,31 +11,18 @@ const STRINGS: u8 = 0x40;
 const DICTIONARY: u8 = 0x41;
 
 pub enum Values {
-    Numbers(NumberType, Vec<i64>),
+    /// Their wire bytes, end to end.
+    Numbers(NumberType, Vec<u8>),
     Strings(Strings),
     Dictionary(Strings, Vec<u16>),
 }
 
 impl Values {
-    /// Appends a value's wire bytes.
+    /// A value's wire bytes.
     #[inline]
-    pub fn write(&self, index: usize, out: &mut Vec<u8>) {
+    pub fn get(&self, index: usize) -> &[u8] {
         match self {
-            Self::Numbers(number_type, ordinals) => number_type.write_wire(ordinals[index], out),
-            Self::Strings(strings) => out.extend_from_slice(strings.get(index)),
-            Self::Dictionary(strings, codes) => out.extend_from_slice(strings.get(codes[index].into())),
-        }
-    }
-
-    /// A value's wire bytes, which a number puts in `scratch`.
-    #[inline]
-    pub fn get<'a>(&'a self, index: usize, scratch: &'a mut Vec<u8>) -> &'a [u8] {
-        match self {
-            Self::Numbers(..) => {
-                scratch.clear();
-                self.write(index, scratch);
-                scratch
-            }
+            Self::Numbers(number_type, wire) => &wire[index * number_type.width()..][..number_type.width()],
             Self::Strings(strings) => strings.get(index),
             Self::Dictionary(strings, codes) => strings.get(codes[index].into()),
         }
@@ -43,7 +30,7 @@ impl Values {
 
     pub fn heap_bytes(&self) -> usize {
         match self {
-            Self::Numbers(_, ordinals) => size_of_val(&ordinals[..]),
+            Self::Numbers(_, wire) => wire.len(),
             Self::Strings(strings) => strings.heap_bytes(),
             Self::Dictionary(strings, codes) => strings.heap_bytes() + size_of_val(&codes[..]),
         }

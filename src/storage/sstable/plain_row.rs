@@ -1,0 +1,80 @@
+//! A row that is read where it lies in a block, with no copy.
+
+use super::block::{Block, Place};
+use crate::schema::ColumnId;
+use crate::storage::codec::Decoded;
+use crate::storage::row::{Row, Stamp};
+
+/// A row in which each of some columns is absent, or is one cell with the row's stamp. Most rows are such.
+#[derive(Clone, Copy)]
+pub struct PlainRow<'a> {
+    block: &'a Block,
+    index: usize,
+    /// Sorted, and decoded.
+    columns: &'a [ColumnId],
+}
+
+/// Which rows of a block are plain in some columns, and have a cell in at least one of them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Plainness {
+    NotThisRow,
+    ThisRow,
+    AllRows,
+}
+
+impl Block {
+    /// Decodes the columns.
+    pub fn plainness(&self, index: usize, columns: &[ColumnId]) -> Decoded<Plainness> {
+        let (mut has_cell, mut all_have_cells, mut has_irregular) = (false, false, false);
+        for id in columns {
+            let Some(column) = self.column(*id)? else { continue };
+            match column.place(index) {
+                Place::Irregular(_) => return Ok(Plainness::NotThisRow),
+                Place::Plain(_) => has_cell = true,
+                Place::Absent => {}
+            }
+            all_have_cells |= column.is_all_plain();
+            has_irregular |= column.has_irregular();
+        }
+        Ok(match (has_cell, all_have_cells && !has_irregular) {
+            (false, _) => Plainness::NotThisRow,
+            (true, false) => Plainness::ThisRow,
+            (true, true) => Plainness::AllRows,
+        })
+    }
+
+    /// For a row that [`plainness`](Self::plainness) has vouched for.
+    #[inline]
+    pub fn plain_row<'a>(&'a self, index: usize, columns: &'a [ColumnId]) -> PlainRow<'a> {
+        PlainRow { block: self, index, columns }
+    }
+}
+
+impl<'a> PlainRow<'a> {
+    #[inline]
+    pub fn key(self) -> &'a [u8] {
+        self.block.key(self.index)
+    }
+
+    #[inline]
+    pub fn stamp(self) -> Stamp {
+        self.block.stamp(self.index)
+    }
+
+    /// Of a clustering or regular column. One that was not asked for may read as null.
+    #[inline]
+    pub fn value(self, id: ColumnId) -> Option<&'a [u8]> {
+        let column = self.block.column_if_decoded(id)?;
+        if let Place::Plain(at) = column.place(self.index) {
+            Some(column.values.get(at.into()))
+        } else {
+            None
+        }
+    }
+
+    pub fn to_row(self) -> Row {
+        let mut row = Row::default();
+        self.block.read_row(self.index, self.columns, &mut row).expect("a plain row's columns are decoded");
+        row
+    }
+}
