@@ -11,6 +11,7 @@ use crate::generator::{Generator, Table};
 use crate::local::Local;
 use crate::peer::{Observation, Peer, Question, error_code};
 use crate::script::marked;
+use crate::unordered::Unordered;
 use crate::verdict::{Verdict, judge};
 
 const ROUND_STATEMENTS: usize = 700;
@@ -134,10 +135,10 @@ impl Round {
             self.generator.maintenance().into_iter().for_each(|command| drop(self.lastn.peer.run(command)));
             let comparison = self.compare(&question);
             let is_new = findings.lock().count(&question, &comparison);
-            if is_new && comparison.either_refused() {
-                self.print(&[], &question, &comparison);
-            } else if is_new {
+            if is_new && !comparison.either_refused() {
                 return self.shorten(writes, &question, comparison);
+            } else if comparison.verdict == Verdict::Different {
+                self.print(&[], &question, &comparison);
             }
             if question.text.starts_with("SELECT")
                 || comparison.lastn_refused() && comparison.verdict == Verdict::Same
@@ -159,13 +160,24 @@ impl Round {
     fn compare(&mut self, question: &Question) -> Comparison {
         let (cassandra, lastn) = (self.cassandra.ask(question), self.lastn.ask(question));
         let verdict = judge(question, &cassandra.lines, &lastn.lines);
-        if verdict == Verdict::Addition && question.page_size.is_some() {
-            // Cassandra orders the rows of several partitions only unpaged, and our pages must add up to that.
-            let unpaged = Question { page_size: None, ..question.clone() };
-            let cassandra = self.cassandra.ask(&unpaged);
-            return Comparison { verdict: judge(&unpaged, &cassandra.lines, &lastn.lines), cassandra, lastn };
+        match verdict {
+            Verdict::Addition => self.compare_order(question, lastn),
+            _ => Comparison { verdict, cassandra, lastn },
         }
-        Comparison { verdict, cassandra, lastn }
+    }
+
+    /// ORDER BY is the one addition that is generated. Cassandra must refuse the query for that reason alone.
+    fn compare_order(&mut self, question: &Question, lastn: Observation) -> Comparison {
+        // Cassandra orders the rows of several partitions only unpaged, and our pages must add up to that.
+        let unpaged = Question { page_size: None, ..question.clone() };
+        let cassandra = self.cassandra.ask(&unpaged);
+        let verdict = judge(&unpaged, &cassandra.lines, &lastn.lines);
+        if verdict != Verdict::Addition {
+            return Comparison { verdict, cassandra, lastn };
+        }
+        let unordered = Unordered::of(&unpaged, &self.generator.table);
+        let cassandra = self.cassandra.ask(&unordered.question);
+        Comparison { verdict: unordered.judge(&cassandra, &lastn), cassandra, lastn }
     }
 
     /// Prints a script that shows the difference, with as few of the writes as a short search can find.
@@ -220,6 +232,7 @@ impl Comparison {
             Verdict::Same if self.lastn_refused() => "both refused".into(),
             Verdict::Same if self.lastn.rows > 0 => "same rows".into(),
             Verdict::Same => "both accepted, with no rows".into(),
+            Verdict::JavaException => format!("JavaException, {:.70}", self.cassandra.message),
             verdict => format!("{verdict:?}"),
         };
         format!("{}: {outcome}", if question.text.starts_with("SELECT") { "reads" } else { "writes" })

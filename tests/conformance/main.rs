@@ -13,4 +13,5 @@ mod peer;
 mod record;
 mod replay;
 mod script;
+mod unordered;
 mod verdict;

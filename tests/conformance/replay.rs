@@ -27,7 +27,13 @@ fn deliberate_differences_are_documented() {
         for step in &script.steps {
             let Some(difference) = &step.difference else { continue };
             let place = format!("{}:{}", script.path.display(), step.line);
-            assert!(page.contains(&difference.documented_as), "{place}: not in docs/differences.md");
+            match &difference.documented_as {
+                Some(words) => assert!(page.contains(words), "{place}: not in docs/differences.md"),
+                None => {
+                    let verdict = judge(&step.question, &step.recorded, &difference.answer);
+                    assert_eq!(verdict, Verdict::Addition, "{place}");
+                }
+            }
             assert_ne!(difference.answer, step.recorded, "{place}: no longer differs");
         }
     }
@@ -69,7 +75,8 @@ fn unmet_expectation<'a>(step: &'a Step, answer: &[String]) -> Option<&'a [Strin
     match &step.difference {
         Some(difference) => (difference.answer != answer).then_some(&difference.answer),
         None => {
-            (judge(&step.question, &step.recorded, answer) == Verdict::Different).then_some(&step.recorded)
+            let verdict = judge(&step.question, &step.recorded, answer);
+            matches!(verdict, Verdict::Different | Verdict::Addition).then_some(&step.recorded)
         }
     }
 }

@@ -7,7 +7,7 @@
 //!   WHERE p = ?                and goes on in indented lines
 //! > v int                      Cassandra's answer; no line at all means that it was done
 //! > 7
-//! < error 0x2200 invalid       lastn's answer, after `@differs`
+//! < error 0x2200 invalid       lastn's answer, after `@addition` or `@differs`
 //! ```
 //!
 //! | directive | meaning |
@@ -16,6 +16,7 @@
 //! | `@page N` | reads in pages of N rows |
 //! | `@shape` | compares the columns and the number of rows, as the values vary |
 //! | `@after N` | lets N seconds pass first |
+//! | `@addition` | lastn answers what Cassandra refuses, because the statement uses one of its additions |
 //! | `@differs WORDS` | lastn answers differently, for the reason under these words in docs/differences.md |
 //!
 //! A script runs in a new keyspace that has the name of its file.
@@ -45,7 +46,8 @@ pub struct Step {
 }
 
 pub struct Difference {
-    pub documented_as: String,
+    /// `None` for an addition.
+    pub documented_as: Option<String>,
     pub answer: Vec<String>,
 }
 
@@ -101,8 +103,11 @@ impl Step {
             ("@page", rows) => self.question.page_size = Some(rows.parse().unwrap()),
             ("@shape", "") => self.question.shape_only = true,
             ("@after", seconds) => self.delay = Duration::from_secs(seconds.parse().unwrap()),
+            ("@addition", "") => {
+                self.difference = Some(Difference { documented_as: None, answer: Vec::new() })
+            }
             ("@differs", words) => {
-                self.difference = Some(Difference { documented_as: words.into(), answer: Vec::new() })
+                self.difference = Some(Difference { documented_as: Some(words.into()), answer: Vec::new() })
             }
             _ => panic!("unknown directive: {line}"),
         }

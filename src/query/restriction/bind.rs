@@ -167,7 +167,7 @@ impl Restrictions {
     #[inline]
     pub fn partition_keys(&self, table: &Table, scope: &Scope) -> Result<PartitionKeys> {
         let keys = self.listed_keys(table, scope)?;
-        ensure!(keys.iter().all(|key| !key.bytes().is_empty()), "a partition key cannot be empty");
+        check_not_empty(&keys)?;
         Ok(keys)
     }
 
@@ -406,4 +406,10 @@ fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result
         Test::Entry(key, value) => storage::Test::Entry { key: operand(key)?, value: operand(value)? },
     };
     Ok(Filter::Test(&columns[0], test))
+}
+
+#[inline]
+pub fn check_not_empty(keys: &[PartitionKey]) -> Result<()> {
+    ensure!(keys.iter().all(|key| !key.bytes().is_empty()), "a partition key cannot be empty");
+    Ok(())
 }

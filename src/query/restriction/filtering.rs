@@ -28,7 +28,11 @@ fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
         | (Test::Entry(..), IndexTarget::Entries) => true,
         (_, IndexTarget::Whole) if index.class.is_some() && restriction.is_lower_bound().is_some() => {
             use DataType::*;
-            column.data_type.is_scalar() && !matches!(column.data_type, Text | Ascii | Boolean | Uuid | Blob)
+            match column.data_type {
+                Text | Ascii | Boolean | Blob => false,
+                Uuid => column.is_descending(),
+                ref other => other.is_scalar(),
+            }
         }
         _ => false,
     }
@@ -79,7 +83,8 @@ impl Restrictions {
         if leeway.allow_filtering {
             return Ok(());
         }
-        let on_ordering = |one: &Restriction| Some(one.columns.start) == leeway.ordered_by;
+        let on_ordering =
+            |one: &Restriction| Some(one.columns.start) == leeway.ordered_by && !one.is_containment();
         let is_ordered_scan = leeway.ordered_by.is_some_and(|column| {
             slices.iter().any(|one| on_ordering(one))
                 || self.prefix.last().map_or(table.partition_key_len, |it| it.columns.end) == column

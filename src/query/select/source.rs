@@ -8,7 +8,7 @@ use super::output::Sink;
 use super::{Order, SORT_BYTES_MAX, SORT_ROWS_MAX, Select, SortKey, Source, paging};
 use crate::error::Result;
 use crate::query::expression::{Record, Scope};
-use crate::query::restriction::PartitionKeys;
+use crate::query::restriction::{PartitionKeys, check_not_empty};
 use crate::query::{Bound, system};
 use crate::schema::{Column, ColumnId};
 use crate::storage::{
@@ -70,19 +70,28 @@ impl Select {
         then: &mut dyn FnMut(&Read) -> Result<()>,
     ) -> Result<()> {
         let (table, restrictions) = (&*self.table, &self.restrictions);
-        let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
+        // As in Cassandra, what is not needed to find the answer empty is not checked.
+        let filter = restrictions.filter(table, scope)?;
         let keys: PartitionKeys;
-        let partitions = if slices.as_ref().is_some_and(Vec::is_empty) && !restrictions.lists_rows(table) {
-            restrictions.listed_keys(table, scope)?;
-            None
-        } else if restrictions.partitions.is_empty() {
+        let partitions = if restrictions.partitions.is_empty() {
             restrictions.token_range(scope)?.map(Partitions::Tokens)
         } else {
-            keys = restrictions.partition_keys(table, scope)?;
-            Some(Partitions::Listed(&keys)).filter(|_| !keys.is_empty())
+            keys = restrictions.listed_keys(table, scope)?;
+            if keys.is_empty() {
+                return Ok(());
+            }
+            Some(Partitions::Listed(&keys))
         };
-        let filter = restrictions.filter(table, scope)?;
+        let (slices, all_rows) = (restrictions.slices(table, scope)?, [Slice::all()]);
+        if slices.as_ref().is_some_and(Vec::is_empty)
+            && !(restrictions.lists_rows(table) && self.reads_statics())
+        {
+            return Ok(());
+        }
         let Some(partitions) = partitions else { return Ok(()) };
+        if let Partitions::Listed(keys) = partitions {
+            check_not_empty(keys)?;
+        }
         let mut read = Read {
             filter: filter.as_ref(),
             per_partition_limit: window.per_partition,
@@ -113,6 +122,13 @@ impl Select {
             };
         }
         then(&read)
+    }
+
+    fn reads_statics(&self) -> bool {
+        let Source::Stored { wanted, .. } = &self.source else { return false };
+        let is_wanted = |column: &Column| wanted.as_ref().is_none_or(|wanted| wanted.contains(&column.id));
+        self.table.columns.iter().any(|column| column.is_static() && is_wanted(column))
+            || self.restrictions.restricts(|column| self.table.columns[column].is_static())
     }
 
     /// The rows of a system table or subquery that pass the restrictions, whatever the window's offset.

@@ -165,6 +165,9 @@ impl Write {
             let rows_before = rows;
             if deletes_ranges {
                 rows += slices.as_ref().map_or(1, Vec::len);
+                // Under a condition, as in Cassandra, these spare what the same batch writes.
+                let earlier = i64::from(matches!(time, Timing::Fixed(_)));
+                let dead = Stamp { written: WriteTime(written.0 - earlier), ..dead };
                 match &slices {
                     Some(slices) => {
                         slices.iter().for_each(|slice| batch.delete_range(table.id, partition, slice, dead))

@@ -138,7 +138,15 @@ impl Edit {
             return Ok(());
         };
         let value = match term.evaluate(scope)? {
-            Datum::Unset => return Ok(()),
+            Datum::Unset => {
+                // Nothing is written, but an element's key is still checked, so a row that is thrown away takes it.
+                let is_element = matches!(self.how, How::SetElement { .. });
+                return if is_element {
+                    self.change_parts(column, None, scope, target, &mut row.clone())
+                } else {
+                    Ok(())
+                };
+            }
             Datum::Null => None,
             Datum::Value(value) => Some(value),
         };

@@ -240,10 +240,13 @@ pub fn judge(steps: &[(&Write, Scope)], keys: &[PartitionKeys], is_batch: bool) 
         let (row, written) = read_one(context, table, partition, key.as_deref(), snapshot)?.unzip();
         newest_write = newest_write.max(written.flatten());
         let exists = row.as_ref().is_some_and(|row| key.is_some() || has_statics(table, row));
-        holds &= demands.exists.is_none_or(|wanted| wanted == exists);
-        for (test, scope) in &demands.tests {
-            let value = row.as_ref().and_then(|row| row[test.column].as_deref());
-            holds = holds && test.holds(&table.columns[test.column], value, scope)?;
+        // Cassandra stops at the first row that fails. Within a row, an invalid test is refused wherever it stands.
+        if holds {
+            holds = demands.exists.is_none_or(|wanted| wanted == exists);
+            for (test, scope) in &demands.tests {
+                let value = row.as_ref().and_then(|row| row[test.column].as_deref());
+                holds &= test.holds(&table.columns[test.column], value, scope)?;
+            }
         }
         shown.extend(row.filter(|_| key.is_some()));
     }

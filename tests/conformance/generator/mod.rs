@@ -30,17 +30,28 @@ pub struct Generator {
     prepared: bool,
     /// Cassandra leaves it undefined what a deleted counter does when it is raised again.
     counters_deleted: bool,
+    /// The conditions of the statement or batch so far: what each is on, and whether it may be invalid.
+    conditions: Vec<(Role, bool)>,
 }
 
 impl Generator {
     pub fn new(seed: u64) -> Self {
         let mut rng = Rng::with_seed(seed);
         let table = Table::random(&mut rng);
-        Self { table, rng, statements: 0, careless: false, prepared: false, counters_deleted: false }
+        Self {
+            table,
+            rng,
+            statements: 0,
+            careless: false,
+            prepared: false,
+            counters_deleted: false,
+            conditions: Vec::new(),
+        }
     }
 
     pub fn statement(&mut self) -> Question {
         self.statements += 1;
+        self.conditions.clear();
         self.careless = self.percent(45);
         self.prepared = self.percent(25);
         let reads = self.percent(if self.statements < 40 { 10 } else { 65 });
@@ -107,6 +118,9 @@ impl Generator {
                 0 => self.written(Sample::null()),
                 1 if self.prepared => format!("{BOUND}unset{BOUND}"),
                 // Documented: Cassandra may take a constant for a tuple.
+                _ if matches!(data_type, DataType::Map { value, .. } if matches!(**value, DataType::Tuple(_))) => {
+                    "[1]".into()
+                }
                 _ if !data_type.is_scalar() => "{1: 1}".into(),
                 _ => self.pick(&["true", "[1]", "{1: 1}"]).into(),
             };

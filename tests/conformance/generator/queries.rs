@@ -4,10 +4,42 @@ use lastn::unstable::types::DataType;
 
 use super::relations::Reach;
 use super::table::{Column, Role, Table, Usage};
-use super::{Generator, commas, names};
+use super::{BOUND, Generator, commas, names};
 
 impl Generator {
     pub(super) fn select(&mut self) -> String {
+        loop {
+            let text = self.any_select();
+            if !self.meets_faulty_filter(&text) {
+                return text;
+            }
+        }
+    }
+
+    fn meets_faulty_filter(&self, text: &str) -> bool {
+        let conditions = text.split_once(" WHERE ").map_or("", |parts| parts.1).replace(BOUND, "");
+        conditions.split(" AND ").any(|relation| {
+            let subject = relation.split(['=', '<', '>']).next().unwrap_or_default();
+            let is_empty = relation.contains("''") || relation.contains("\"\"");
+            let is_faulty =
+                |column: &Column| match column.data_type {
+                    // Documented: SAI leaves out the empty text of a descending column, and has its own order of addresses.
+                    DataType::Text => is_empty && column.is_reversed() && self.table.has_sai(&column.name),
+                    DataType::Inet => relation.contains(['<', '>']) && self.table.has_sai(&column.name),
+                    // Documented: beside SAI, CONTAINS finds nothing in a frozen collection.
+                    _ if !column.data_type.is_multi_cell() => {
+                        relation.contains(" CONTAINS ")
+                            && self.table.columns.iter().any(|other| {
+                                conditions.contains(&other.name) && self.table.has_sai(&other.name)
+                            })
+                    }
+                    _ => column.is_static_collection() && self.table.removes_static_elements,
+                };
+            self.table.columns.iter().any(|column| subject.contains(&column.name) && is_faulty(column))
+        })
+    }
+
+    fn any_select(&mut self) -> String {
         let distinct = self.percent(7);
         let by_partition = self.percent(62);
         let mut relations =

@@ -4,7 +4,7 @@ use lastn::unstable::types::DataType;
 
 use super::table::{Column, Role};
 use super::values::Sample;
-use super::{Generator, commas, names};
+use super::{BOUND, Generator, commas, names};
 
 const INEQUALITIES: [&str; 4] = ["<", "<=", ">", ">="];
 
@@ -49,10 +49,18 @@ impl Generator {
             }
             prefix = others;
         }
+        // Documented: Cassandra pairs the wrong bounds when a tuple's range follows an IN that repeats a value.
+        let widest = if relations.iter().any(|relation| repeats_value(relation)) { 1 } else { rest.len() };
+        let mut first_form = None;
         for operators in [[">", ">="], ["<", "<="]] {
             if !rest.is_empty() && self.percent(45) {
-                let (operator, width) = (self.pick(&operators), self.rng.usize(1..=rest.len()));
-                relations.push(match self.percent(35) {
+                let (operator, width) = (self.pick(&operators), self.rng.usize(1..=widest));
+                let mut is_tuple = self.percent(35);
+                // Documented: if its bounds have both forms, Cassandra takes a tuple column's fields for columns.
+                if matches!(rest[0].data_type, DataType::Tuple(_)) {
+                    is_tuple = *first_form.get_or_insert(is_tuple);
+                }
+                relations.push(match is_tuple {
                     true => self.tuple_relation(&rest[..width], operator),
                     false => self.comparison(&rest[0], operator),
                 });
@@ -100,6 +108,18 @@ impl Generator {
     }
 
     pub(super) fn condition(&mut self, column: &Column) -> String {
+        loop {
+            let text = self.any_condition(column);
+            // Documented: Cassandra compares a map's value as if it had the type of the keys.
+            let DataType::Map { key, value, .. } = &column.data_type else { return text };
+            let is_bytewise = matches!(**key, DataType::Int | DataType::Text) && !text.contains(['<', '>']);
+            if key == value || is_bytewise || !text.starts_with(&format!("{}[", column.name)) {
+                return text;
+            }
+        }
+    }
+
+    fn any_condition(&mut self, column: &Column) -> String {
         let mut subject = column.clone();
         if self.percent(50)
             && let Some((name, data_type)) = self.part_of(column)
@@ -158,6 +178,12 @@ impl Generator {
     }
 
     fn disguised(&mut self, column: &Column) -> Column {
+        // Documented: Cassandra may take a constant for a tuple.
+        if column.data_type.is_collection()
+            && column.data_type.contains(&|part| matches!(part, DataType::Tuple(_)))
+        {
+            return column.clone();
+        }
         Column { data_type: DataType::map(DataType::Int, DataType::Int, false), ..column.clone() }
     }
 
@@ -187,7 +213,10 @@ impl Generator {
             let samples: Vec<_> = (0..count).map(|_| self.sample(&column.data_type)).collect();
             return format!("{} IN {}", column.name, self.written(Sample::sequence('(', &samples, ')')));
         }
-        format!("{} IN ({})", column.name, commas((0..count).map(|_| self.term(&column.data_type))))
+        let mut terms: Vec<_> = (0..count).map(|_| self.term(&column.data_type)).collect();
+        // Documented: a filter in Cassandra ignores what follows a null.
+        terms.sort_by_key(|term| term.trim_matches(BOUND) == "null");
+        format!("{} IN ({})", column.name, commas(terms))
     }
 
     fn tuple_relation(&mut self, columns: &[Column], operator: &str) -> String {
@@ -207,4 +236,11 @@ impl Generator {
         let tuples = if operator == "IN" { format!("({tuples})") } else { tuples };
         format!("({}) {operator} {tuples}", names(columns))
     }
+}
+
+fn repeats_value(relation: &str) -> bool {
+    let list = relation.split_once(" IN ").map_or("", |parts| parts.1);
+    let list = list.replace([BOUND, '\'', '"', '(', ')', '[', ']', '{', '}'], "");
+    let values: Vec<_> = list.split(", ").collect();
+    (0..values.len()).any(|at| values[..at].contains(&values[at]))
 }

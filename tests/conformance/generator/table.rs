@@ -35,6 +35,9 @@ pub struct Table {
     pub columns: Vec<Column>,
     pub usage: Usage,
     pub indexes: Vec<String>,
+    /// Documented: a filter in Cassandra finds the removed elements of a static collection. So statements
+    /// either remove them, or filter by them.
+    pub removes_static_elements: bool,
 }
 
 impl Table {
@@ -66,7 +69,7 @@ impl Table {
                 descending: rng.bool(),
             }));
         }
-        let mut table = Self { columns, usage, indexes: Vec::new() };
+        let mut table = Self { columns, usage, indexes: Vec::new(), removes_static_elements: rng.bool() };
         if usage != Usage::Counters && rng.u32(0..4) == 0 {
             table.add_indexes(rng);
         }
@@ -93,6 +96,14 @@ impl Table {
 
     pub fn columns_of(&self, roles: &[Role]) -> Vec<Column> {
         self.columns.iter().filter(|column| roles.contains(&column.role)).cloned().collect()
+    }
+
+    pub fn is_indexed(&self, name: &str) -> bool {
+        self.indexes.iter().any(|index| index.contains(&format!("({name})")))
+    }
+
+    pub fn has_sai(&self, name: &str) -> bool {
+        self.is_indexed(name) && self.indexes.iter().all(|index| index.ends_with("'sai'"))
     }
 
     pub fn definitions(&self) -> Vec<String> {
@@ -131,6 +142,10 @@ impl Column {
     /// Documented: Cassandra does not see through the reversal to such a column's type.
     pub fn is_reversed(&self) -> bool {
         self.role == Role::Clustering && self.descending
+    }
+
+    pub fn is_static_collection(&self) -> bool {
+        self.role == Role::Static && self.data_type.is_collection() && self.data_type.is_multi_cell()
     }
 
     pub fn ordered(&self, reversed: bool) -> String {

@@ -1,5 +1,7 @@
 //! INSERT, UPDATE, DELETE and BATCH statements.
 
+use std::iter::repeat_with;
+
 use lastn::unstable::types::DataType;
 
 use super::relations::Reach;
@@ -94,26 +96,27 @@ impl Generator {
             columns.push(self.any_column());
         }
         let using = self.using(setting, true);
-        let assignments = commas(columns.iter().map(|column| self.assignment(column)));
-        format!("UPDATE {}{using} SET {assignments}{}", Table::NAME, self.target(setting, &columns))
+        let (assignments, reads_row) = self.edits(setting, &columns, Self::assignment);
+        format!(
+            "UPDATE {}{using} SET {assignments}{}",
+            Table::NAME,
+            self.target(setting, &columns, reads_row)
+        )
     }
 
     fn delete(&mut self, setting: &Setting) -> String {
         let columns = if self.percent(50) { self.some_columns(&CELLS, 2) } else { Vec::new() };
-        let parts = commas(columns.iter().map(|column| match &column.data_type {
-            _ if self.percent(50) || !column.data_type.is_multi_cell() && !self.slips() => {
-                column.name.clone()
-            }
-            DataType::Set { element, .. } => format!("{}[{}]", column.name, self.term(element)),
-            _ => self.part_of(column).map_or(column.name.clone(), |part| part.0),
-        }));
+        let (parts, reads_row) = self.edits(setting, &columns, Self::deletion);
         let using = self.using(setting, false);
+        // Documented: a missing clustering key passes unnoticed where a token rules out the partition.
+        let target = repeat_with(|| self.target(setting, &columns, reads_row))
+            .find(|target| columns.is_empty() || !target.contains("token("));
         let verb = format!("DELETE {parts}");
-        format!("{} FROM {}{using}{}", verb.trim_end(), Table::NAME, self.target(setting, &columns))
+        format!("{} FROM {}{using}{}", verb.trim_end(), Table::NAME, target.unwrap())
     }
 
     /// The WHERE and IF clauses of a statement that writes these columns, or deletes whole rows.
-    fn target(&mut self, setting: &Setting, columns: &[Column]) -> String {
+    fn target(&mut self, setting: &Setting, columns: &[Column], reads_row: bool) -> String {
         let reach =
             if setting.conditional || setting.partition.is_some() { Reach::OneRow } else { Reach::Rows };
         let mut relations = match &setting.partition {
@@ -131,18 +134,63 @@ impl Generator {
         let mut text = self.where_clause(relations);
         if setting.conditional {
             let roles = if names_rows || self.slips() { &CELLS[..] } else { &[Role::Static] };
+            let columns = if self.percent(25) { Vec::new() } else { self.some_columns(roles, 2) };
             let conditions: Vec<_> =
-                self.some_columns(roles, 2).iter().map(|column| self.condition(column)).collect();
-            // Documented: Cassandra tests conditions in no fixed order, so one that may be invalid stands alone.
-            let is_doubtful = |condition: &&String| {
-                ["[]", "{}", "null", "unset"].iter().any(|value| condition.contains(value))
-            };
-            let conditions =
-                conditions.iter().find(is_doubtful).map_or(conditions.clone(), |only| vec![only.clone()]);
-            let exists = conditions.is_empty() || self.percent(25);
+                columns.iter().filter_map(|column| self.lone_if_doubtful(column)).collect();
+            // Documented: Cassandra reads only the rows that a condition names.
+            let names_row = conditions.iter().any(|condition| condition.starts_with('v'));
+            let exists = conditions.is_empty() || reads_row && !names_row;
             text += &format!(" IF {}", if exists { "EXISTS".into() } else { conditions.join(" AND ") });
         }
         text
+    }
+
+    /// Documented: Cassandra tests a row's conditions in an order of its own, and stops at a false one.
+    fn lone_if_doubtful(&mut self, column: &Column) -> Option<String> {
+        let condition = self.condition(column);
+        let text = condition.replace(BOUND, "");
+        let takes_null = [" = ", " != ", " IN "].iter().any(|operator| text.contains(operator));
+        let is_doubtful = text.contains("unset")
+            || text.contains("[null]")
+            || !takes_null && ["null", "[]", "{}"].iter().any(|value| text.ends_with(value));
+        let clashes = |(role, doubtful): &(Role, bool)| *role == column.role && (*doubtful || is_doubtful);
+        if self.conditions.iter().any(clashes) {
+            return None;
+        }
+        self.conditions.push((column.role, is_doubtful));
+        Some(condition)
+    }
+
+    /// One edit for each column, and whether any depends on what the row holds.
+    fn edits(
+        &mut self,
+        setting: &Setting,
+        columns: &[Column],
+        edit: fn(&mut Self, &Column) -> String,
+    ) -> (String, bool) {
+        // Documented: in a conditional batch, Cassandra reads nothing for a statement that has no condition.
+        let is_unread = setting.partition.is_some() && !setting.conditional;
+        let mut reads_row = false;
+        let edits = commas(columns.iter().map(|column| {
+            let keeps_elements = column.is_static_collection() && !self.table.removes_static_elements;
+            let suits = |text: &String| {
+                !(is_unread && reads(column, text) || keeps_elements && removes_element(column, text))
+            };
+            let text = repeat_with(|| edit(self, column)).find(suits).unwrap();
+            reads_row |= column.role == Role::Regular && reads(column, &text);
+            text
+        }));
+        (edits, reads_row)
+    }
+
+    fn deletion(&mut self, column: &Column) -> String {
+        match &column.data_type {
+            _ if self.percent(50) || !column.data_type.is_multi_cell() && !self.slips() => {
+                column.name.clone()
+            }
+            DataType::Set { element, .. } => format!("{}[{}]", column.name, self.term(element)),
+            _ => self.part_of(column).map_or(column.name.clone(), |part| part.0),
+        }
     }
 
     fn assignment(&mut self, column: &Column) -> String {
@@ -196,4 +244,19 @@ impl Generator {
 
 fn only_statics(columns: &[Column]) -> bool {
     !columns.is_empty() && columns.iter().all(|column| column.role == Role::Static)
+}
+
+/// Whether an assignment or deletion depends on the column's value.
+fn reads(Column { name, data_type, .. }: &Column, edit: &str) -> bool {
+    let starts = |rest: &str| edit.strip_prefix(name).is_some_and(|edit| edit.starts_with(rest));
+    match data_type {
+        DataType::List { .. } => starts("[") || starts(&format!(" = {name} - ")),
+        _ => data_type.is_scalar() && starts(&format!(" = {name} + ")),
+    }
+}
+
+fn removes_element(Column { name, .. }: &Column, edit: &str) -> bool {
+    let edit = edit.replace(BOUND, "");
+    edit.starts_with(&format!("{name} = {name} - "))
+        || edit.starts_with(&format!("{name}[")) && (edit.ends_with(" = null") || !edit.contains(" = "))
 }
