@@ -11,6 +11,7 @@ mod schema;
 mod server;
 mod session;
 mod storage;
+mod stream;
 mod types;
 
 pub use error::{Error, ErrorKind, Result};
@@ -25,5 +26,7 @@ pub mod unstable {
     macro_rules! expose {
         ($($layer:ident),*) => { $(pub mod $layer { pub use crate::$layer::*; })* };
     }
-    expose!(client, cql, env, error, ingest, protocol, query, schema, server, session, storage, types);
+    expose!(
+        client, cql, env, error, ingest, protocol, query, schema, server, session, storage, stream, types
+    );
 }

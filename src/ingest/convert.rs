@@ -31,6 +31,17 @@ impl EpochUnit {
     pub fn nanoseconds(self) -> i128 {
         1000i128.pow(3 - self as u32)
     }
+
+    /// At these lengths a count falls between 2001 and 2286 in one unit alone. Ten digits are seconds to
+    /// most programs and milliseconds to CQL.
+    fn of_count(digits: usize) -> Option<Self> {
+        match digits {
+            13 => Some(Self::Milliseconds),
+            16 => Some(Self::Microseconds),
+            19 => Some(Self::Nanoseconds),
+            _ => None,
+        }
+    }
 }
 
 impl FromStr for EpochUnit {
@@ -67,7 +78,7 @@ pub(super) fn is_fractional(data_type: &DataType) -> bool {
 }
 
 pub(super) fn non_finite(text: &str) -> Option<f64> {
-    text.parse().ok().filter(|_| !text.contains(|c: char| c.is_ascii_digit()))
+    if text.contains(|c: char| c.is_ascii_digit()) { None } else { text.parse().ok() }
 }
 
 impl Habits {
@@ -203,6 +214,13 @@ impl Habits {
     pub(super) fn instant(&self, cell: Cell<'_>) -> Result<i128, Misfit> {
         let text = cell.text.trim();
         let is_count = self.epoch_unit.is_some() && number::is_digits(text);
+        // The commonest time in a stream, which needs none of the rest.
+        if let Some(unit) = self.epoch_unit.or(EpochUnit::of_count(text.len()))
+            && number::is_digits(text)
+            && let Ok(count) = text.parse::<u64>()
+        {
+            return Ok(i128::from(count) * unit.nanoseconds());
+        }
         if let Some(written) = Written::parse(text).filter(|_| !is_count) {
             return written.instant(self.date_order, &self.zone);
         }
@@ -216,13 +234,8 @@ impl Habits {
                 "has been rounded to exponent form, as spreadsheets do, and is no exact time",
             ));
         }
-        // At these lengths a count falls between 2001 and 2286 in one unit alone. Ten digits are seconds to
-        // most programs and milliseconds to CQL.
-        let unit = self.epoch_unit.map_or_else(
+        let unit = self.epoch_unit.or(EpochUnit::of_count(whole.len())).map_or_else(
             || match whole.len() {
-                13 => Ok(EpochUnit::Milliseconds),
-                16 => Ok(EpochUnit::Microseconds),
-                19 => Ok(EpochUnit::Nanoseconds),
                 14 => Err(Misfit::Ambiguous(
                     "may be a date and time run together, which needs a T between them; pass --epoch-unit only if \
                      it counts from 1970"

@@ -7,6 +7,7 @@
 mod composite;
 mod convert;
 mod delimited;
+mod event;
 mod json;
 mod kind;
 mod layout;
@@ -24,6 +25,7 @@ use std::fmt::{self, Display};
 
 pub use convert::{EpochUnit, Habits};
 pub use delimited::Dialect;
+pub use event::{EventEncoder, EventRow};
 pub use json::JsonKeys;
 pub use layout::same_name;
 pub use moment::DateOrder;
@@ -49,9 +51,29 @@ impl Misfit {
         Self::Wrong(reason.to_string())
     }
 
-    /// The whole message, with the place.
-    fn at(&self, line: u64, column: &str, text: &str) -> String {
-        format!("line {line}, column {}: {} {self}", column.escape_debug(), excerpt(text))
+    fn of(&self, column: &str, text: &str) -> Refusal {
+        Refusal { column: Some(column.into()), reason: format!("{} {self}", excerpt(text)) }
+    }
+}
+
+/// Why a record is not a row.
+struct Refusal {
+    column: Option<String>,
+    reason: String,
+}
+
+impl Refusal {
+    fn on_line(&self, line: u64) -> String {
+        format!("line {line}{} {self}", if self.column.is_some() { ',' } else { ':' })
+    }
+}
+
+impl Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.column {
+            Some(column) => write!(f, "column {}: {}", column.escape_debug(), self.reason),
+            None => f.write_str(&self.reason),
+        }
     }
 }
 
@@ -63,7 +85,7 @@ impl Display for Misfit {
 }
 
 /// A file's text made fit for a message: quoted, short, and with no control characters.
-fn excerpt(text: &str) -> String {
+pub fn excerpt(text: &str) -> String {
     match text.char_indices().nth(60) {
         Some((end, _)) => format!("{:?}…", &text[..end]),
         None => format!("{text:?}"),

@@ -1,11 +1,13 @@
 //! Records to the bound values of an INSERT.
 
+use std::fmt::Write;
+
 use jiff::tz::TimeZone;
 
 use super::convert::Habits;
 use super::layout::same_name;
 use super::record::{Cell, Form, Record};
-use super::{Misfit, excerpt};
+use super::{Misfit, Refusal, excerpt};
 use crate::env::UnixMicros;
 use crate::types::{self, DataType};
 
@@ -60,8 +62,14 @@ impl Encoded {
         &self.bytes[first.checked_sub(1).map_or(0, |before| self.ends[before])..self.ends[last]]
     }
 
+    /// A target's wire bytes, unless the record leaves it alone.
+    #[inline]
+    pub fn value(&self, index: usize) -> Option<&[u8]> {
+        Some(self.values(index, index)).filter(|value| *value != UNSET).map(|value| &value[4..])
+    }
+
     fn is_set(&self, index: usize) -> bool {
-        self.values(index, index) != UNSET
+        self.value(index).is_some()
     }
 
     fn push(&mut self, value: Option<&[u8]>) {
@@ -87,7 +95,10 @@ pub struct RowEncoder {
     stamps: Stamps,
     /// The sources of each target, then of the write time and of the TTL. JSON may spell one key in several ways.
     sources: Vec<Vec<Source>>,
-    line_habits: Habits,
+    /// The columns that take a record's place, if nothing else feeds them.
+    place_columns: &'static [&'static str],
+    place_habits: Habits,
+    place_text: String,
     last_write_time: i64,
     last_partition: Vec<u8>,
     scratch: Vec<u8>,
@@ -96,12 +107,18 @@ pub struct RowEncoder {
 impl RowEncoder {
     /// `targets` start with the primary key.
     pub fn new(targets: Vec<Target>, stamps: Stamps) -> Self {
+        Self::numbering(&[LINE_COLUMN], targets, stamps)
+    }
+
+    pub(super) fn numbering(place_columns: &'static [&str], targets: Vec<Target>, stamps: Stamps) -> Self {
         let sources = (0..targets.len() + 2).map(|_| Vec::new()).collect();
         Self {
             targets,
             stamps,
             sources,
-            line_habits: Habits::in_zone(TimeZone::UTC),
+            place_columns,
+            place_habits: Habits::in_zone(TimeZone::UTC),
+            place_text: String::new(),
             last_write_time: i64::MIN,
             last_partition: Vec::new(),
             scratch: Vec::new(),
@@ -119,7 +136,7 @@ impl RowEncoder {
     /// Feeds the file's cells at `index` to whatever has this name, and gives the type that they are read as.
     pub fn connect(&mut self, index: usize, name: &str, habits: &Habits) -> Option<DataType> {
         let exact = self.targets.iter().position(|target| target.name == name);
-        let near = |target: &Target| target.name != LINE_COLUMN && same_name(&target.name, name);
+        let near = |target: &Target| !self.takes_place(target) && same_name(&target.name, name);
         let target = exact.or_else(|| self.targets.iter().position(near));
         let stamp =
             |from: &Option<String>, slot| from.as_ref().filter(|from| same_name(from, name)).and(Some(slot));
@@ -136,23 +153,53 @@ impl RowEncoder {
     /// The table's columns that no column of the file feeds.
     pub fn unfed(&self) -> impl Iterator<Item = &Target> {
         let unfed = self.targets.iter().zip(&self.sources).filter(|(_, sources)| sources.is_empty());
-        unfed.map(|(target, _)| target).filter(|target| target.name != LINE_COLUMN)
+        unfed.map(|(target, _)| target).filter(|target| !self.takes_place(target))
+    }
+
+    fn takes_place(&self, target: &Target) -> bool {
+        self.place_columns.contains(&&*target.name)
     }
 
     /// Fails with a message that gives the line, the column and the value.
     pub fn encode(&mut self, record: &Record, now: UnixMicros, row: &mut Encoded) -> Result<(), String> {
+        let encoded = self.encode_targets(record, &[record.line as i64], row).and_then(|()| {
+            let write_time = self.stated_write_time(record)?.unwrap_or_else(|| {
+                // Strictly rising, so that of two rows with one key the later wins, however they reach the server.
+                self.last_write_time = now.0.max(self.last_write_time + 1);
+                self.last_write_time
+            });
+            row.push(Some(&write_time.to_be_bytes()));
+            row.push(self.ttl(record)?.map(u32::to_be_bytes).as_ref().map(|ttl| &ttl[..]));
+            Ok(())
+        });
+        encoded.map_err(|refusal| refusal.on_line(record.line))?;
+        row.values(0, self.partition_columns() - 1).clone_into(&mut self.last_partition);
+        Ok(())
+    }
+
+    fn partition_columns(&self) -> usize {
+        self.targets.iter().take_while(|target| target.role == Role::PartitionKey).count()
+    }
+
+    /// `place` has a number for each of the place columns.
+    pub(super) fn encode_targets(
+        &mut self,
+        record: &Record,
+        place: &[i64],
+        row: &mut Encoded,
+    ) -> Result<(), Refusal> {
         if let Some(fault) = &record.fault {
-            return Err(format!("line {}: {fault}", record.line));
+            return Err(Refusal { column: None, reason: fault.clone() });
         }
         row.bytes.clear();
         row.ends.clear();
-        let partition_columns =
-            self.targets.iter().take_while(|target| target.role == Role::PartitionKey).count();
         for (target, sources) in self.targets.iter().zip(&self.sources) {
-            let line;
-            let found = if sources.is_empty() && target.name == LINE_COLUMN {
-                line = record.line.to_string();
-                Some((LINE_COLUMN, &self.line_habits, Cell { text: &line, form: Form::Bare }))
+            let found = if sources.is_empty()
+                && let Some(at) = self.place_columns.iter().position(|name| *name == target.name)
+            {
+                self.place_text.clear();
+                let _ = write!(self.place_text, "{}", place[at]);
+                Some((&*target.name, &self.place_habits, Cell { text: &self.place_text, form: Form::Bare }))
             } else {
                 pick(sources, record, &target.data_type)?
                     .map(|(source, cell)| (&*source.name, &source.habits, cell))
@@ -160,24 +207,20 @@ impl RowEncoder {
             // Each row of a partition shows its static counters, which must be added only once.
             let is_repeated = target.role == Role::Static
                 && target.data_type == DataType::Counter
-                && row.values(0, partition_columns - 1) == self.last_partition;
+                && row.values(0, self.partition_columns() - 1) == self.last_partition;
             let Some((name, habits, cell)) = found.filter(|_| !is_repeated) else {
                 row.push(None);
                 continue;
             };
             self.scratch.clear();
             let converted = habits.convert(cell, &target.data_type, &mut self.scratch);
-            converted.map_err(|misfit| misfit.at(record.line, name, cell.text))?;
+            converted.map_err(|misfit| misfit.of(name, cell.text))?;
             row.push(Some(&self.scratch));
         }
-        self.check_key(record, row)?;
-        row.push(Some(&self.write_time(record, now)?.to_be_bytes()));
-        row.push(self.ttl(record)?.as_ref().map(|ttl| &ttl[..]));
-        row.values(0, partition_columns - 1).clone_into(&mut self.last_partition);
-        Ok(())
+        self.check_key(record, row)
     }
 
-    fn check_key(&self, record: &Record, row: &mut Encoded) -> Result<(), String> {
+    fn check_key(&self, record: &Record, row: &mut Encoded) -> Result<(), Refusal> {
         row.is_static_only = false;
         let mut keys = self.targets.iter().enumerate().take_while(|(_, target)| target.is_key());
         let Some((index, missing)) = keys.find(|&(index, _)| !row.is_set(index)) else { return Ok(()) };
@@ -191,34 +234,24 @@ impl RowEncoder {
             return Ok(());
         }
         let text = self.sources[index].first().map_or("", |source| record.cell(source.index).text);
-        Err(Misfit::wrong("is no value, and a column of the key needs one").at(
-            record.line,
-            &missing.name,
-            text,
-        ))
+        Err(Misfit::wrong("is no value, and a column of the key needs one").of(&missing.name, text))
     }
 
-    fn write_time(&mut self, record: &Record, now: UnixMicros) -> Result<i64, String> {
-        let Some(from) = &self.stamps.write_time_from else {
-            // Strictly rising, so that of two rows with one key the later wins, however they reach the server.
-            self.last_write_time = now.0.max(self.last_write_time + 1);
-            return Ok(self.last_write_time);
-        };
+    pub(super) fn stated_write_time(&self, record: &Record) -> Result<Option<i64>, Refusal> {
+        let Some(from) = &self.stamps.write_time_from else { return Ok(None) };
         let Some((source, cell)) = pick(&self.sources[self.targets.len()], record, &DataType::Timestamp)?
         else {
-            return Err(format!(
-                "line {}, column {from}: there is no value to take the write time from",
-                record.line
-            ));
+            let reason = "there is no value to take the write time from".into();
+            return Err(Refusal { column: Some(from.clone()), reason });
         };
         let micros = source.habits.instant(cell).and_then(|nanos| {
             i64::try_from(nanos.div_euclid(1000))
                 .map_err(|_| Misfit::wrong("is out of range for a write time"))
         });
-        micros.map_err(|misfit| misfit.at(record.line, &source.name, cell.text))
+        micros.map(Some).map_err(|misfit| misfit.of(&source.name, cell.text))
     }
 
-    fn ttl(&self, record: &Record) -> Result<Option<[u8; 4]>, String> {
+    pub(super) fn ttl(&self, record: &Record) -> Result<Option<u32>, Refusal> {
         let Some((source, cell)) = pick(&self.sources[self.targets.len() + 1], record, &DataType::Int)?
         else {
             return Ok(None);
@@ -227,9 +260,9 @@ impl RowEncoder {
         let converted = source.habits.convert(cell, &DataType::BigInt, &mut wire).ok();
         let seconds =
             converted.and(types::integer(&wire)).filter(|seconds| (0..=TTL_SECONDS_MAX).contains(seconds));
-        seconds.map(|seconds| Some((seconds as i32).to_be_bytes())).ok_or_else(|| {
+        seconds.map(|seconds| Some(seconds as u32)).ok_or_else(|| {
             let misfit = Misfit::wrong(format_args!("is not a TTL, which is 0 to {TTL_SECONDS_MAX} seconds"));
-            misfit.at(record.line, &source.name, cell.text)
+            misfit.of(&source.name, cell.text)
         })
     }
 }
@@ -239,16 +272,17 @@ fn pick<'a>(
     sources: &'a [Source],
     record: &'a Record,
     data_type: &DataType,
-) -> Result<Option<(&'a Source, Cell<'a>)>, String> {
+) -> Result<Option<(&'a Source, Cell<'a>)>, Refusal> {
     let cells = sources.iter().map(|source| (source, record.cell(source.index)));
     let mut filled = cells.filter(|(source, cell)| !source.habits.is_missing(*cell, data_type));
     match (filled.next(), filled.next()) {
-        (Some((first, _)), Some((second, _))) => Err(format!(
-            "line {}: {} and {} name the same column; rename one",
-            record.line,
-            excerpt(&first.name),
-            excerpt(&second.name)
-        )),
+        (Some((first, _)), Some((second, _))) => {
+            let (first, second) = (excerpt(&first.name), excerpt(&second.name));
+            Err(Refusal {
+                column: None,
+                reason: format!("{first} and {second} name the same column; rename one"),
+            })
+        }
         (found, _) => Ok(found),
     }
 }

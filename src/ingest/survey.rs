@@ -280,7 +280,7 @@ impl Survey {
         for Example { line, text } in [&column.doubtful_number, &column.doubtful_date].into_iter().flatten() {
             let converted = habits.convert(Cell { text, form: Form::Bare }, data_type, &mut Vec::new());
             if let Err(misfit @ Misfit::Ambiguous(_)) = converted {
-                return Err(error::invalid(misfit.at(*line, name, text)));
+                return Err(error::invalid(misfit.of(name, text).on_line(*line)));
             }
         }
         let mut remarks = Vec::new();

@@ -1,10 +1,13 @@
 //! What a statement runs against.
 
 use std::net::{IpAddr, SocketAddr};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use parking_lot::Mutex;
+
+use super::StreamStatus;
 use super::trace::Traces;
 use crate::env::UnixMicros;
 use crate::error::{self, ErrorKind, Result};
@@ -40,6 +43,7 @@ impl Default for Settings {
 pub struct Node {
     pub engine: Engine,
     pub settings: Settings,
+    pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
     pub(super) host_id: [u8; 16],
     pub(super) traces: Traces,
     last_tick: AtomicI64,
@@ -47,7 +51,14 @@ pub struct Node {
 
 impl Node {
     pub fn new(engine: Engine, settings: Settings, host_id: [u8; 16]) -> Self {
-        Self { engine, settings, host_id, traces: Traces::default(), last_tick: AtomicI64::new(i64::MIN) }
+        Self {
+            engine,
+            settings,
+            streams: Mutex::default(),
+            host_id,
+            traces: Traces::default(),
+            last_tick: AtomicI64::new(i64::MIN),
+        }
     }
 }
 

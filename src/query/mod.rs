@@ -36,5 +36,6 @@ pub use plan::Plan;
 pub use request::{Bound, Request};
 pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};
 pub use roles::{check_password, ensure_superuser};
-pub use system::{CQL_VERSION, RELEASE_VERSION};
+pub use system::{CQL_VERSION, RELEASE_VERSION, StreamStatus};
 pub use trace::{Trace, read_summary};
+pub use write::Inserts;

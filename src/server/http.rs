@@ -36,7 +36,10 @@ async fn answer(mut stream: TcpStream, shared: Arc<Shared>) -> io::Result<()> {
     let engine = shared.store.engine().metrics();
     let (status, body) = match (path, &shared.metrics, &engine.failure) {
         _ if !matches!(method, "GET" | "HEAD") => ("405 Method Not Allowed", "use GET\n".into()),
-        ("/metrics", Some(metrics), _) => ("200 OK", metrics.render(shared.connection_count(), &engine)),
+        ("/metrics", Some(metrics), _) => {
+            let streams: Vec<_> = shared.store.streams().lock().iter().map(|it| it.lock().clone()).collect();
+            ("200 OK", metrics.render(shared.connection_count(), &engine, &streams))
+        }
         ("/health", _, None) => ("200 OK", "ok\n".into()),
         ("/health", _, Some(failure)) => ("503 Service Unavailable", format!("{failure}\n")),
         _ => ("404 Not Found", "there are /metrics and /health\n".into()),

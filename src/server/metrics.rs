@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use crate::error::ErrorKind;
+use crate::query::StreamStatus;
 use crate::storage::{EngineMetrics, ReadStats};
 
 #[derive(Clone, Copy)]
@@ -103,7 +104,7 @@ impl Metrics {
         self.refused_connections.fetch_add(1, Relaxed);
     }
 
-    pub fn render(&self, connections: usize, engine: &EngineMetrics) -> String {
+    pub fn render(&self, connections: usize, engine: &EngineMetrics, streams: &[StreamStatus]) -> String {
         let mut page = Page::default();
         page.family(
             "request_seconds",
@@ -162,6 +163,9 @@ impl Metrics {
             page.family(name, if name.ends_with("_total") { "counter" } else { "gauge" }, help);
             page.sample("", "", value);
         }
+        if !streams.is_empty() {
+            page.streams(streams);
+        }
         page.text
     }
 
@@ -196,6 +200,23 @@ struct Page {
 }
 
 impl Page {
+    /// A stream's name has no character that a label must escape.
+    fn streams(&mut self, streams: &[StreamStatus]) {
+        let mut each = |name, kind, help, value: fn(&StreamStatus) -> u64| {
+            self.family(name, kind, help);
+            streams.iter().for_each(|it| self.sample("", &format!("stream=\"{}\"", it.name), value(it)));
+        };
+        each("stream_events_total", "counter", "Events written as rows.", |it| it.events);
+        each("stream_dead_letters_total", "counter", "Events that were refused.", |it| it.dead_letters);
+        each("stream_failing", "gauge", "1 while a stream has an error.", |it| it.error().is_some().into());
+        self.family("stream_lag", "gauge", "Offsets that Kafka has and the table has not.");
+        for stream in streams {
+            for (partition, lag) in stream.lags() {
+                self.sample("", &format!("stream=\"{}\",partition=\"{partition}\"", stream.name), lag);
+            }
+        }
+    }
+
     fn family(&mut self, name: &'static str, kind: &str, help: &str) {
         self.family = name;
         let _ = writeln!(self.text, "# HELP lastn_{name} {help}\n# TYPE lastn_{name} {kind}");

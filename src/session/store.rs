@@ -5,12 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use md5::{Digest, Md5};
+use parking_lot::Mutex;
 
 use super::prepared::Statements;
 use super::{RawSession, Settings};
 use crate::env::Env;
 use crate::error::Result;
-use crate::query::{self, Caller, Node};
+use crate::query::{self, Caller, Node, StreamStatus};
 use crate::storage::{Engine, EngineOptions};
 
 pub struct Store {
@@ -39,6 +40,10 @@ impl Store {
 
     pub fn settings(&self) -> &Settings {
         &self.node.settings
+    }
+
+    pub fn streams(&self) -> &Mutex<Vec<Arc<Mutex<StreamStatus>>>> {
+        &self.node.streams
     }
 
     /// A session that may do anything, until it logs in.

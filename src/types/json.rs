@@ -134,21 +134,32 @@ fn read_user_type(definition: &UserType, json: &str, zone: &TimeZone) -> Result<
 
 /// The members of a JSON object in the order written, each with its value still as JSON.
 pub fn json_members(json: &str) -> Result<Vec<(String, &str)>> {
-    struct Members;
-    impl<'a> Visitor<'a> for Members {
-        type Value = Vec<(String, &'a str)>;
+    let mut members = Vec::new();
+    visit_json_members(json, |name, value| members.push((name.to_owned(), value))).map(|()| members)
+}
+
+/// The same one at a time, with no copy of a name that has no escapes.
+pub fn visit_json_members<'a>(json: &'a str, visit: impl FnMut(&str, &'a str)) -> Result<()> {
+    #[derive(serde::Deserialize)]
+    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+
+    struct Members<F>(F);
+    impl<'a, F: FnMut(&str, &'a str)> Visitor<'a> for Members<F> {
+        type Value = ();
 
         fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
             f.write_str("an object")
         }
 
-        fn visit_map<M: MapAccess<'a>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-            let members = std::iter::from_fn(|| map.next_entry::<String, &RawValue>().transpose());
-            members.map(|member| member.map(|(name, value)| (name, value.get()))).collect()
+        fn visit_map<M: MapAccess<'a>>(mut self, mut map: M) -> Result<(), M::Error> {
+            while let Some((Name(name), value)) = map.next_entry::<Name, &RawValue>()? {
+                self.0(&name, value.get());
+            }
+            Ok(())
         }
     }
     let mut reader = serde_json::Deserializer::from_str(json);
-    reader.deserialize_map(Members).and_then(|members| reader.end().map(|()| members)).map_err(not_json)
+    reader.deserialize_map(Members(visit)).and_then(|()| reader.end()).map_err(not_json)
 }
 
 /// The column or field that a member's name stands for: in lower case, unless it is in double quotes.

@@ -58,6 +58,13 @@ impl Served {
         self.process.id()
     }
 
+    /// Stops the process with SIGSTOP while `meanwhile` runs.
+    pub fn while_paused(&self, meanwhile: impl FnOnce()) {
+        kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();
+        meanwhile();
+        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
+    }
+
     /// Sends SIGKILL and waits.
     pub fn kill(self) {}
 

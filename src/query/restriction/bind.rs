@@ -155,11 +155,18 @@ pub fn check_product(keys: usize) -> Result<()> {
 }
 
 #[inline]
-fn partition_key(values: &[Operand]) -> Result<PartitionKey> {
+pub fn partition_key(values: &[impl AsRef<[u8]>]) -> Result<PartitionKey> {
     let framing = if values.len() > 1 { 3 } else { 0 };
-    let bytes: usize = values.iter().map(|value| value.len() + framing).sum();
+    let bytes: usize = values.iter().map(|value| value.as_ref().len() + framing).sum();
     ensure!(bytes <= KEY_BYTES_MAX, "the partition key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}");
     Ok(PartitionKey::from_values(values))
+}
+
+#[inline]
+pub fn check_clustering(values: &[impl AsRef<[u8]>]) -> Result<()> {
+    let bytes: usize = values.iter().map(|value| value.as_ref().len()).sum();
+    ensure!(bytes <= KEY_BYTES_MAX, "the clustering key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}");
+    Ok(())
 }
 
 impl Restrictions {
@@ -243,11 +250,7 @@ impl Restrictions {
         visit: &mut dyn FnMut(&[Operand<'a>]) -> Result<()>,
     ) -> Result<()> {
         combinations(&self.prefix, table, scope, &mut |values| {
-            let bytes: usize = values.iter().map(|value| value.len()).sum();
-            ensure!(
-                bytes <= KEY_BYTES_MAX,
-                "the clustering key has {bytes} bytes, and the limit is {KEY_BYTES_MAX}"
-            );
+            check_clustering(values)?;
             visit(values)
         })
     }

@@ -2,6 +2,7 @@
 
 mod node;
 mod schema;
+mod streams;
 mod views;
 
 use std::collections::BTreeMap;
@@ -10,6 +11,7 @@ use std::sync::LazyLock;
 use md5::{Digest, Md5};
 
 pub use self::node::{CQL_VERSION, RELEASE_VERSION, TOKEN, address};
+pub use self::streams::StreamStatus;
 use super::Context;
 use super::define::build_table;
 use super::response::Values;
@@ -61,6 +63,7 @@ pub fn rows(context: &Context, table: &Table, partitions: &Partitions) -> Vec<Va
         ("system_traces", _) => node::traces(context, out),
         ("system_views", "catalog") => views::catalog(context, out),
         ("system_views", "retention") => views::retention(context, out),
+        ("system_views", "streams") => streams::rows(context, out),
         _ => {}
     }
     std::mem::take(&mut out.made)

@@ -121,3 +121,8 @@ CREATE TABLE system_views.retention (
     due_at timestamp, held_by text,
     PRIMARY KEY ((keyspace_name, table_name), sstable))
 WITH comment = 'what has expired in each SSTable, when the rest will, and what holds it';
+
+CREATE TABLE system_views.streams (
+    stream text PRIMARY KEY, topic text, keyspace_name text, table_name text, lag bigint,
+    partition_lag frozen<map<int, bigint>>, events bigint, dead_letters bigint, error text)
+WITH comment = 'a row for each stream that this server reads';

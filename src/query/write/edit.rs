@@ -206,13 +206,11 @@ impl Edit {
         let whole = value.unwrap_or_default();
         match &self.how {
             How::Set(_) => {
-                let before = WriteTime(target.dead.written.0.saturating_sub(1));
-                row.put(column.id, Stamp { written: before, ..target.dead }, &[]);
-                add_parts(column, whole, false, scope, target, row);
+                clear_parts(column, target.dead, row);
+                add_parts(column, whole, target.live, || scope.context.tick().0, row);
             }
-            How::Add(_) | How::Prepend(_) => {
-                add_parts(column, whole, matches!(self.how, How::Prepend(_)), scope, target, row)
-            }
+            How::Add(_) => add_parts(column, whole, target.live, || scope.context.tick().0, row),
+            How::Prepend(_) => add_parts(column, whole, target.live, || -scope.context.tick().0, row),
             How::Subtract(_) if is_list => {
                 let unwanted: HashSet<_> = types::elements(whole).flatten().collect();
                 for (path, _) in elements.iter().filter(|(_, value)| unwanted.contains(&value[..])) {
@@ -252,15 +250,18 @@ impl Edit {
     }
 }
 
-/// Writes a cell for each element or field.
-fn add_parts(column: &Column, whole: &[u8], in_front: bool, scope: &Scope, target: &Target, row: &mut Row) {
-    let mut put =
-        |path: &[u8], value| row.put_cell(Cell { column: column.id, path, stamp: target.live, value });
+/// Deletes the elements or fields that were written before this stamp.
+pub(super) fn clear_parts(column: &Column, dead: Stamp, row: &mut Row) {
+    row.put(column.id, Stamp { written: WriteTime(dead.written.0.saturating_sub(1)), ..dead }, &[]);
+}
+
+/// Writes a cell for each element or field. `place` orders a list's elements among those of other writes.
+pub(super) fn add_parts(column: &Column, whole: &[u8], live: Stamp, place: impl Fn() -> i64, row: &mut Row) {
+    let mut put = |path: &[u8], value| row.put_cell(Cell { column: column.id, path, stamp: live, value });
     match &column.data_type {
         DataType::List { .. } => {
             // `time: u64 | index: u32`. Times run up from the middle for appends, and down for prepends.
-            let tick = scope.context.tick().0;
-            let time = (if in_front { -tick } else { tick } ^ i64::MIN) as u64;
+            let time = (place() ^ i64::MIN) as u64;
             for (index, element) in types::elements(whole).flatten().enumerate() {
                 put(&(u128::from(time) << 32 | index as u128).to_be_bytes()[4..], element);
             }
@@ -271,10 +272,10 @@ fn add_parts(column: &Column, whole: &[u8], in_front: bool, scope: &Scope, targe
             fields.for_each(|(position, field)| put(&collection::field_path(position), field));
         }
         DataType::Map { .. } => types::entries(whole)
-            .for_each(|(key, value)| collection::put_keyed(row, column, target.live, key, value)),
+            .for_each(|(key, value)| collection::put_keyed(row, column, live, key, value)),
         _ => types::elements(whole)
             .flatten()
-            .for_each(|key| collection::put_keyed(row, column, target.live, key, &[])),
+            .for_each(|key| collection::put_keyed(row, column, live, key, &[])),
     }
 }
 

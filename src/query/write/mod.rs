@@ -4,6 +4,7 @@ mod apply;
 mod batch;
 mod edit;
 mod guard;
+mod inserts;
 mod json;
 mod plan;
 
@@ -13,6 +14,7 @@ pub use self::apply::execute;
 pub use self::batch::Batch;
 use self::edit::Edit;
 use self::guard::Guard;
+pub use self::inserts::Inserts;
 use super::expression::Term;
 use super::restriction::Restrictions;
 use crate::schema::Table;

@@ -2,12 +2,13 @@
 
 mod archive;
 mod settings;
+mod streams;
 mod units;
 
 use std::io::{self, IsTerminal, Write};
 
 use lastn::unstable::env::Env;
-use lastn::unstable::{error, server, session};
+use lastn::unstable::{error, server, session, stream};
 use lastn::{ErrorKind, Result};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -28,6 +29,7 @@ pub fn run(args: Args) -> Result<()> {
         store.ensure_superuser(&settings.admin_user, password)?;
     }
     let stop_signal = listen_for_stop().map_err(|cause| error::new(ErrorKind::Io, cause))?;
+    let streams = stream::start(&database, &settings.streams)?;
     let server = server::start(&database, config)?;
     let mut announcement = format!("lastn is listening on {}\n", server.address());
     if let Some(address) = server::metrics_address(&server) {
@@ -39,6 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     stop_signal();
     tracing::info!("stopping: answering the requests in flight, then flushing");
     server.stop();
+    streams.stop();
     store.engine().drain()
 }
 

@@ -12,6 +12,7 @@ use clap::{ArgAction, ArgMatches, Command, CommandFactory, FromArgMatches, Parse
 use jiff::tz::TimeZone;
 use lastn::unstable::server::{Config, Limits, TlsFiles};
 use lastn::unstable::storage::{EngineOptions, SyncMode};
+use lastn::unstable::stream::StreamConfig;
 use lastn::unstable::{error, session};
 use lastn::{Error, Result};
 
@@ -116,6 +117,10 @@ pub struct Settings {
 
     #[command(flatten)]
     pub archive: ArchiveSettings,
+
+    /// Only the file can give these.
+    #[arg(skip)]
+    pub streams: Vec<StreamConfig>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -199,6 +204,7 @@ impl Args {
             fault(&format_args!("line {}: {}", before.split('\n').count(), cause.message()))
         })?;
 
+        let streams = super::streams::parse(table.remove("stream")).map_err(|problem| fault(&problem))?;
         let command = Settings::command();
         let settable = || command.get_arguments().filter(|arg| arg.get_id() != "config");
         let mut flags = Vec::new();
@@ -238,7 +244,7 @@ impl Args {
         });
         let parsed =
             command.try_get_matches_from(flags).and_then(|matches| Settings::from_arg_matches(&matches));
-        parsed.map_err(|cause| {
+        parsed.map(|settings| Settings { streams, ..settings }).map_err(|cause| {
             fault(&cause.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
         })
     }

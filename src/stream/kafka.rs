@@ -1,0 +1,228 @@
+//! A Kafka topic, through librdkafka.
+//!
+//! One writer reads every partition, so it assigns them to itself and joins no group. The group's name is
+//! only a place to commit offsets to, for the tools that watch lag.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+
+use super::{Event, Extents, StreamConfig, Topic};
+use crate::error::{self, Error, ErrorKind, Result};
+
+const REQUEST_TIME: Duration = Duration::from_secs(3);
+
+/// A stream's own client settings override these.
+const DEFAULTS: [(&str, &str); 7] = [
+    ("client.id", "lastn"),
+    ("check.crcs", "true"),
+    ("enable.metrics.push", "false"),
+    // By default a full queue stops fetches for a second, in which a fast reader runs dry.
+    ("fetch.queue.backoff.ms", "10"),
+    ("reconnect.backoff.max.ms", "1000"),
+    // With no group to join, this is only how long a commit waits for a broker, and so holds up a stop.
+    ("session.timeout.ms", "3000"),
+    ("socket.keepalive.enable", "true"),
+];
+
+/// Hears what librdkafka has to say.
+struct Listener {
+    stream: String,
+    /// An error's code says little, and the reason comes this way.
+    last_reason: Mutex<Option<String>>,
+    are_commits_failing: Mutex<bool>,
+}
+
+impl ClientContext for Listener {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        tracing::debug!("stream {}: {facility}: {}", self.stream, message.escape_debug());
+    }
+
+    fn error(&self, error: KafkaError, reason: &str) {
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            *self.last_reason.lock() = Some(reason.replace(char::is_control, " "));
+        }
+    }
+}
+
+impl ConsumerContext for Listener {
+    fn commit_callback(&self, outcome: KafkaResult<()>, _: &TopicPartitionList) {
+        let was_failing = std::mem::replace(&mut *self.are_commits_failing.lock(), outcome.is_err());
+        if let (Err(cause), false) = (outcome, was_failing) {
+            tracing::warn!(
+                "stream {}: cannot commit offsets to Kafka, which loses nothing: {cause}",
+                self.stream
+            );
+        }
+    }
+}
+
+fn connect(config: &StreamConfig, is_reader: bool) -> Result<BaseConsumer<Listener>> {
+    let mut settings = ClientConfig::new();
+    settings.extend(DEFAULTS.map(|(key, value)| (key.into(), value.into())));
+    settings.set("group.id", format!("lastn.{}", config.name)).extend(config.client.clone());
+    if !is_reader {
+        settings.remove("group.id").remove("group.instance.id");
+    }
+    let (last_reason, are_commits_failing) = Default::default();
+    let created = settings
+        .set("bootstrap.servers", config.brokers.join(","))
+        .set("enable.auto.commit", "false")
+        .set("enable.auto.offset.store", "false")
+        .set("auto.offset.reset", "error")
+        .set_log_level(RDKafkaLogLevel::Debug)
+        .create_with_context(Listener { stream: config.name.clone(), last_reason, are_commits_failing });
+    created.map_err(|cause| {
+        // That error's own text has the value, which may be a password.
+        let cause =
+            if let KafkaError::ClientConfig(_, cause, ..) = cause { cause } else { cause.to_string() };
+        error::config(format_args!("stream {:?}: {cause}", config.name))
+    })
+}
+
+fn list(topic: &str, offsets: impl Iterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in offsets {
+        list.add_partition_offset(topic, partition, offset)?;
+    }
+    Ok(list)
+}
+
+fn offsets_in(list: TopicPartitionList) -> Vec<(i32, i64)> {
+    let known = list.elements().into_iter().filter_map(|element| match element.offset() {
+        Offset::Offset(offset) => Some((element.partition(), offset)),
+        _ => None,
+    });
+    known.collect()
+}
+
+/// Asks what a topic holds. It has connections of its own, since on a reader's a question waits behind a fetch.
+pub struct Scout {
+    client: BaseConsumer<Listener>,
+    topic: String,
+}
+
+impl Scout {
+    pub fn new(config: &StreamConfig) -> Result<Self> {
+        Ok(Self { client: connect(config, false)?, topic: config.topic.clone() })
+    }
+
+    pub fn extents(&self) -> Result<Extents, String> {
+        let extents = self.ask();
+        // This delivers the reasons.
+        while self.client.poll(Duration::from_millis(1)).is_some() {}
+        let mut reason = self.client.context().last_reason.lock();
+        if matches!(extents, Ok(_) | Err(KafkaError::Global(_))) {
+            *reason = None;
+        }
+        extents.map_err(|cause| {
+            let code = cause.rdkafka_error_code().map_or_else(|| cause.to_string(), |code| code.to_string());
+            format!("cannot read the topic {}: {}", self.topic, reason.as_ref().unwrap_or(&code))
+        })
+    }
+
+    /// A refusal by a broker that was reached is `Global`.
+    fn ask(&self) -> KafkaResult<Extents> {
+        let metadata = self.client.fetch_metadata(Some(&self.topic), REQUEST_TIME)?;
+        let topic = metadata.topics().first().ok_or(KafkaError::Global(Code::UnknownTopic))?;
+        if let Some(code) = topic.error() {
+            return Err(KafkaError::Global(code.into()));
+        }
+        let led = || topic.partitions().iter().filter(|partition| partition.leader() >= 0);
+        if led().next().is_none() {
+            return Err(KafkaError::Global(Code::LeaderNotAvailable));
+        }
+        // In place of a time, these two ask for the first offset and the end.
+        let at = |edge| {
+            let question = list(&self.topic, led().map(|partition| (partition.id(), edge)))?;
+            self.client.offsets_for_times(question, REQUEST_TIME).map(offsets_in)
+        };
+        let starts: BTreeMap<_, _> = at(Offset::Beginning)?.into_iter().collect();
+        let mut extents: Extents =
+            topic.partitions().iter().map(|partition| (partition.id(), None)).collect();
+        extents.extend(
+            at(Offset::End)?.into_iter().map(|(id, end)| (id, starts.get(&id).map(|start| *start..end))),
+        );
+        Ok(extents)
+    }
+}
+
+pub struct Reader {
+    client: BaseConsumer<Listener>,
+    scout: Arc<Scout>,
+}
+
+impl Reader {
+    pub fn new(config: &StreamConfig, scout: Arc<Scout>) -> Result<Self> {
+        Ok(Self { client: connect(config, true)?, scout })
+    }
+
+    fn list(&self, offsets: &[(i32, i64)]) -> KafkaResult<TopicPartitionList> {
+        list(
+            &self.scout.topic,
+            offsets.iter().map(|&(partition, offset)| (partition, Offset::Offset(offset))),
+        )
+    }
+
+    fn failure(&self, cause: KafkaError) -> Error {
+        let reason = self.client.context().last_reason.lock().take().unwrap_or_else(|| cause.to_string());
+        error::new(ErrorKind::Io, format_args!("cannot read the topic {}: {reason}", self.scout.topic))
+    }
+}
+
+/// Whether librdkafka goes on by itself and skips nothing. After some other errors, such as a batch that does
+/// not decompress, it goes on past the events.
+fn is_harmless(error: &KafkaError) -> bool {
+    use Code::*;
+    matches!(
+        error,
+        KafkaError::MessageConsumption(
+            AllBrokersDown | BrokerTransportFailure | Resolve | OperationTimedOut | GroupAuthorizationFailed
+        )
+    )
+}
+
+impl Topic for Reader {
+    fn extents(&mut self) -> Option<Extents> {
+        self.scout.extents().ok()
+    }
+
+    fn assign(&mut self, offsets: &[(i32, i64)]) -> Result<()> {
+        let assigned = self.list(offsets).and_then(|list| self.client.incremental_assign(&list));
+        assigned.map_err(|cause| self.failure(cause))
+    }
+
+    fn poll<T>(&mut self, wait: Duration, take: impl FnOnce(Event) -> T) -> Result<Option<T>> {
+        match self.client.poll(wait) {
+            None => Ok(None),
+            Some(Err(cause)) if is_harmless(&cause) => {
+                *self.client.context().last_reason.lock() = None;
+                Ok(None)
+            }
+            Some(Err(cause)) => Err(self.failure(cause)),
+            Some(Ok(message)) => Ok(Some(take(Event {
+                partition: message.partition(),
+                offset: message.offset(),
+                unix_millis: message.timestamp().to_millis(),
+                key: message.key(),
+                value: message.payload(),
+            }))),
+        }
+    }
+
+    fn positions(&self) -> Vec<(i32, i64)> {
+        self.client.position().map(offsets_in).unwrap_or_default()
+    }
+
+    fn commit(&mut self, offsets: &[(i32, i64)]) {
+        if let Err(cause) = self.list(offsets).and_then(|list| self.client.commit(&list, CommitMode::Async)) {
+            self.client.context().commit_callback(Err(cause), &TopicPartitionList::new());
+        }
+    }
+}

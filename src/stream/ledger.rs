@@ -1,0 +1,206 @@
+//! The two tables that streams keep: their offsets, and the events that they refused.
+//!
+//! They are ordinary tables, so backups, publications and permissions need not know of them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{Event, StreamConfig};
+use crate::env::UnixMicros;
+use crate::error::{self, Result};
+use crate::query::Inserts;
+use crate::schema::{Schema, Table};
+use crate::session::{self, Database};
+use crate::storage::WriteTime;
+
+pub const KEYSPACE: &str = "lastn_streams";
+const REASON_BYTES_MAX: usize = 1000;
+/// Of a dead letter's key, and of its event.
+const KEPT_BYTES_MAX: usize = 4 << 20;
+
+/// The first of the key's columns is the partition key.
+struct Definition {
+    name: &'static str,
+    key_len: usize,
+    columns: &'static [(&'static str, &'static str)],
+}
+
+const OFFSETS: Definition = Definition {
+    name: "offsets",
+    key_len: 3,
+    columns: &[
+        ("stream", "text"),
+        ("topic", "text"),
+        ("partition", "int"),
+        ("next_offset", "bigint"),
+        ("last_writetime", "bigint"),
+    ],
+};
+
+const DEAD_LETTERS: Definition = Definition {
+    name: "dead_letters",
+    key_len: 4,
+    columns: &[
+        ("stream", "text"),
+        ("topic", "text"),
+        ("partition", "int"),
+        ("offset", "bigint"),
+        ("at", "timestamp"),
+        ("reason", "text"),
+        ("key", "blob"),
+        ("event", "text"),
+        ("event_bytes", "blob"),
+    ],
+};
+
+impl Definition {
+    fn key(&self) -> Vec<&str> {
+        self.columns[..self.key_len].iter().map(|(name, _)| *name).collect()
+    }
+
+    fn statement(&self) -> String {
+        let columns: String = self.columns.iter().map(|(name, of)| format!("{name} {of}, ")).collect();
+        let (name, key) = (self.name, self.key().join(", "));
+        format!("CREATE TABLE IF NOT EXISTS {KEYSPACE}.{name} ({columns}PRIMARY KEY ({key}))")
+    }
+
+    fn find(&self, schema: &Schema) -> Result<Arc<Table>> {
+        let table = find_table(schema, KEYSPACE, self.name)?;
+        let has = |(name, of): &(&str, &str)| {
+            table
+                .column(name)
+                .is_some_and(|column| !column.is_static() && column.data_type.to_string() == *of)
+        };
+        let key = table.columns[..table.key_len()].iter().map(|column| &*column.name);
+        if table.partition_key_len == 1 && key.eq(self.key()) && self.columns.iter().all(has) {
+            return Ok(table);
+        }
+        Err(error::invalid(format_args!("{KEYSPACE}.{} must be as in: {}", self.name, self.statement())))
+    }
+}
+
+pub fn find_table(schema: &Schema, keyspace: &str, name: &str) -> Result<Arc<Table>> {
+    let table = schema.keyspaces.get(keyspace).and_then(|keyspace| keyspace.tables.get(name));
+    table
+        .cloned()
+        .ok_or_else(|| error::invalid(format_args!("there is no table {keyspace}.{name}; create it")))
+}
+
+/// How far one partition has been written.
+#[derive(Clone, Copy, Default)]
+pub struct Mark {
+    pub next_offset: i64,
+    /// Of the partition's last row. The next one's is greater.
+    pub last_write_micros: i64,
+}
+
+pub struct Ledger {
+    database: Database,
+    stream: String,
+    topic: String,
+    offsets: Arc<Table>,
+    dead_letters: Arc<Table>,
+    /// Above that of every mark read or written, so that a clock which steps back hides no new one.
+    mark_written: WriteTime,
+}
+
+impl Ledger {
+    /// Makes the tables if they are missing.
+    pub fn open(database: &Database, config: &StreamConfig) -> Result<Self> {
+        let keyspace = format!(
+            "CREATE KEYSPACE IF NOT EXISTS {KEYSPACE} WITH replication = {{'class': 'SimpleStrategy'}}"
+        );
+        for statement in [keyspace, OFFSETS.statement(), DEAD_LETTERS.statement()] {
+            database.session().execute(&statement, &[])?;
+        }
+        let schema = session::store(database).engine().schema();
+        Ok(Self {
+            database: database.clone(),
+            stream: config.name.clone(),
+            topic: config.topic.clone(),
+            offsets: OFFSETS.find(&schema)?,
+            dead_letters: DEAD_LETTERS.find(&schema)?,
+            mark_written: WriteTime::MIN,
+        })
+    }
+
+    pub fn adopt(&mut self, schema: &Schema) -> Result<()> {
+        let offsets = OFFSETS.find(schema)?;
+        if offsets.id != self.offsets.id {
+            return Err(error::invalid(format_args!("{KEYSPACE}.offsets was dropped")));
+        }
+        (self.offsets, self.dead_letters) = (offsets, DEAD_LETTERS.find(schema)?);
+        Ok(())
+    }
+
+    pub fn marks(&mut self) -> Result<BTreeMap<i32, Mark>> {
+        let query = format!(
+            "SELECT partition, next_offset, last_writetime, writetime(next_offset) FROM {KEYSPACE}.offsets \
+             WHERE stream = ? AND topic = ?"
+        );
+        let mut marks = BTreeMap::new();
+        for row in
+            self.database.session().execute(&query, &[(&*self.stream).into(), (&*self.topic).into()])?
+        {
+            let row = row?;
+            let Some(next_offset) = row.get(1)? else { continue };
+            let last_write_micros = row.get::<Option<i64>>(2)?.unwrap_or_default();
+            marks.insert(row.get(0)?, Mark { next_offset, last_write_micros });
+            self.mark_written = self.mark_written.max(WriteTime(row.get(3)?));
+        }
+        Ok(marks)
+    }
+
+    /// The statement by which a user moves a partition that is not being read.
+    pub fn skip_statement(&self, partition: i32, offset: i64) -> String {
+        format!(
+            "UPDATE {KEYSPACE}.offsets SET next_offset = {offset} WHERE stream = '{}' AND topic = '{}' AND \
+             partition = {partition}",
+            self.stream, self.topic
+        )
+    }
+
+    /// A mark never expires, whatever the table's default.
+    pub fn add_mark(&mut self, out: &mut Inserts, partition: i32, mark: Mark, now: UnixMicros) -> Result<()> {
+        self.mark_written = WriteTime(now.0.max(self.mark_written.0.saturating_add(1)));
+        let partition = partition.to_be_bytes();
+        let [next_offset, last_write] = [mark.next_offset, mark.last_write_micros].map(i64::to_be_bytes);
+        let value = |index: usize| match &*self.offsets.columns[index].name {
+            "stream" => Some(self.stream.as_bytes()),
+            "topic" => Some(self.topic.as_bytes()),
+            "partition" => Some(&partition[..]),
+            "next_offset" => Some(&next_offset[..]),
+            "last_writetime" => Some(&last_write[..]),
+            _ => None,
+        };
+        out.add(&self.offsets, value, self.mark_written, 0, now.seconds())
+    }
+
+    pub fn add_dead_letter(
+        &self,
+        out: &mut Inserts,
+        event: Event,
+        reason: &str,
+        at: UnixMicros,
+    ) -> Result<()> {
+        let [key, bytes] =
+            [event.key, event.value].map(|it| it.map(|it| &it[..it.len().min(KEPT_BYTES_MAX)]));
+        let text = bytes.filter(|bytes| str::from_utf8(bytes).is_ok());
+        let (partition, offset) = (event.partition.to_be_bytes(), event.offset.to_be_bytes());
+        let millis = event.unix_millis.map(i64::to_be_bytes);
+        let table = &*self.dead_letters;
+        let value = |index: usize| match &*table.columns[index].name {
+            "stream" => Some(self.stream.as_bytes()),
+            "topic" => Some(self.topic.as_bytes()),
+            "partition" => Some(&partition[..]),
+            "offset" => Some(&offset[..]),
+            "at" => millis.as_ref().map(|millis| &millis[..]),
+            "reason" => Some(&reason.as_bytes()[..reason.floor_char_boundary(REASON_BYTES_MAX)]),
+            "key" => key,
+            "event" => text,
+            "event_bytes" => bytes.filter(|_| text.is_none()),
+            _ => None,
+        };
+        out.add(table, value, WriteTime(at.0), table.options.default_ttl_seconds, at.seconds())
+    }
+}

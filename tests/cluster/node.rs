@@ -1,0 +1,82 @@
+//! A `lastn serve`, with a connection to it.
+
+use std::process::Command;
+
+use lastn::unstable::client::{Connection, Parameters, Reply};
+
+use crate::common::Served;
+use crate::site::{Site, until_equal};
+
+pub const KEYSPACE: &str = "CREATE KEYSPACE app WITH replication = {'class': 'SimpleStrategy'}";
+
+/// A section of the settings. Its name, and that of its table in `app`, is `name`.
+pub fn stream(name: &str, topic: &str, port: u16) -> String {
+    format!(
+        "[[stream]]\nname = '{name}'\nbrokers = ['127.0.0.1:{port}']\ntopic = '{topic}'\ntable = 'app.{name}'\n"
+    )
+}
+
+/// Dropping it kills it.
+pub struct Node {
+    pub connection: Connection,
+    pub served: Served,
+}
+
+impl Node {
+    /// Its data directory and its log have this name.
+    pub fn start(site: &Site, name: &str, settings: &str) -> Self {
+        let binary = std::env::var_os("CLUSTER_LASTN").unwrap_or(env!("CARGO_BIN_EXE_lastn").into());
+        let mut command = Command::new(binary);
+        command.env_clear().args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(site.path(name));
+        command.arg("--config").arg(site.write(&format!("{name}.toml"), settings)).stderr(site.log(name));
+        let served = Served::spawn(&mut command);
+        Self { connection: served.connect(), served }
+    }
+
+    /// Each row's values, with commas between them.
+    #[track_caller]
+    pub fn rows(&mut self, statement: &str) -> Vec<String> {
+        texts(&self.connection.run(statement).expect(statement))
+    }
+
+    /// Visits each row's wire values, a page at a time.
+    pub fn scan(&mut self, query: &str, mut visit: impl FnMut(&[Option<&[u8]>])) {
+        let mut state = None;
+        loop {
+            let parameters =
+                Parameters { page_size: Some(5000), paging_state: state.as_deref(), ..Parameters::default() };
+            let reply = self.connection.query(query, parameters).expect(query);
+            reply.rows().for_each(|row| visit(&row));
+            state = reply.paging_state().map(<[u8]>::to_vec);
+            if state.is_none() {
+                return;
+            }
+        }
+    }
+
+    #[track_caller]
+    pub fn status(&mut self, stream: &str, columns: &str) -> String {
+        self.rows(&format!("SELECT {columns} FROM system_views.streams WHERE stream = '{stream}'")).concat()
+    }
+
+    /// The sum of the stream's stored offsets.
+    pub fn consumed(&mut self, stream: &str) -> i64 {
+        let query = format!("SELECT sum(next_offset) FROM lastn_streams.offsets WHERE stream = '{stream}'");
+        // The table is made as the first stream starts.
+        self.connection.run(&query).map_or(0, |reply| texts(&reply)[0].parse().unwrap())
+    }
+
+    #[track_caller]
+    pub fn await_consumed(&mut self, stream: &str, offsets: i64) {
+        until_equal(|| self.consumed(stream), offsets);
+    }
+}
+
+pub fn texts(reply: &Reply) -> Vec<String> {
+    let text = |row: Vec<Option<&[u8]>>| {
+        let typed = reply.page().unwrap().columns.specs.iter().zip(row);
+        let texts = typed.map(|(spec, it)| it.map_or("null".into(), |it| spec.data_type.to_literal(it)));
+        texts.collect::<Vec<_>>().join(",")
+    };
+    reply.rows().map(text).collect()
+}

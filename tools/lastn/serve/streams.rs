@@ -1,0 +1,80 @@
+//! The `[[stream]]` sections of the settings file.
+
+use std::collections::BTreeMap;
+use std::str::FromStr;
+
+use lastn::unstable::ingest::Stamps;
+use lastn::unstable::stream::{self, StreamConfig};
+use serde::Deserialize;
+use toml::{Table, Value};
+
+use crate::catalog::TableName;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Section {
+    name: Option<String>,
+    brokers: Vec<String>,
+    topic: String,
+    table: String,
+    write_time_from: Option<String>,
+    ttl_from: Option<String>,
+    epoch_unit: Option<String>,
+    date_order: Option<String>,
+    decimal_mark: Option<String>,
+    client: Option<Value>,
+}
+
+pub fn parse(sections: Option<Value>) -> Result<Vec<StreamConfig>, String> {
+    let sections = match sections {
+        None => return Ok(Vec::new()),
+        Some(Value::Array(sections)) => sections,
+        Some(_) => return Err("start each stream with [[stream]], in double brackets".into()),
+    };
+    let numbered = |(section, number)| convert(section).map_err(|fault| format!("stream {number}: {fault}"));
+    let configs: Vec<_> = sections.into_iter().zip(1..).map(numbered).collect::<Result<_, _>>()?;
+    stream::check(&configs).map(|()| configs).map_err(|fault| fault.to_string())
+}
+
+fn convert(section: Value) -> Result<StreamConfig, String> {
+    let section =
+        Section::deserialize(section).map_err(|fault| fault.to_string().trim().replace('\n', " "))?;
+    let TableName { keyspace, table } =
+        TableName::parse(&section.table, None).map_err(|it| it.to_string())?;
+    let mut client = BTreeMap::new();
+    match section.client {
+        Some(Value::Table(settings)) => flatten("", settings, &mut client)?,
+        Some(_) => return Err("put the client's settings under [stream.client]".into()),
+        None => {}
+    }
+    Ok(StreamConfig {
+        name: section.name.unwrap_or_else(|| format!("{keyspace}.{table}")),
+        brokers: section.brokers,
+        topic: section.topic,
+        keyspace,
+        table,
+        stamps: Stamps { write_time_from: section.write_time_from, ttl_from: section.ttl_from },
+        epoch_unit: choice("epoch_unit", section.epoch_unit)?,
+        date_order: choice("date_order", section.date_order)?,
+        decimal_mark: choice("decimal_mark", section.decimal_mark)?,
+        client,
+    })
+}
+
+fn choice<T: FromStr<Err = &'static str>>(name: &str, text: Option<String>) -> Result<Option<T>, String> {
+    text.map(|text| text.parse().map_err(|fault| format!("{name}: {fault}"))).transpose()
+}
+
+/// To TOML, `sasl.username` without quotes is a table in a table.
+fn flatten(prefix: &str, settings: Table, out: &mut BTreeMap<String, String>) -> Result<(), String> {
+    for (key, value) in settings {
+        let key = format!("{prefix}{key}");
+        match value {
+            Value::Table(inner) => flatten(&format!("{key}."), inner, out)?,
+            Value::Array(_) => return Err(format!("{key:?} takes a single value")),
+            Value::String(text) => drop(out.insert(key, text)),
+            other => drop(out.insert(key, other.to_string())),
+        }
+    }
+    Ok(())
+}
