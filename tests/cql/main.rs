@@ -3,13 +3,10 @@
 
 mod access;
 mod additions;
-<<<<<<< HEAD
 mod archive;
 mod archive_faults;
 mod bucket;
-=======
 mod bug_shapes;
->>>>>>> ff35a77 (wip)
 mod concurrency;
 mod cost;
 mod embedded;

@@ -6,7 +6,9 @@ mod relation;
 
 use std::ops::Range;
 
-pub use self::bind::{PartitionKeys, check_clustering, check_not_empty, check_product, inequality, partition_key};
+pub use self::bind::{
+    PartitionKeys, check_clustering, check_not_empty, check_product, inequality, partition_key,
+};
 pub use self::filtering::Leeway;
 pub use self::relation::{comparison, contained_type, operands};
 use super::expression::{Compiler, Term};

@@ -29,7 +29,8 @@ pub fn run(args: Args) -> Result<()> {
         store.ensure_superuser(&settings.admin_user, password)?;
     }
     let stop_signal = listen_for_stop().map_err(|cause| error::new(ErrorKind::Io, cause))?;
-    let streams = stream::start(&database, &settings.streams)?;
+    let streams = if settings.archive.is_follower() { &[] } else { &settings.streams[..] };
+    let streams = stream::start(&database, streams)?;
     let server = server::start(&database, config)?;
     let mut announcement = format!("lastn is listening on {}\n", server.address());
     if let Some(address) = server::metrics_address(&server) {
