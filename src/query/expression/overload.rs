@@ -183,7 +183,7 @@ impl Compiler<'_, '_> {
         };
         let overloads = function::overloads(call, first.as_ref(), wanted, self.table)?;
         let wanted = wanted.filter(|_| !self.selecting && overloads.len() > 1);
-        let mut possible = Vec::new();
+        let (mut exact, mut possible) = (Vec::new(), Vec::new());
         for function in overloads.iter().filter(|function| function.parameters.len() == arguments.len()) {
             if wanted.is_some_and(|wanted| !is_assignable(&function.result, wanted)) {
                 continue;
@@ -191,10 +191,18 @@ impl Compiler<'_, '_> {
             let fits =
                 arguments.iter().zip(&function.parameters).map(|(given, wanted)| self.fit(given, wanted));
             match fits.min().unwrap_or(Fit::Exact) {
-                Fit::Exact => return Ok(function.clone()),
+                Fit::Exact => exact.push(function),
                 Fit::Weak => possible.push(function),
                 Fit::No => {}
             }
+        }
+        // Arithmetic on literals fits every number type exactly. It must not wrap in one narrower than the result.
+        let likeness = |function: &&Function| {
+            let alike = function.parameters.iter().filter(|parameter| **parameter == function.result);
+            (Some(&function.result) == wanted, alike.count())
+        };
+        if let Some(best) = exact.into_iter().rev().max_by_key(likeness) {
+            return Ok(best.clone());
         }
         if let [only] = possible[..] {
             return Ok(only.clone());

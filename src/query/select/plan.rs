@@ -53,7 +53,9 @@ impl Select {
         }
         // What is sorted afterwards is selected too, and hidden again.
         let mut final_sort = Vec::new();
-        for ordering in query.order_by.iter().filter(|_| choice.sorts_afterwards) {
+        for mention in query.order_by.iter().filter(|_| choice.sorts_afterwards) {
+            let ordering =
+                query.order_by.iter().rfind(|last| last.column == mention.column).unwrap_or(mention);
             let by_name = || names[..shown].iter().position(|name| *name == ordering.column);
             let index = order::aliased(&table, query, ordering)
                 .or_else(|| by_name().filter(|_| table.column(&ordering.column).is_none()));

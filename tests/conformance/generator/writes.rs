@@ -108,9 +108,13 @@ impl Generator {
         let columns = if self.percent(50) { self.some_columns(&CELLS, 2) } else { Vec::new() };
         let (parts, reads_row) = self.edits(setting, &columns, Self::deletion);
         let using = self.using(setting, false);
-        // Documented: a missing clustering key passes unnoticed where a token rules out the partition.
+        // Documented: a missing clustering key passes unnoticed where a token rules out the partition, or a
+        // condition elsewhere in the batch fails.
+        let needs_row = setting.partition.is_some() && columns.iter().any(|it| it.role == Role::Regular);
+        let key = if needs_row { self.table.columns_of(&[Role::Clustering]) } else { Vec::new() };
+        let names_row = |target: &String| key.iter().all(|column| target.contains(&column.name));
         let target = repeat_with(|| self.target(setting, &columns, reads_row))
-            .find(|target| columns.is_empty() || !target.contains("token("));
+            .find(|target| columns.is_empty() || !target.contains("token(") && names_row(target));
         let verb = format!("DELETE {parts}");
         format!("{} FROM {}{using}{}", verb.trim_end(), Table::NAME, target.unwrap())
     }
