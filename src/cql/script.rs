@@ -20,11 +20,11 @@ pub const KEYWORDS: &[&str] = &[
 /// towards yes, since a mistyped statement holds the same secret.
 pub fn has_password(text: &str) -> bool {
     let mut words = tokens(text).filter(|token| !token.is_blank()).peekable();
-    let mut about_role = false;
+    let (mut about_role, has_quotes) = (false, text.contains(['\'', '"', '$']));
     while let Some(word) = words.next() {
         let changes = word.is("CREATE") || word.is("ALTER");
         about_role |= changes && words.peek().is_some_and(|next| next.is("ROLE") || next.is("USER"));
-        if word.is("PASSWORD") || (about_role && word.is("WITH")) {
+        if word.is("PASSWORD") || (about_role && (word.is("WITH") || has_quotes)) {
             return true;
         }
     }

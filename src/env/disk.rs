@@ -1,6 +1,7 @@
 //! What the engine asks of a file system.
 
 use std::io;
+use std::ops::{DerefMut, Range};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -39,4 +40,11 @@ pub trait DiskFile: Send + Sync {
     fn try_read_at(&self, offset: u64, buffer: &mut [u8]) -> bool;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+
+    /// Bytes of the file that have been written, as memory that writes to them. `None` where that is not safe.
+    fn map(&self, _: Range<u64>) -> Option<Mapping> {
+        None
+    }
 }
+
+pub type Mapping = Box<dyn DerefMut<Target = [u8]> + Send>;

@@ -17,7 +17,7 @@ pub use bucket::Bucket;
 pub use clock::{Clock, SimClock, SystemClock, UnixMicros, UnixSeconds};
 pub(crate) use crypto::crypto_provider;
 pub use directory_bucket::DirectoryBucket;
-pub use disk::{Disk, DiskFile};
+pub use disk::{Disk, DiskFile, Mapping};
 pub use real_disk::RealDisk;
 pub use s3_access::{S3Access, S3Credentials};
 pub use sim_disk::{Fault, SimDisk};

@@ -2,19 +2,20 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{Disk, DiskFile};
 
+/// What it makes is closed to other users, since it holds the data and the password hashes.
 pub struct RealDisk;
 
 impl Disk for RealDisk {
     fn create_directory(&self, path: &Path) -> io::Result<()> {
         let path = std::path::absolute(path)?;
         let missing = path.ancestors().take_while(|directory| !directory.exists()).count();
-        fs::create_dir_all(&path)?;
+        fs::DirBuilder::new().recursive(true).mode(0o750).create(&path)?;
         path.ancestors().skip(1).take(missing).try_for_each(|parent| self.sync_directory(parent))
     }
 
@@ -27,7 +28,9 @@ impl Disk for RealDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(true).create(true).truncate(true).open(path)?))
+        Ok(Arc::new(
+            File::options().read(true).write(true).create(true).truncate(true).mode(0o640).open(path)?,
+        ))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
@@ -85,5 +88,26 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    /// Only on ext4 and XFS, which overwrite in place. One that copies on write needs space for each page, and
+    /// tells a mapping that it is full by a signal.
+    #[cfg(target_os = "linux")]
+    #[allow(
+        unsafe_code,
+        reason = "it spares each write a system call and the file's lock: see docs/performance.md"
+    )]
+    fn map(&self, range: std::ops::Range<u64>) -> Option<super::Mapping> {
+        const EXT4_AND_XFS: [rustix::fs::FsWord; 2] = [0xEF53, 0x5846_5342];
+        rustix::fs::fstatfs(self).ok().filter(|system| EXT4_AND_XFS.contains(&system.f_type))?;
+        let mut options = memmap2::MmapOptions::new();
+        options.offset(range.start).len((range.end - range.start) as usize);
+        // SAFETY: The file must not shrink, nor these bytes change in another way, while they are mapped. The
+        // directory's lock keeps other processes out, and the log, which alone calls this, never truncates a
+        // segment and writes through one mapping at a time.
+        let mapping = unsafe { options.map_mut(self) }.ok()?;
+        // A page that cannot be written fails here, and not as a signal later.
+        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
+        Some(Box::new(mapping))
     }
 }

@@ -1,5 +1,6 @@
 //! What a statement runs against.
 
+use std::cell::Cell;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -70,6 +71,7 @@ pub struct Caller {
     pub server: Option<SocketAddr>,
     /// Until it is set, everything is allowed: a server that requires log-in refuses the requests.
     pub role: OnceLock<String>,
+    pub role_id: OnceLock<u64>,
 }
 
 #[derive(Clone, Copy)]
@@ -79,6 +81,8 @@ pub struct Context<'a> {
     pub caller: &'a Caller,
     pub now: UnixMicros,
     pub budget: Budget,
+    /// The work of expressions since the budget was last looked at.
+    pub steps: &'a Cell<u64>,
 }
 
 impl Context<'_> {
@@ -88,6 +92,25 @@ impl Context<'_> {
         let (Ok(last) | Err(last)) =
             self.node.last_tick.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |last| Some(next(last)));
         WriteTime(next(last))
+    }
+
+    /// Charges work that is about to be done.
+    #[inline]
+    pub(super) fn step(&self, steps: u64) -> Result<()> {
+        let mut since = self.steps.get();
+        let outcome = self.budget.charge(&mut since, steps);
+        self.steps.set(since);
+        outcome
+    }
+
+    /// Refuses a caller whose role is gone, even if another has its name now.
+    #[inline]
+    pub fn check_caller(&self) -> Result<()> {
+        let Some(name) = self.caller.role.get() else { return Ok(()) };
+        match self.schema.roles.0.get(name) {
+            Some(role) if role.login && self.caller.role_id.get() == Some(&role.id) => Ok(()),
+            _ => Err(unauthorized(format_args!("role {name} was dropped, or may no longer log in"))),
+        }
     }
 
     /// To be called before work that waits or takes long.

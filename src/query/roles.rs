@@ -23,8 +23,8 @@ fn hash(password: &str) -> Result<String> {
     hashed.map(|hash| hash.to_string()).map_err(|cause| error::new(ErrorKind::Internal, cause))
 }
 
-/// Takes as long, and says as little, whether the role or the password is wrong.
-pub fn check_password(schema: &Schema, name: &str, password: &str) -> Result<()> {
+/// Takes as long, and says as little, whether the role or the password is wrong. Gives the role's id.
+pub fn check_password(schema: &Schema, name: &str, password: &str) -> Result<u64> {
     let stored =
         schema.roles.0.get(name).filter(|role| role.login).and_then(|role| role.password_hash.as_deref());
     let is_right = match stored {
@@ -32,7 +32,7 @@ pub fn check_password(schema: &Schema, name: &str, password: &str) -> Result<()>
         None => hash("a stand-in").map(|_| false)?,
     };
     if is_right {
-        Ok(())
+        Ok(schema.roles.0[name].id)
     } else {
         Err(error::new(ErrorKind::BadCredentials, "the role or the password is wrong"))
     }
@@ -43,7 +43,7 @@ pub fn ensure_superuser(node: &Node, name: &str, password: &str) -> Result<()> {
     if node.engine.schema().roles.0.contains_key(name) {
         return Ok(());
     }
-    let role = Role { password_hash: Some(hash(password)?), login: true, superuser: true, ..Role::default() };
+    let role = Role { password_hash: Some(hash(password)?), login: true, superuser: true, ..Role::fresh() };
     node.engine.alter_schema(|schema| {
         schema.roles.0.entry(name.to_owned()).or_insert(role);
         Ok(())
@@ -112,7 +112,7 @@ fn change(context: &Context, roles: &mut Roles, access: &Access, keyspace: Optio
                 ensure!(*lenient, "role {name} exists; add IF NOT EXISTS to allow that");
                 return Ok(());
             }
-            set_options(roles.0.entry(name.clone()).or_default(), options)?;
+            set_options(roles.0.entry(name.clone()).or_insert_with(Role::fresh), options)?;
             roles.grant_all(caller, &Resource::Role(name.clone()));
         }
         Access::AlterRole { name, lenient: true, .. } | Access::DropRole { name, lenient: true }

@@ -77,12 +77,21 @@ impl Display for Resource {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Role {
+    /// Tells it from a dropped role of the same name.
+    pub id: u64,
     /// An argon2 hash in PHC form.
     pub password_hash: Option<String>,
     pub login: bool,
     pub superuser: bool,
     pub member_of: BTreeSet<String>,
     pub grants: BTreeSet<(Resource, Permission)>,
+}
+
+impl Role {
+    /// One that may do nothing.
+    pub fn fresh() -> Self {
+        Self { id: fastrand::u64(..), ..Self::default() }
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

@@ -19,6 +19,8 @@ pub struct Config {
     /// For metrics and the health check, over HTTP.
     pub metrics_listen: Option<SocketAddr>,
     pub require_login: bool,
+    /// For a server that a command starts for itself: the only password, which allows everything.
+    pub private_password: Option<String>,
     /// Allows an address other than loopback without a log-in.
     pub allow_remote_without_login: bool,
     pub tls: Option<TlsFiles>,
@@ -40,7 +42,7 @@ pub struct Limits {
     pub connections: usize,
     /// Of one frame's body, both as sent and once decompressed.
     pub frame_bytes: usize,
-    /// Of all the large frames that connections hold between them.
+    /// Of all the large requests that connections hold between them, and again of the large answers.
     pub buffered_bytes: usize,
     /// On one connection. At this many it is not read until some are answered.
     pub requests_in_flight: usize,
@@ -66,11 +68,20 @@ impl Config {
             listen,
             metrics_listen: None,
             require_login: false,
+            private_password: None,
             allow_remote_without_login: false,
             tls: None,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             limits: Limits::default(),
         }
+    }
+
+    /// Finds what would stop the server from starting, with no need of a store.
+    pub fn check(&self) -> Result<()> {
+        self.check_exposure()?;
+        self.tls.as_ref().map(TlsFiles::acceptor).transpose()?;
+        let free = |address| super::listener::reserve(address).map(drop);
+        [self.listen].into_iter().chain(self.metrics_listen).try_for_each(free)
     }
 
     /// Refuses to offer the data to the network by accident.
@@ -86,6 +97,10 @@ impl Config {
              or pass --allow-remote-without-login",
             self.listen
         )))
+    }
+
+    pub(super) fn asks_for_password(&self) -> bool {
+        self.require_login || self.private_password.is_some()
     }
 
     /// The threads for requests that wait for the disk or run long. Those that wait for the archive have as many again.

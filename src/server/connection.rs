@@ -19,7 +19,7 @@ use super::inbound::{Arrival, Frame, Inbound};
 use super::metrics::Stopwatch;
 use super::statement::{Call, Lane, Ran, Runner};
 use super::unsynced::Unsynced;
-use crate::error;
+use crate::error::{self, ErrorKind};
 use crate::protocol::Command;
 use crate::session::SchemaChange;
 
@@ -50,6 +50,8 @@ pub struct Connection {
     /// Answers, of which the first `sent` bytes have left.
     out: Vec<u8>,
     sent: usize,
+    /// The large ones' shares of the budget.
+    reservations: Vec<OwnedSemaphorePermit>,
     notifier: UnboundedSender<Notice>,
     notices: UnboundedReceiver<Notice>,
     /// Nothing more will be read.
@@ -72,6 +74,7 @@ impl Connection {
             unsynced: Unsynced::default(),
             out: Vec::new(),
             sent: 0,
+            reservations: Vec::new(),
             notifier,
             notices,
             closing: false,
@@ -111,6 +114,7 @@ impl Connection {
                 Some(notice) = self.notices.recv() => self.take_notice(notice),
                 sent = send(&mut writer, &mut self.out, &mut self.sent), if !self.out.is_empty() => {
                     sent?;
+                    self.reservations.retain(|_| !self.out.is_empty());
                     stalled_since = None;
                 }
                 open = self.inbound.fill(&mut reader), if wants_bytes => {
@@ -180,7 +184,7 @@ impl Connection {
             let max_bytes = handshake.max_body_bytes(self.limits.frame_bytes);
             let body = call.link.plain_body(&header, &frame.body, max_bytes)?;
             let command = Command::decode(&header, &body)?;
-            match handshake.step(&command, header.stream, runner.shared.config.require_login, out)? {
+            match handshake.step(&command, header.stream, runner.shared.config.asks_for_password(), out)? {
                 Step::RunStatement => return runner.run(&command, call, out),
                 Step::LogIn(given) => credentials = Some(given),
                 Step::Done => {}
@@ -193,7 +197,7 @@ impl Connection {
             runner.refuse(call.link, header.stream, &failure, out);
         }
         match ran {
-            Ran::Answered => {}
+            Ran::Answered => self.admit_answer(start, call),
             Ran::AnsweredAfter(ticket) => {
                 self.unsynced.hold(ticket, header.stream, &out[start..], stopwatch);
                 out.truncate(start);
@@ -202,6 +206,32 @@ impl Connection {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
                 self.deferred_bytes += frame.body.len();
                 self.deferred.push_back((frame.detach(), Call { lane: Lane::Pool, ..call }));
+            }
+        }
+    }
+
+    /// Charges the answer that ends `out` to the shared budget if it is large, or puts a refusal in its place. It
+    /// is not that of a write, so it can be asked for again.
+    #[inline]
+    fn admit_answer(&mut self, start: usize, call: Call) {
+        let bytes = self.out.len() - start;
+        if bytes <= MAX_UNSENT_BYTES {
+            return;
+        }
+        let budget = self.runner.shared.answer_budget.clone();
+        match budget.try_acquire_many_owned(bytes.min(self.limits.buffered_bytes) as u32) {
+            Ok(reservation) => self.reservations.push(reservation),
+            Err(_) => {
+                self.out.truncate(start);
+                self.out.shrink_to(start + MAX_UNSENT_BYTES);
+                let advice =
+                    "the server holds too many large answers; try again shortly, or use smaller pages";
+                self.runner.refuse(
+                    call.link,
+                    call.stream,
+                    &error::new(ErrorKind::Overloaded, advice),
+                    &mut self.out,
+                );
             }
         }
     }
@@ -226,7 +256,10 @@ impl Connection {
                     Ran::AnsweredAfter(ticket) => {
                         self.unsynced.hold(ticket, call.stream, &answer, call.stopwatch)
                     }
-                    _ => self.out.extend_from_slice(&answer),
+                    _ => {
+                        self.out.extend_from_slice(&answer);
+                        self.admit_answer(self.out.len() - answer.len(), call);
+                    }
                 }
             }
             Notice::SchemaChanged(change) if self.handshake.wants_schema_events => {

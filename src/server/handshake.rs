@@ -110,7 +110,12 @@ impl Handshake {
     ) -> Result<()> {
         let _turn = runner.shared.logins.acquire().await;
         let checker = runner.clone();
-        tokio::task::spawn_blocking(move || checker.session.log_in(&role, &password))
+        let check = move || match &checker.shared.config.private_password {
+            None => checker.session.log_in(&role, &password),
+            Some(private) if *private == password => Ok(()),
+            Some(_) => Err(error::new(ErrorKind::BadCredentials, "this server belongs to one command")),
+        };
+        tokio::task::spawn_blocking(check)
             .await
             .map_err(|cause| error::new(ErrorKind::Internal, cause))?
             // Not even the role's name is logged: people type passwords there by mistake.

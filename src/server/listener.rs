@@ -20,6 +20,7 @@ use super::{Config, http};
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::Link;
 use crate::session::{self, Database, Store};
+use crate::storage::OPEN_FILES;
 
 /// How long connections have to finish once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -35,6 +36,8 @@ pub struct Shared {
     pub metrics: Option<Metrics>,
     /// A permit for each byte of large frames that may be held.
     pub buffer_budget: Arc<Semaphore>,
+    /// The same for large answers that have not left.
+    pub answer_budget: Arc<Semaphore>,
     pub logins: Semaphore,
     /// A permit for each thread that may wait for the bucket.
     pub archive_lane: Arc<Semaphore>,
@@ -71,13 +74,17 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub fn bind(database: &Database, config: Config) -> Result<Self> {
+    pub fn bind(database: &Database, mut config: Config) -> Result<Self> {
         config.check_exposure()?;
+        config.limits.connections = config.limits.connections.min(spare_descriptors());
         let store = session::store(database).clone();
         if config.require_login && !store.has_login() {
             return Err(error::config(
                 "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first",
             ));
+        }
+        if store.has_login() && !config.asks_for_password() {
+            tracing::warn!("the store has roles, but no log-in is required: every client may do anything");
         }
         let tls = config.tls.as_ref().map(|files| files.acceptor()).transpose()?;
         let socket = listen(config.listen)?;
@@ -86,6 +93,7 @@ impl Listener {
             store,
             metrics: config.metrics_listen.map(|_| Metrics::new(config.threads)),
             buffer_budget: Semaphore::new(config.limits.buffered_bytes.max(config.limits.frame_bytes)).into(),
+            answer_budget: Semaphore::new(config.limits.buffered_bytes).into(),
             logins: Semaphore::new(LOGINS_AT_ONCE),
             archive_lane: Semaphore::new(config.pool_threads()).into(),
             tls,
@@ -138,22 +146,34 @@ impl Listener {
     }
 }
 
-fn listen(address: SocketAddr) -> Result<TcpListener> {
+/// Connections must leave the engine its files, or a write could fail for want of one.
+fn spare_descriptors() -> usize {
+    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    let limit = limit.map_or(usize::MAX, |limit| limit as usize);
+    limit.saturating_sub(2 * OPEN_FILES).max(limit / 4)
+}
+
+pub fn reserve(address: SocketAddr) -> Result<TcpSocket> {
     let bind = || {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
         socket.set_reuseaddr(true)?;
         // Accepted sockets inherit this, which ends those whose client has vanished.
         socket.set_keepalive(true)?;
-        socket.bind(address)?;
-        socket.listen(BACKLOG)
+        socket.bind(address).map(|()| socket)
     };
-    bind().map_err(|cause| {
-        let advice = match cause.kind() {
-            io::ErrorKind::AddrInUse => "; stop the program that has the port, or choose another",
-            _ => "",
-        };
-        error::new(ErrorKind::Io, format_args!("cannot listen on {address}: {cause}{advice}"))
-    })
+    bind().map_err(|cause| cannot_listen(address, cause))
+}
+
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    reserve(address)?.listen(BACKLOG).map_err(|cause| cannot_listen(address, cause))
+}
+
+fn cannot_listen(address: SocketAddr, cause: io::Error) -> error::Error {
+    let advice = match cause.kind() {
+        io::ErrorKind::AddrInUse => "; stop the program that has the port, or choose another",
+        _ => "",
+    };
+    error::new(ErrorKind::Io, format_args!("cannot listen on {address}: {cause}{advice}"))
 }
 
 /// Outlasts failures, such as a lack of file descriptors.
@@ -170,8 +190,9 @@ pub async fn accept(socket: &TcpListener) -> (TcpStream, SocketAddr) {
 /// Tells the client why, if that can be done without a handshake or a wait.
 fn turn_away(shared: &Shared, stream: TcpStream) {
     let limit = shared.config.limits.connections;
-    let message =
-        format_args!("the server has its limit of {limit} connections; close some, or raise max_connections");
+    let message = format_args!(
+        "the server has its limit of {limit} connections; close some, or raise max_connections and the limit on open files"
+    );
     let mut frame = Vec::new();
     Link::default().write_error(&mut frame, 0, &error::new(ErrorKind::Overloaded, message));
     if let (None, Ok(mut stream)) = (&shared.tls, stream.into_std()) {

@@ -1,11 +1,11 @@
 //! The stable API: a database in the caller's own process.
 
-use std::collections::HashMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use jiff::tz::TimeZone;
 use parking_lot::Mutex;
 use smallvec::SmallVec;
@@ -27,6 +27,9 @@ const PLANNED_TEXT_BYTES_MAX: usize = 16 << 10;
 pub struct Options {
     /// Whether a write waits for an fsync. If not, it survives a crash of the process, and a power
     /// loss can take the last second or so. The default is true.
+    ///
+    /// When it is false, the log is mapped into memory on ext4 and XFS. A device that fails can then end the
+    /// process with SIGBUS, where it would otherwise give an error.
     pub sync_writes: bool,
     /// The memory for rows that are not yet in an SSTable.
     pub memtable_bytes: usize,
@@ -85,7 +88,7 @@ impl Database {
         let Options { sync_writes, memtable_bytes, cache_bytes, query_timeout, timezone } = options;
         let timezone =
             timezone.map_or(Ok(TimeZone::system()), |name| TimeZone::get(&name)).map_err(error::config)?;
-        let sync = if sync_writes { SyncMode::Group } else { SyncMode::Periodic };
+        let sync = if sync_writes { SyncMode::Group } else { SyncMode::Mapped };
         let engine = EngineOptions { sync, memtable_bytes, cache_bytes, ..EngineOptions::default() };
         open_with(
             directory.as_ref(),

@@ -1,9 +1,10 @@
 //! A session whose values are wire bytes.
 
-use std::collections::HashMap;
+use std::cell::Cell;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::prepared::Id;
@@ -50,11 +51,9 @@ impl RawSession {
 
     /// Blocks while the password is hashed. From then on, the role's permissions are checked.
     pub fn log_in(&self, role: &str, password: &str) -> Result<()> {
-        query::check_password(&self.store.engine().schema(), role, password)?;
-        self.caller
-            .role
-            .set(role.to_owned())
-            .map_err(|_| error::protocol("this session has logged in already"))
+        let id = query::check_password(&self.store.engine().schema(), role, password)?;
+        let set = self.caller.role_id.set(id).is_ok() && self.caller.role.set(role.to_owned()).is_ok();
+        set.then_some(()).ok_or_else(|| error::protocol("this session has logged in already"))
     }
 
     pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
@@ -181,7 +180,9 @@ impl RawSession {
             may_fetch: request.may_block && !request.local_only,
             deadline,
         };
-        let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget };
+        let steps = &Cell::new(0);
+        let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };
+        context.check_caller()?;
         let mut trace = request.tracing.then(|| {
             let page_size = request.page_size.map(|size| ("page_size", size.to_string()));
             Box::new(Trace::begin(

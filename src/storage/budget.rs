@@ -2,6 +2,8 @@
 
 use std::time::Instant;
 
+use crate::error::{self, ErrorKind, Result};
+
 #[derive(Clone, Copy, Debug)]
 pub struct Budget {
     /// If false, a request that would wait for the disk or a lock, or that runs long, fails with
@@ -16,4 +18,29 @@ pub struct Budget {
 impl Budget {
     pub const UNLIMITED: Self = Self { may_block: true, may_fetch: true, deadline: None };
     pub const INLINE: Self = Self { may_block: false, may_fetch: false, deadline: None };
+    /// A step is about a row's worth of work. This many take about a millisecond.
+    pub const INLINE_STEPS: u64 = 8192;
+
+    /// Adds work to a count, and looks at the budget whenever that is full.
+    #[inline]
+    pub fn charge(&self, count: &mut u64, steps: u64) -> Result<()> {
+        *count += steps;
+        if *count < Self::INLINE_STEPS {
+            return Ok(());
+        }
+        *count = 0;
+        self.check()
+    }
+
+    #[cold]
+    fn check(&self) -> Result<()> {
+        match self.deadline {
+            _ if !self.may_block => Err(error::would_block()),
+            Some(deadline) if Instant::now() >= deadline => Err(error::new(
+                ErrorKind::Timeout,
+                "the query ran past its time limit: narrow it, index the filtered column or use smaller pages",
+            )),
+            _ => Ok(()),
+        }
+    }
 }

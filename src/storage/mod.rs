@@ -28,6 +28,7 @@ pub use batch::Batch;
 pub use budget::Budget;
 pub use commitlog::Ticket;
 pub use engine::*;
+pub use files::OPEN_FILES;
 pub use manifest::Cut;
 pub use predicate::{Comparison, Filter, Operand, Predicate, Test};
 pub use read::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};

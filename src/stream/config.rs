@@ -71,6 +71,8 @@ pub fn check(configs: &[StreamConfig]) -> Result<()> {
         if let Some(problem) = config.problem().or_else(twice) {
             return Err(error::config(format_args!("stream {:?}: {problem}", config.name)));
         }
+        #[cfg(feature = "kafka")]
+        super::kafka::check_client(config)?;
     }
     if !configs.is_empty() && !cfg!(feature = "kafka") {
         return Err(error::config(

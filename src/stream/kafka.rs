@@ -86,6 +86,11 @@ fn connect(config: &StreamConfig, is_reader: bool) -> Result<BaseConsumer<Listen
     })
 }
 
+/// Has librdkafka check the client's settings and load their files. With no brokers it connects to nothing.
+pub fn check_client(config: &StreamConfig) -> Result<()> {
+    connect(&StreamConfig { brokers: Vec::new(), ..config.clone() }, false).map(drop)
+}
+
 fn list(topic: &str, offsets: impl Iterator<Item = (i32, Offset)>) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in offsets {

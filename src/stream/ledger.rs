@@ -151,10 +151,12 @@ impl Ledger {
         Ok(marks)
     }
 
-    /// The statement by which a user moves a partition that is not being read.
-    pub fn skip_statement(&self, partition: i32, offset: i64) -> String {
+    /// The statement by which a user moves a partition that is not being read. Events that are read again must not
+    /// get later write times than they had, or they would undo deletions.
+    pub fn skip_statement(&self, partition: i32, offset: i64, goes_back: bool) -> String {
+        let times = if goes_back { ", last_writetime = 0" } else { "" };
         format!(
-            "UPDATE {KEYSPACE}.offsets SET next_offset = {offset} WHERE stream = '{}' AND topic = '{}' AND \
+            "UPDATE {KEYSPACE}.offsets SET next_offset = {offset}{times} WHERE stream = '{}' AND topic = '{}' AND \
              partition = {partition}",
             self.stream, self.topic
         )

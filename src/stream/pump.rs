@@ -98,7 +98,7 @@ impl<T: Topic> Pump<T> {
         } else {
             return None;
         };
-        let remedy = self.sink.ledger.skip_statement(partition, *start);
+        let remedy = self.sink.ledger.skip_statement(partition, *start, next > *end);
         Some(format!(
             "partition {partition} has stopped: {problem}. To go on from its first event, run: {remedy}"
         ))

@@ -111,7 +111,10 @@ impl History {
 /// Small memtables, so that kills also land in flushes and merges. Every row is old enough to leave the disk.
 fn writer_settings(kafka: &Kafka, door: &Door) -> String {
     let streams = STREAMS.map(|name| stream(name, "events", kafka.port)).concat();
-    format!("archive = '{URL}'\narchive_after = '2h'\nmemtable_size = '32MiB'\n{}{streams}", door.settings())
+    format!(
+        "archive = '{URL}'\narchive_local_age = '2h'\nmemtable_size = '32MiB'\n{}{streams}",
+        door.settings()
+    )
 }
 
 #[test]

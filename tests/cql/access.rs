@@ -169,3 +169,20 @@ fn passwords_reach_no_trace_or_message() {
         assert!(error.kind() == Syntax && !error.to_string().contains("hunter2"), "{error}");
     }
 }
+
+#[test]
+fn a_session_ends_with_its_role_and_does_not_pass_to_a_namesake() {
+    let (db, app) = with_app();
+    db.run("ALTER ROLE app WITH LOGIN = false");
+    app.refuses("SELECT key FROM system.local", Unauthorized, "may no longer log in");
+    db.run("DROP ROLE app");
+    db.run("CREATE ROLE app WITH PASSWORD = 'new' AND LOGIN = true AND SUPERUSER = true");
+    app.refuses("SELECT * FROM t", Unauthorized, "was dropped");
+}
+
+#[test]
+fn a_mistyped_password_is_hidden_too() {
+    for text in ["CREATE ROLE 'a WITH PASSWORD = 'hunter2'", "ALTER USER a IDENTIFIED BY 'hunter2'"] {
+        assert!(lastn::unstable::cql::has_password(text), "{text}");
+    }
+}

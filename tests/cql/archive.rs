@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use lastn::ErrorKind;
-use lastn::unstable::env::{Env, SimDisk};
+use lastn::unstable::env::{Disk, Env, SimDisk};
 use lastn::unstable::session::{self, Request, Settings};
 use lastn::unstable::storage::{self, ArchiveRole, EngineOptions, Shape};
 
@@ -201,10 +201,32 @@ fn a_new_writer_takes_over_and_fences_the_old_one() {
     follower.maintain();
     assert_eq!(follower.rows(ALL), new.restart().rows(ALL));
 
-    let disk = old.disk.clone();
-    drop(old);
-    let refusal = site.start(ArchiveRole::Writer, &disk, &old_link).err().unwrap();
-    assert!(refusal.to_string().contains("another writer has taken over"), "{refusal}");
+    // What it never published can still be read, and it needs no bucket to know that it is fenced.
+    old_link.cut();
+    let old = old.restart();
+    assert_eq!(old.rows("SELECT ts FROM t WHERE sensor = 9"), ["9"]);
+    old.refuses("TRUNCATE t", ErrorKind::Invalid, "another writer has taken over");
+}
+
+#[test]
+fn an_archive_that_vanishes_is_an_outage() {
+    let site = usual_site();
+    let (writer, _) = site.writer();
+    fill(&writer, 0..2, 3);
+    let (follower, _) = site.follower();
+    let rename = |from: &str, to: &str| {
+        for (path, _) in site.bucket.files() {
+            site.bucket.rename(&path, &Path::new(to).join(path.strip_prefix(from).unwrap())).unwrap();
+        }
+    };
+    rename("/bucket", "/away");
+    let writer = writer.restart();
+    writer.run("INSERT INTO t (sensor, ts) VALUES (9, 9)");
+    assert!([&writer, &follower].iter().all(|db| db.store.engine().maintain().is_err()));
+    rename("/away", "/bucket");
+    writer.maintain();
+    follower.maintain();
+    assert_eq!(follower.rows(ALL), writer.rows(ALL));
 }
 
 #[test]
@@ -214,7 +236,9 @@ fn an_old_copy_of_the_writers_disk_does_not_replace_the_archive() {
     fill(&writer, 0..1, 3);
     let copy = writer.disk.after_power_loss(0);
     fill(&writer, 1..2, 3);
-    assert!(site.start(ArchiveRole::Writer, &copy, &link).is_err());
+    let stale = site.start(ArchiveRole::Writer, &copy, &link).unwrap();
+    stale.refuses("TRUNCATE t", ErrorKind::Invalid, "another writer has taken over");
+    assert_eq!(site.follower().0.rows(ALL), writer.rows(ALL));
 }
 
 #[test]

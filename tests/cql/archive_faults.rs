@@ -141,7 +141,8 @@ fn a_writer_that_pauses_anywhere_cannot_harm_its_successor() {
             break;
         };
         takeovers += 1;
-        assert!(site.start(ArchiveRole::Writer, &disk, &link).is_err(), "pause {pause}");
+        let old = site.start(ArchiveRole::Writer, &disk, &link).unwrap();
+        assert!(write(&old, 8).is_err() && old.store.engine().maintain().is_err(), "pause {pause}");
         let new = new.restart();
         settle(&site, &new);
         assert_eq!(written(&new), count, "pause {pause}");

@@ -53,3 +53,38 @@ fn the_timezone_option_reads_times_that_name_no_zone() {
     let mut rows = session.execute("SELECT (timestamp)'1970-01-01 09:00' FROM system.local", &[]).unwrap();
     assert_eq!(rows.next().unwrap().unwrap().values(), [Value::Timestamp(0)]);
 }
+
+/// A copy of an open store is what a crash of the process leaves.
+#[test]
+fn unsynced_writes_of_many_threads_are_in_order_and_in_the_log() {
+    const THREADS: i32 = 4;
+    const ROWS: i32 = 20_000;
+    let [directory, copy] = [(); 2].map(|()| tempfile::tempdir().unwrap());
+    let mut options = Options::default();
+    options.sync_writes = false;
+    let database = Database::open_with(&directory, options).unwrap();
+    let run = |statement| drop(database.session().execute(statement, &[]).unwrap());
+    run("CREATE KEYSPACE app WITH replication = {'class': 'SimpleStrategy'}");
+    run("CREATE TABLE app.t (p int, c int, note text, PRIMARY KEY (p, c))");
+    // Some rows are longer than what the log maps at once.
+    let note = |c: i32| "x".repeat(if c % 5000 == 4999 { 1 << 20 } else { c as usize % 100 });
+    std::thread::scope(|scope| {
+        for thread in 0..THREADS {
+            let session = database.session();
+            scope.spawn(move || {
+                for c in (thread..ROWS).step_by(THREADS as usize) {
+                    let values = [(c % 7).into(), c.into(), note(c).into()];
+                    session.execute("INSERT INTO app.t (p, c, note) VALUES (?, ?, ?)", &values).unwrap();
+                }
+            });
+        }
+    });
+    let copied =
+        std::process::Command::new("cp").arg("-R").arg(directory.path().join(".")).arg(copy.path()).status();
+    assert!(copied.unwrap().success());
+    for database in [database, Database::open(&copy).unwrap()] {
+        let rows = database.session().execute("SELECT c, note FROM app.t ORDER BY c DESC LIMIT 99999", &[]);
+        let found = rows.unwrap().map(|row| row.unwrap().values());
+        assert!(found.eq((0..ROWS).rev().map(|c| vec![Value::Int(c), note(c).into()])));
+    }
+}

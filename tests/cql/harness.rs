@@ -8,7 +8,7 @@ use lastn::unstable::env::{Clock, Env, SimClock, SimDisk, UnixMicros};
 use lastn::unstable::session::{self, Bound, Outcome, Page, RawSession, Request, Response, Settings, Store};
 use lastn::unstable::storage::{EngineOptions, ReadStats, Shape, SyncMode};
 use lastn::unstable::types;
-use lastn::{Error, ErrorKind, Result};
+use lastn::{Database, Error, ErrorKind, Result};
 
 /// 2026-01-01.
 pub const START_MILLIS: i64 = 1_767_225_600_000;
@@ -18,6 +18,7 @@ pub const HOURLY: &str =
 
 /// Its session uses the keyspace `ks`.
 pub struct Db {
+    pub database: Database,
     pub store: Arc<Store>,
     pub session: RawSession,
     pub clock: Arc<SimClock>,
@@ -146,17 +147,17 @@ impl Db {
     ) -> Result<Self> {
         let env = Env { disk: Arc::new(disk.clone()), clock: clock.clone() };
         let settings = Settings { timezone: jiff::tz::TimeZone::UTC, ..settings };
-        let store =
-            session::store(&session::open_with(Path::new("/data"), env, options.clone(), settings)?).clone();
-        let db = Self { session: store.connect(None, None), store, clock, disk, options };
+        let database = session::open_with(Path::new("/data"), env, options.clone(), settings)?;
+        let store = session::store(&database).clone();
+        let db = Self { session: store.connect(None, None), database, store, clock, disk, options };
         db.attempt("CREATE KEYSPACE IF NOT EXISTS ks WITH replication = {'class': 'SimpleStrategy'}")?;
         db.run("USE ks");
         Ok(db)
     }
 
     pub fn restart(self) -> Self {
-        let Self { store, session, clock, disk, options } = self;
-        drop((store, session));
+        let Self { database, store, session, clock, disk, options } = self;
+        drop((database, store, session));
         clock.advance(Duration::from_secs(1));
         Self::open(disk, clock, options, Settings::default()).unwrap()
     }

@@ -191,3 +191,29 @@ fn a_long_scan_ends_at_its_timeout_and_leaves_the_connections_thread() {
     }
     assert!(inline("SELECT c FROM t WHERE p = 1 LIMIT 10").is_none());
 }
+
+#[test]
+fn expressions_are_bounded_in_size_and_in_time() {
+    let nested =
+        |call: &str, levels, inner: &str| format!("{}{inner}{}", call.repeat(levels), ")".repeat(levels));
+    let doubling = format!("SELECT {} FROM system.local", nested("to_json(", 40, "key"));
+    Db::new().refuses(&doubling, Invalid, "an expression makes a value of over");
+
+    let db = Db::with(
+        EngineOptions::default().shape,
+        Settings { query_timeout: Duration::ZERO, ..Settings::default() },
+    );
+    let slow = "SELECT log((decimal)1.5) FROM system.local";
+    db.refuses(slow, Timeout, "time limit");
+    let inline = db.session.query(slow, &Request::default()).err().unwrap();
+    assert!(lastn::unstable::error::is_would_block(&inline));
+}
+
+#[test]
+fn the_keys_of_a_counter_batch_count_together() {
+    let db = Db::new();
+    db.run("CREATE TABLE t (a int, b int, n counter, PRIMARY KEY ((a, b)))");
+    let update = format!("UPDATE t SET n = n + 1 WHERE a IN ({0}) AND b IN ({0});", numbers(300));
+    db.refuses(&format!("BEGIN COUNTER BATCH {} APPLY BATCH", update.repeat(500)), Invalid, "100000");
+    assert!(db.rows("SELECT n FROM t").is_empty());
+}

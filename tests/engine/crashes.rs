@@ -201,7 +201,11 @@ fn one_failed_call_loses_nothing_and_reads_go_on() {
 
 #[test]
 fn periodic_sync_loses_only_a_tail_of_whole_batches() {
-    let store = Store::new(EngineOptions { sync: SyncMode::Periodic, ..options(Shape::TINY) }, &series(1));
+    [SyncMode::Periodic, SyncMode::Mapped].into_iter().for_each(lose_unsynced_writes);
+}
+
+fn lose_unsynced_writes(sync: SyncMode) {
+    let store = Store::new(EngineOptions { sync, ..options(Shape::TINY) }, &series(1));
     store.define(&series(2)).unwrap();
     for t in 0..40 {
         perform(&store, Step::Batch(t, 0)).unwrap();

@@ -188,6 +188,16 @@ fn a_file_from_a_newer_release_is_refused_untouched() {
     for (path, _) in used_files(&whole) {
         let disk = copy_of(&whole);
         disk.tamper(&path, |bytes| bytes[8] += 1);
+        assert!(
+            read_all(&disk).err().is_none_or(|failure| !failure.to_string().contains("newer")),
+            "{path:?}"
+        );
+        let disk = copy_of(&whole);
+        disk.tamper(&path, |bytes| {
+            bytes[8] += 1;
+            let checksum = crc32fast::hash(&bytes[..12]);
+            bytes[12..16].copy_from_slice(&checksum.to_le_bytes());
+        });
         let before = disk.read(&path).unwrap();
         let failure = read_all(&disk).unwrap_err();
         assert!(names(&failure, &path) && failure.to_string().contains("use a newer lastn"), "{failure}");
@@ -199,7 +209,7 @@ fn a_file_from_a_newer_release_is_refused_untouched() {
 fn checksummed(path: &Path, bytes: &[u8], salt: u32) -> Vec<(usize, usize)> {
     let word = |at: usize| bytes.get(at..at + 4).map(|word| u32::from_le_bytes(word.try_into().unwrap()));
     let (mut stretches, is_parts) = (Vec::new(), path.starts_with("/data/sstables"));
-    let mut start = if path.ends_with("manifest") { 16 } else { 12 };
+    let mut start = if path.ends_with("manifest") { 24 } else { 16 };
     while let Some(end) = match is_parts {
         true => (start + 1..bytes.len()).find(|end| word(*end) == Some(crc32fast::hash(&bytes[start..*end]))),
         false => word(start + 16)
@@ -224,7 +234,7 @@ fn header_crc(salt: u32, fields: &[u8]) -> u32 {
 fn no_bytes_make_a_reader_panic() {
     let (whole, _) = closed_store();
     let salt =
-        u32::from_le_bytes(whole.read(Path::new("/data/manifest")).unwrap()[12..16].try_into().unwrap());
+        u32::from_le_bytes(whole.read(Path::new("/data/manifest")).unwrap()[16..20].try_into().unwrap());
     let stretches_of = |(path, _): (PathBuf, usize)| {
         let stretches = checksummed(&path, &whole.read(&path).unwrap(), salt);
         stretches.into_iter().map(move |stretch| (path.clone(), stretch))

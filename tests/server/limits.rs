@@ -99,3 +99,21 @@ fn stalled_clients_are_dropped_and_idle_ones_kept() {
     eventually(|| metric(&server, "lastn_connections") == 1.0);
     idle.assert_works();
 }
+
+#[test]
+fn unread_answers_share_a_budget_and_small_ones_go_on() {
+    let server = serve(|config| config.limits.buffered_bytes = 20_000_000);
+    let mut connection = connect(&server);
+    (0..15).for_each(|t| drop(insert_blob(&mut connection, t, 1_000_000).unwrap()));
+    let all = "SELECT * FROM k.t";
+    // The hog's own answer may be refused, if an earlier hog still holds its share.
+    let mut hog = None;
+    eventually(|| {
+        hog.insert(Socket::started(&server)).send_bytes(&frame(1, &query(all)));
+        hog.as_ref().unwrap().0.peek(&mut [0]).unwrap();
+        connection.run(all).is_err_and(|refusal| refusal.kind() == ErrorKind::Overloaded)
+    });
+    assert_eq!(integers(&connection.run("SELECT t FROM k.t LIMIT 1").unwrap()), [14]);
+    drop(hog);
+    eventually(|| connection.run(all).is_ok());
+}

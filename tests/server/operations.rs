@@ -113,6 +113,11 @@ fn metrics_count_requests_and_health_follows_the_disk() {
     let address = server::metrics_address(&server).unwrap();
     assert!(get(address, "/health").starts_with("HTTP/1.1 200"));
     assert!(get(address, "/other").starts_with("HTTP/1.1 404"));
+    disk.set_fault(Fault::Full);
+    connection.run("INSERT INTO k.t (p, t) VALUES (1, 1)").unwrap_err();
+    assert!(get(address, "/health").starts_with("HTTP/1.1 503"));
+    disk.set_fault(Fault::None);
+    eventually(|| get(address, "/health").starts_with("HTTP/1.1 200"));
     connection.run("INSERT INTO k.t (p, t) VALUES (1, 1)").unwrap();
     disk.set_fault(Fault::PowerLossAt(disk.steps()));
     connection.run("INSERT INTO k.t (p, t) VALUES (1, 2)").unwrap_err();

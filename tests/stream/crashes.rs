@@ -77,7 +77,7 @@ fn reference() -> Rig {
     let rig = filled();
     ingest(&rig, u64::MAX).unwrap();
     assert_eq!(contents(&rig).map(|rows| rows.len()), [51, 9]);
-    assert_eq!(rig.broker.committed().iter().map(|(_, next)| next).sum::<i64>(), EVENTS.into());
+    assert_eq!(rig.broker.committed().iter().map(|(_, next)| next).sum::<i64>(), i64::from(EVENTS));
     rig
 }
 

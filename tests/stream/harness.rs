@@ -177,7 +177,8 @@ impl Rig {
 
 #[track_caller]
 pub fn drain(pump: &mut Pump<Consumer>) {
-    while pump.transfer(Duration::ZERO).unwrap() > 0 {}
+    // The consumer may end a batch with nothing once, but not twice.
+    while (0..2).any(|_| pump.transfer(Duration::ZERO).unwrap() > 0) {}
 }
 
 /// Each row's values, with commas between them.

@@ -88,6 +88,22 @@ fn a_gap_is_seen_in_a_partition_that_never_gave_an_event_and_in_a_topic_made_ane
 }
 
 #[test]
+fn going_back_in_a_topic_that_was_cut_short_undoes_no_deletion() {
+    let rig = Rig::new(LOG);
+    [0, 1000, 9000].into_iter().for_each(|millis| rig.broker.send(0, millis, "{}"));
+    rig.catch_up();
+    rig.clock.advance(Duration::from_secs(5));
+    rig.rows(r#"DELETE FROM ks.t WHERE "_partition" = 0 AND "_offset" = 0"#);
+    rig.broker.with(0, |it| it.records.truncate(2));
+    rig.catch_up();
+    let remedy = rig.status.lock().error().unwrap().split_once("run: ").unwrap().1.to_owned();
+    rig.clock.advance(Duration::from_secs(5));
+    rig.rows(&remedy);
+    rig.catch_up();
+    assert_eq!((read(&rig, 0), stored(&rig)), ("1 2".into(), vec!["0,2".into()]));
+}
+
+#[test]
 fn the_end_of_a_transaction_is_neither_lag_nor_a_gap() {
     let rig = Rig::new(LOG);
     send(&rig, 0, 2);

@@ -10,6 +10,7 @@ use std::time::Duration;
 use jiff::tz::TimeZone;
 use lastn::unstable::client::{ConnectOptions, Connection, Consistency, Parameters, Reply};
 use lastn::unstable::env::Env;
+use lastn::unstable::server::{self, Config};
 use lastn::unstable::session::{self, Settings};
 use lastn::unstable::storage::EngineOptions;
 use lastn::unstable::{error, types};
@@ -104,8 +105,13 @@ impl Destination {
                 options.tls_authorities = self.tls_ca.clone();
                 (address, None)
             }
-            Place::Directory(path) => LocalServer::start(&path, &zone)
-                .map(|local| (local.server.address().to_string(), Some(local)))?,
+            Place::Directory(path) => {
+                // Other users of the machine can reach the port.
+                let password = uuid::Uuid::new_v4().to_string();
+                let local = LocalServer::start(&path, &zone, &password)?;
+                options.login = Some(("lastn".into(), password));
+                (local.server.address().to_string(), Some(local))
+            }
         };
         let connection = Connection::open(&address, &options).map_err(|error| {
             let advice = match error.kind() {
@@ -244,11 +250,13 @@ struct LocalServer {
 }
 
 impl LocalServer {
-    fn start(directory: &Path, zone: &TimeZone) -> Result<Self> {
+    fn start(directory: &Path, zone: &TimeZone, password: &str) -> Result<Self> {
         let settings =
             Settings { timezone: zone.clone(), query_timeout: LOCAL_QUERY_TIMEOUT, ..Settings::default() };
         let database = session::open_with(directory, Env::real(), EngineOptions::default(), settings)?;
-        Ok(Self { server: Server::start(&database, ([127, 0, 0, 1], 0).into())?, database })
+        let config =
+            Config { private_password: Some(password.into()), ..Config::new(([127, 0, 0, 1], 0).into()) };
+        Ok(Self { server: server::start(&database, config)?, database })
     }
 }
 

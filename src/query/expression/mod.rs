@@ -131,8 +131,10 @@ impl Term {
             Self::Marker(index) => Ok(scope.values[*index].into()),
             Self::Constant(value) => Ok(Bound::from(value.as_deref()).into()),
             Self::Column(index) => Ok(scope.row.map_or(Datum::Null, |row| row.value(*index))),
-            Self::Build(data_type, parts) => build(data_type, parts.iter().map(|part| part.evaluate(scope)))
-                .map(|whole| Some(whole).into()),
+            Self::Build(data_type, parts) => {
+                let whole = build(data_type, parts.iter().map(|part| part.evaluate(scope)))?;
+                scope.context.step(whole.len() as u64 / 64).map(|()| Some(whole).into())
+            }
             Self::Call(function, arguments) => call(function, arguments, scope).map(Datum::from),
             Self::CellTimes(times) => times.evaluate(scope).map(Datum::from),
         }
@@ -166,11 +168,24 @@ impl Term {
 fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option<Vec<u8>>> {
     let values = arguments.iter().map(|argument| match argument.evaluate(scope)? {
         Datum::Unset if function.operation == Operation::Range => Ok(None),
+        Datum::Value(computed) if matches!(argument, Term::Call(..)) => {
+            check_computed(&computed).map(|()| Some(computed))
+        }
         given => given.nullable("a function's argument"),
     });
     let values: SmallVec<[_; 3]> = values.collect::<Result<_>>()?;
     let values: SmallVec<[_; 3]> = values.iter().map(Option::as_deref).collect();
     function.call(&values, scope.context)
+}
+
+/// Each level of an expression can multiply the size of a value.
+fn check_computed(value: &[u8]) -> Result<()> {
+    const COMPUTED_BYTES_MAX: usize = 16 << 20;
+    ensure!(
+        value.len() <= COMPUTED_BYTES_MAX,
+        "an expression makes a value of over {COMPUTED_BYTES_MAX} bytes"
+    );
+    Ok(())
 }
 
 fn build<'a>(
@@ -188,6 +203,7 @@ fn build<'a>(
             false => part?.nullable("a field")?,
         };
         types::put_value(&mut whole, part.as_deref());
+        check_computed(&whole)?;
     }
     Ok(data_type.normalize(&whole).into_owned())
 }

@@ -17,7 +17,7 @@ pub use self::time::millis;
 use super::Context;
 use crate::cql::ast::Arithmetic;
 use crate::error::{self, Detail, ErrorKind, Result};
-use crate::storage::PartitionKey;
+use crate::storage::{Budget, PartitionKey};
 use crate::types::number::float_text;
 use crate::types::{self, DataType, timeuuid};
 
@@ -65,6 +65,7 @@ impl Function {
     }
 
     pub fn call(&self, arguments: &[Option<&[u8]>], context: &Context) -> Result<Option<Vec<u8>>> {
+        context.step(self.steps(arguments.iter().flatten().map(|argument| argument.len() as u64).sum()))?;
         let first = arguments.first().copied().flatten();
         match self.operation {
             Operation::ToJson => {
@@ -90,6 +91,16 @@ impl Function {
         match present.collect::<Option<smallvec::SmallVec<[_; 3]>>>() {
             Some(arguments) => self.apply(&arguments, context),
             None => Ok(None),
+        }
+    }
+
+    /// Roughly the work for arguments of this many bytes.
+    fn steps(&self, bytes: u64) -> u64 {
+        let is_long = |data_type: &DataType| matches!(data_type, DataType::Decimal | DataType::VarInt);
+        match self.operation {
+            _ if !is_long(&self.result) && !self.parameters.iter().any(is_long) => 1 + bytes / 64,
+            Operation::Math(_) => Budget::INLINE_STEPS,
+            _ => 64 + bytes,
         }
     }
 

@@ -44,8 +44,12 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
         return commit(context, steps, &[], usual(), Outcome::Void);
     }
     // A key such as uuid() differs at each evaluation, so those that are locked are kept.
+    let (mut count, mut bytes) = (0, 0);
     let keys = |(write, scope): &(&Write, Scope)| {
-        write.within(scope, |scope| write.keys.partition_keys(&write.table, scope))
+        let keys = write.within(scope, |scope| write.keys.partition_keys(&write.table, scope))?;
+        count += keys.len();
+        bytes += keys.iter().map(|key| key.bytes().len()).sum::<usize>();
+        check_size(bytes, count).map(|()| keys)
     };
     let keys = steps.iter().map(keys).collect::<Result<Vec<_>>>()?;
     let partitions =
@@ -58,6 +62,10 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
         steps.iter().all(|(write, _)| write.names_one_row()),
         "a write or batch with a condition cannot use IN"
     );
+    // A bad clustering key is refused even if the condition fails.
+    for (write, scope) in steps.iter().filter(|(write, _)| is_batch && write.guard.is_none()) {
+        write.within(scope, |scope| write.keys.prefixes(&write.table, scope, &mut |_| Ok(())))?;
+    }
     let verdict = guard::judge(steps, &keys, is_batch)?;
     let after_read = verdict.newest_write.map(|newest| WriteTime(newest.0.saturating_add(1)));
     // A refusal waits for the log too, since what it shows may not be durable yet.
@@ -191,7 +199,7 @@ impl Write {
                     target.key = self.reads.then(|| row.key().into());
                     target.edit(&self.regular, scope, row)?;
                     batch.put_row(table.id, partition, row);
-                    check_size(batch, rows)
+                    check_size(batch.bytes().len(), rows)
                 })?;
             }
             // The statics change once for each row that is named, as a counter or a list shows.
@@ -201,20 +209,17 @@ impl Write {
                 target.key = None;
                 target.edit(&self.statics, scope, row)?;
                 batch.put_statics(table.id, partition, row);
-                check_size(batch, rows)?;
+                check_size(batch.bytes().len(), rows)?;
             }
-            check_size(batch, rows)?;
+            check_size(batch.bytes().len(), rows)?;
         }
         Ok(())
     }
 }
 
 #[inline]
-fn check_size(batch: &Batch, rows: usize) -> Result<()> {
-    ensure!(
-        batch.bytes().len() <= BATCH_BYTES_MAX,
-        "this writes over {BATCH_BYTES_MAX} bytes at once; split it"
-    );
+fn check_size(bytes: usize, rows: usize) -> Result<()> {
+    ensure!(bytes <= BATCH_BYTES_MAX, "this writes over {BATCH_BYTES_MAX} bytes at once; split it");
     check_product(rows)
 }
 

@@ -67,11 +67,20 @@ impl Publication {
         [lineage.0, epoch.0, base].into_iter().for_each(|field| bytes.put_varint(field));
         bytes.extend_from_slice(&self.edits);
         bytes.extend_from_slice(&crc32fast::hash(&bytes).to_le_bytes());
-        match remote.bucket.create(&name(number), bytes) {
+        let create = |bytes| match remote.bucket.create(&name(number), bytes) {
             Ok(()) => Ok(true),
             Err(cause) if cause.kind() == IoErrorKind::AlreadyExists => Ok(false),
             Err(cause) => Err(remote.failure("write", &name(number), cause)),
+        };
+        let again = (number == 1).then(|| bytes.clone());
+        let is_created = create(bytes)?;
+        if is_created && again.map_or(Ok(false), create)? {
+            let url = remote.bucket.url();
+            return Err(error::config(format_args!(
+                "{url} ignores If-None-Match, so it cannot fence an old writer"
+            )));
         }
+        Ok(is_created)
     }
 }
 
@@ -84,6 +93,12 @@ pub fn catch_up(
     held: &Contents,
 ) -> Result<Option<(Heading, Contents)>> {
     let latest = numbers(remote)?.into_iter().max();
+    if latest.is_none() && known.is_some() {
+        return Err(error::new(
+            error::ErrorKind::Io,
+            format_args!("{} has become empty", remote.bucket.url()),
+        ));
+    }
     let Some(latest) = latest.filter(|latest| known.is_none_or(|known| known.number != *latest)) else {
         return Ok(None);
     };

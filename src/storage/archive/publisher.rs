@@ -18,7 +18,7 @@ use crate::storage::sstable::SstableId;
 const GRACE_SECONDS: u32 = 600;
 /// Bounds the requests of a follower that starts.
 const LONGEST_CHAIN: u64 = 64;
-/// So that a large expiry does not hold up the next publication.
+/// So that a large expiry does not hold up the next publication. A long queue gets more, or it could only grow.
 const REMOVALS_PER_ROUND: usize = 64;
 const TAKEOVER_TRIES: usize = 10;
 
@@ -89,6 +89,9 @@ impl Publisher {
             let Draft { heading, edits, .. } = publisher.snapshot(&contents);
             if (Publication { heading, edits: Edit::encode_all(&edits, store) }).create(remote)? {
                 let url = remote.bucket.url().to_owned();
+                if heading.number > 1 {
+                    tracing::warn!("this server has taken over {url}, and any earlier writer is fenced");
+                }
                 contents.claim = Some(Claim { url, epochs: vec![epoch], number: heading.number });
                 return Ok(contents);
             }
@@ -124,10 +127,19 @@ impl Publisher {
         if !latest.is_none_or(is_claimed) {
             return Ok(false);
         }
-        if latest.is_none() {
-            // The numbers start again.
-            self.unneeded.clear();
-            self.doomed.clear();
+        // The first number is claimed before it is sent. To start anew after that would lose the claim to an
+        // archive that is only unmounted.
+        let has_published = |claim: &&Claim| claim.number > 1 || self.latest.is_some();
+        if let (None, Some(claim)) = (latest, contents.claim.as_ref().filter(has_published)) {
+            let url = remote.bucket.url();
+            return Err(error::new(
+                if claim.url == url { ErrorKind::Io } else { ErrorKind::Config },
+                format_args!(
+                    "{url} is empty; is this the store's archive? It last published to {}. To begin a new archive, \
+                     restore a backup",
+                    claim.url
+                ),
+            ));
         }
         self.latest = latest;
         self.survey(remote, contents, leaves.into_iter().collect())?;
@@ -205,7 +217,7 @@ impl Publisher {
     /// To be called when the latest publication is as new as the last [`confirm`](Self::confirm).
     pub fn remove_unneeded(&mut self, remote: &Remote, now: UnixSeconds) -> Result<()> {
         self.doomed.extend(self.unneeded.drain(..).map(|name| (now.plus(GRACE_SECONDS), name)));
-        for _ in 0..REMOVALS_PER_ROUND {
+        for _ in 0..REMOVALS_PER_ROUND + self.doomed.len() / 64 {
             let Some((_, name)) = self.doomed.front().filter(|(due, _)| *due <= now) else { break };
             remote.bucket.remove(name).map_err(|cause| remote.failure("remove", name, cause))?;
             self.doomed.pop_front();

@@ -5,6 +5,7 @@
 //!
 //! A record passes three marks. It is *appended* in memory, under a short lock; *written* to the
 //! operating system; and *synced*. Whoever needs a mark moved moves it for everyone before them.
+//! A mapped log passes the first two in one step.
 
 mod replay;
 mod waiters;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 pub use replay::{OnDamage, replay};
@@ -21,7 +23,8 @@ pub use waiters::Waiters;
 
 use super::files::records::{Payload, preallocate};
 use super::files::{HEADER_BYTES, header};
-use crate::env::{Disk, DiskFile};
+use super::{EngineOptions, SyncMode};
+use crate::env::{Disk, DiskFile, Mapping};
 use crate::error::{self, Error, ErrorKind, Result};
 
 pub const DIRECTORY: &str = "log";
@@ -37,7 +40,8 @@ pub struct CommitLog {
     directory: PathBuf,
     salt: u32,
     segment_bytes: u64,
-    tail: Mutex<Tail>,
+    is_mapped: bool,
+    tail: CachePadded<Mutex<Tail>>,
     /// Held while writing out. It keeps the spare buffer.
     writing: Mutex<Vec<u8>>,
     /// Held while syncing. It keeps the start of the newest segment whose name is durable.
@@ -54,6 +58,8 @@ struct Tail {
     end: u64,
     open: Option<Arc<Segment>>,
     allocated: u64,
+    /// The open segment's last bytes up to `allocated`, if they are mapped.
+    mapping: Option<Mapping>,
     /// Closed and written, but not yet synced.
     unsynced: Vec<Arc<Segment>>,
     /// Of all segments on disk, oldest first.
@@ -75,23 +81,32 @@ pub fn segment_path(directory: &Path, start: u64) -> PathBuf {
 
 impl CommitLog {
     /// A log with no segments that goes on from `start`.
-    pub fn new(disk: Arc<dyn Disk>, directory: PathBuf, salt: u32, start: u64, segment_bytes: u64) -> Self {
+    pub fn new(
+        disk: Arc<dyn Disk>,
+        directory: PathBuf,
+        salt: u32,
+        start: u64,
+        options: &EngineOptions,
+    ) -> Self {
         let (buffer, unsynced, starts) = Default::default();
         Self {
             disk,
             directory,
             salt,
-            segment_bytes,
+            segment_bytes: options.shape.log_segment_bytes,
+            is_mapped: options.sync == SyncMode::Mapped,
             tail: Mutex::new(Tail {
                 buffer,
                 end: start,
                 open: None,
                 allocated: 0,
+                mapping: None,
                 unsynced,
                 starts,
                 sealed: true,
                 refusal: None,
-            }),
+            })
+            .into(),
             writing: Mutex::default(),
             syncing: Mutex::default(),
             written: AtomicU64::new(start),
@@ -117,9 +132,11 @@ impl CommitLog {
     pub fn append(&self, payload: &[u8]) -> Result<(u64, Ticket)> {
         let payload = Payload::new(payload);
         let mut tail = self.tail.lock();
-        tail.sealed = false;
         let appended = self.append_to(&mut tail, payload);
-        tail.refusal = appended.as_ref().err().cloned();
+        // A store that changes nothing would still take the cache line from other writers.
+        if tail.sealed || tail.refusal.is_some() || appended.is_err() {
+            (tail.sealed, tail.refusal) = (false, appended.as_ref().err().cloned());
+        }
         appended
     }
 
@@ -128,7 +145,17 @@ impl CommitLog {
         self.check().err().or_else(|| self.tail.lock().refusal.clone())
     }
 
-    fn append_to(&self, tail: &mut Tail, payload: Payload) -> Result<(u64, Ticket)> {
+    /// Finds out whether a disk that refused a write has room again, since no write may come to show it.
+    pub fn probe(&self) {
+        let mut tail = self.tail.lock();
+        if tail.refusal.is_some() {
+            tail.refusal = self.reserve(&mut tail, PREALLOCATED_BYTES).err();
+        }
+    }
+
+    /// Sees to it that a segment is open, with room for this many more bytes.
+    #[inline]
+    fn reserve(&self, tail: &mut Tail, bytes: u64) -> Result<()> {
         self.check()?;
         if tail.open.as_ref().is_some_and(|open| tail.end - open.start >= self.segment_bytes) {
             self.close_segment(tail)?;
@@ -137,10 +164,31 @@ impl CommitLog {
             self.open_segment(tail)?;
         }
         let Some(open) = &tail.open else { unreachable!("it was just opened") };
+        let used = tail.end - open.start;
+        if used + bytes > tail.allocated {
+            tail.mapping = None;
+            preallocate(&*open.file, &mut tail.allocated, used + bytes, PREALLOCATED_BYTES)
+                .map_err(|cause| error::io("extend", &segment_path(&self.directory, open.start), cause))?;
+            tail.mapping = self.is_mapped.then(|| open.file.map(used..tail.allocated)).flatten();
+        }
+        Ok(())
+    }
+
+    fn append_to(&self, tail: &mut Tail, payload: Payload) -> Result<(u64, Ticket)> {
+        self.reserve(tail, payload.record_bytes())?;
+        let Some(open) = &tail.open else { unreachable!("room was just reserved") };
         let (start, end) = (tail.end, tail.end + payload.record_bytes());
-        preallocate(&*open.file, &mut tail.allocated, end - open.start, PREALLOCATED_BYTES)
-            .map_err(|cause| error::io("extend", &segment_path(&self.directory, open.start), cause))?;
-        payload.write_record(self.salt, self.synced.load(Ordering::Relaxed), &mut tail.buffer);
+        let header = payload.header(self.salt, self.synced.load(Ordering::Relaxed));
+        match &mut tail.mapping {
+            Some(mapping) => {
+                let offset = mapping.len() - (open.start + tail.allocated - start) as usize;
+                let (for_header, rest) = mapping[offset..].split_at_mut(header.len());
+                for_header.copy_from_slice(&header);
+                rest[..payload.bytes.len()].copy_from_slice(payload.bytes);
+            }
+            None if self.is_mapped => self.write(open, end, &[&header, payload.bytes].concat())?,
+            None => [&header, payload.bytes].iter().for_each(|part| tail.buffer.extend_from_slice(part)),
+        }
         tail.end = end;
         Ok((start, Ticket(end)))
     }
@@ -161,6 +209,7 @@ impl CommitLog {
         if let Some(open) = tail.open.take() {
             self.write(&open, tail.end, &tail.buffer)?;
             tail.buffer.clear();
+            tail.mapping = None;
             tail.unsynced.push(open);
         }
         Ok(())
@@ -185,7 +234,7 @@ impl CommitLog {
 
     /// Returns once the operating system has everything up to the ticket.
     pub fn write_out(&self, Ticket(position): Ticket) -> Result<()> {
-        if self.written.load(Ordering::Acquire) >= position {
+        if self.is_mapped || self.written.load(Ordering::Acquire) >= position {
             return Ok(());
         }
         let mut records = self.writing.lock();
@@ -264,7 +313,7 @@ impl CommitLog {
             released.extend(tail.starts.pop_front());
         }
         if tail.starts.is_empty() {
-            tail.open = None;
+            (tail.open, tail.mapping) = (None, None);
         }
         drop(tail);
         for start in released {

@@ -34,6 +34,7 @@ impl Waiters {
             waiting.is_empty() && !is_stopping() && self.wanted.wait_for(&mut waiting, period).timed_out();
         drop(waiting);
         if is_idle {
+            log.probe();
             // On a full disk it is tried again next time.
             let _ = log.seal();
         }

@@ -14,7 +14,7 @@ use crate::storage::archive::publication::{self, Heading};
 use crate::storage::archive::publisher::Publisher;
 use crate::storage::archive::{ArchiveOptions, ArchiveRole, placement};
 use crate::storage::files::{Epoch, Remote};
-use crate::storage::manifest::Edit;
+use crate::storage::manifest::{Claim, Edit};
 use crate::storage::sstable::Sstable;
 
 /// What an engine remembers of its archive.
@@ -52,7 +52,8 @@ impl Shared {
         Duration::from_micros(micros.max(0) as u64)
     }
 
-    /// A follower needs the latest publication. A writer starts without the bucket, but not against its word.
+    /// A follower needs the latest publication. A writer starts without the bucket, and one that is fenced
+    /// starts to be read, since it may have writes that were never published.
     pub(super) fn join_archive(&self) -> Result<()> {
         if let Some((_, remote)) = self.archive(ArchiveRole::Follower) {
             let url = remote.bucket.url();
@@ -65,6 +66,7 @@ impl Shared {
             self.refusal.get_or_init(|| error::invalid(refusal));
         } else if let Some((_, remote)) = self.archive(ArchiveRole::Writer) {
             match self.confirm(&mut self.archiving.publisher.lock(), remote) {
+                Err(fenced) if self.refusal.get().is_some() => tracing::error!("{fenced}"),
                 Err(failure) if matches!(failure.kind(), ErrorKind::Io | ErrorKind::Timeout) => {
                     tracing::warn!("starting without the archive: {failure}");
                 }
@@ -79,13 +81,23 @@ impl Shared {
 
     fn confirm(&self, publisher: &mut Publisher, remote: &Remote) -> Result<()> {
         let contents = self.manifest.lock().contents.clone();
-        if !publisher.confirm(remote, &contents)? {
+        let was_fenced = contents.claim.as_ref().is_some_and(|claim| claim.epochs.is_empty());
+        if was_fenced || !publisher.confirm(remote, &contents)? {
             let fenced = format_args!(
                 "another writer has taken over {}: send changes there. To take it back, start with an empty \
                  data directory",
                 remote.bucket.url()
             );
             self.refusal.get_or_init(|| error::invalid(fenced));
+            // So that a restart in an outage knows it too. A store that never wrote there keeps its own claim.
+            if let Some(claim) =
+                contents.claim.filter(|claim| !was_fenced && claim.url == remote.bucket.url())
+            {
+                self.commit(
+                    &mut self.manifest.lock(),
+                    vec![Edit::Claim(Claim { epochs: Vec::new(), ..claim })],
+                )?;
+            }
         }
         self.check_writable()
     }

@@ -20,9 +20,9 @@ impl Engine {
                 directory.display()
             )));
         }
-        create_directories(disk, directory)?;
         // A backup is whole, and has no right to the archive.
         let contents = Contents { claim: None, ..shared.flushed_contents()? };
+        create_directories(disk, directory)?;
         let copies = FileStore::new(shared.env.disk.clone(), directory, 0, None);
         copies.skip_numbers_below(shared.store.next_number());
         for file in contents.files() {

@@ -1,8 +1,8 @@
 //! Turning memtables into SSTables, and letting go of the log behind them.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::sync::{Arc, PoisonError};
 
 use super::{Engine, Shared};
 use crate::error::Result;
@@ -75,7 +75,7 @@ impl Shared {
     }
 
     fn freeze(&self, frozen: &mut HashMap<TableId, u64>, tables: &[TableId]) -> u64 {
-        let _gate = self.gate.write();
+        let _gate = self.gate.write().unwrap_or_else(PoisonError::into_inner);
         let Ticket(position) = self.log.end();
         self.replace_state(|state| {
             for (id, view) in state

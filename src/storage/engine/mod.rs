@@ -19,7 +19,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use arc_swap::ArcSwap;
-use parking_lot::{Mutex, RwLock};
+use crossbeam_utils::sync::ShardedLock;
+use parking_lot::Mutex;
 
 pub use catalog::{EngineMetrics, RetentionInfo, SstableInfo};
 pub use options::{EngineOptions, Shape, SyncMode};
@@ -64,7 +65,7 @@ struct Shared {
     flushing: Mutex<HashMap<TableId, u64>>,
     manifest: Mutex<Manifest>,
     /// Writers share it from logging to applying, so a memtable is frozen between whole writes.
-    gate: RwLock<()>,
+    gate: ShardedLock<()>,
     /// Held while `state` is replaced.
     publishing: Mutex<()>,
     partition_locks: Box<[Mutex<()>]>,

@@ -69,15 +69,19 @@ impl Opening {
     pub fn start(env: Env, directory: &Path, options: EngineOptions, on_damage: OnDamage) -> Result<Self> {
         let disk = &*env.disk;
         create_directories(disk, directory)?;
-        let lock = disk.lock(&directory.join(LOCK_FILE)).map_err(|cause| match cause.kind() {
-            IoErrorKind::WouldBlock => error::new(
+        let lock = disk.lock(&directory.join(LOCK_FILE)).or_else(|cause| match cause.kind() {
+            IoErrorKind::WouldBlock => Err(error::new(
                 ErrorKind::Io,
                 format_args!(
                     "{} is in use by another lastn: stop that one, or connect to it",
                     directory.display()
                 ),
-            ),
-            _ => error::io("lock", directory, cause),
+            )),
+            // A backup may be read-only, and can still be verified and restored.
+            IoErrorKind::PermissionDenied | IoErrorKind::ReadOnlyFilesystem if !options.background => {
+                Ok(Box::new(()) as _)
+            }
+            _ => Err(error::io("lock", directory, cause)),
         })?;
         let remote = options.archive.as_ref().map(|archive| {
             Remote::open(env.disk.clone(), directory, archive.bucket.clone(), archive.cache_bytes)
@@ -142,15 +146,7 @@ impl Opening {
         let Self { env, directory, store, manifest, options, epoch, on_damage, lock, .. } = self;
         let (contents, salt, log_directory) =
             (manifest.contents.clone(), manifest.salt, directory.join(commitlog::DIRECTORY));
-        let new_log = |start| {
-            CommitLog::new(
-                env.disk.clone(),
-                log_directory.clone(),
-                salt,
-                start,
-                options.shape.log_segment_bytes,
-            )
-        };
+        let new_log = |start| CommitLog::new(env.disk.clone(), log_directory.clone(), salt, start, &options);
         let mut shared = Shared {
             log: new_log(0),
             env: env.clone(),

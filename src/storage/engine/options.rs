@@ -9,6 +9,9 @@ pub enum SyncMode {
     Group,
     /// Once the operating system has the bytes. An fsync follows within a second or so.
     Periodic,
+    /// The same, through a memory mapping of the log. It suits callers that wait for each write, since they
+    /// have no neighbours to share a system call with.
+    Mapped,
 }
 
 #[derive(Clone, Debug)]

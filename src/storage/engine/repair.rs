@@ -34,18 +34,17 @@ pub struct Verified {
 }
 
 fn start(env: Env, directory: &Path) -> Result<Opening> {
-    if !list(&*env.disk, directory)?
-        .iter()
-        .any(|name| [manifest::FILE_NAME, FileStore::DIRECTORY].contains(&name.as_str()))
+    let has_files = |folder| env.disk.list(&directory.join(folder)).is_ok_and(|names| !names.is_empty());
+    if !list(&*env.disk, directory)?.iter().any(|name| name == manifest::FILE_NAME)
+        && ![FileStore::DIRECTORY, commitlog::DIRECTORY].into_iter().any(has_files)
     {
-        return Err(error::invalid(format_args!("{} is not a lastn data directory", directory.display())));
+        return Err(error::invalid(format_args!(
+            "{} is not a lastn data directory, or nothing was ever stored in it",
+            directory.display()
+        )));
     }
-    Opening::start(
-        env,
-        directory,
-        EngineOptions { background: false, ..EngineOptions::default() },
-        OnDamage::Salvage,
-    )
+    let options = EngineOptions { background: false, ..EngineOptions::default() };
+    Opening::start(env, directory, options, OnDamage::Salvage)
 }
 
 /// Reads every byte that the store relies on, and changes nothing.

@@ -1,5 +1,6 @@
 //! The write path: commit log, then memtable, then a ticket to wait on.
 
+use std::sync::PoisonError;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -40,7 +41,7 @@ impl Engine {
         }
         let undecodable = |_| error::new(ErrorKind::Internal, "a batch cannot be decoded");
         let changes = Change::decode_all(batch.bytes()).map_err(undecodable)?;
-        let _gate = shared.gate.read();
+        let _gate = shared.gate.read().unwrap_or_else(PoisonError::into_inner);
         let state = shared.state.load();
         changes.iter().try_for_each(|change| state.table(change.table).map(drop))?;
         let (position, ticket) = shared.log.append(batch.bytes())?;
@@ -73,14 +74,14 @@ impl Engine {
     pub fn wait(&self, ticket: Ticket) -> Result<()> {
         match self.shared.options.sync {
             SyncMode::Group => self.shared.log.sync(ticket),
-            SyncMode::Periodic => self.shared.log.write_out(ticket),
+            SyncMode::Periodic | SyncMode::Mapped => self.shared.log.write_out(ticket),
         }
     }
 
     /// The same without blocking on an fsync.
     pub async fn durable(&self, ticket: Ticket) -> Result<()> {
         let Shared { options, log, sync_waiters, .. } = &*self.shared;
-        if options.sync == SyncMode::Periodic || !options.background {
+        if options.sync != SyncMode::Group || !options.background {
             return self.wait(ticket);
         }
         std::future::poll_fn(|context| sync_waiters.poll(log, ticket, context)).await

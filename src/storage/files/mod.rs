@@ -25,20 +25,27 @@ use crate::error::{self, ErrorKind, Result};
 /// The one version of all our formats. A release that changes any of them raises it.
 pub const FORMAT_VERSION: u32 = 1;
 
-/// Every file starts with `magic: [u8; 8] | format version: u32`.
-pub const HEADER_BYTES: usize = 12;
+/// Every file starts with `magic: [u8; 8] | format version: u32 | crc32: u32`, in every version. The checksum tells
+/// a later version from a damaged one.
+pub const HEADER_BYTES: usize = 16;
 
 /// Few enough for the usual limit of 1,024 to leave room for connections.
-const OPEN_FILES: usize = 256;
+pub const OPEN_FILES: usize = 256;
 
 pub fn header(magic: &[u8; 8]) -> Vec<u8> {
-    [magic.as_slice(), &FORMAT_VERSION.to_le_bytes()].concat()
+    header_of(magic, FORMAT_VERSION)
+}
+
+fn header_of(magic: &[u8; 8], version: u32) -> Vec<u8> {
+    let fields = [magic.as_slice(), &version.to_le_bytes()].concat();
+    [&fields[..], &crc32fast::hash(&fields).to_le_bytes()].concat()
 }
 
 /// Whether `bytes` start with the header that we write. One from a later release is an error.
 pub fn has_header(path: &Path, bytes: &[u8], magic: &[u8; 8]) -> Result<bool> {
     let version =
         bytes.strip_prefix(magic).and_then(<[u8]>::first_chunk).map(|word| u32::from_le_bytes(*word));
+    let version = version.filter(|version| bytes.starts_with(&header_of(magic, *version)));
     match version {
         Some(version) if version > FORMAT_VERSION => Err(error::detailed(
             ErrorKind::Corrupt,

@@ -21,7 +21,7 @@ pub struct Record<'a> {
 /// A payload with its checksum, which can be worked out before any lock is taken.
 #[derive(Clone, Copy)]
 pub struct Payload<'a> {
-    bytes: &'a [u8],
+    pub bytes: &'a [u8],
     crc: u32,
 }
 
@@ -40,12 +40,18 @@ impl<'a> Payload<'a> {
         (RECORD_HEADER_BYTES + self.bytes.len()) as u64
     }
 
+    pub fn header(&self, salt: u32, synced: u64) -> [u8; RECORD_HEADER_BYTES] {
+        let mut header = [0; _];
+        header[..4].copy_from_slice(&(self.bytes.len() as u32).to_le_bytes());
+        header[4..12].copy_from_slice(&synced.to_le_bytes());
+        header[12..16].copy_from_slice(&self.crc.to_le_bytes());
+        let crc = header_crc(salt, &header[..16]);
+        header[16..].copy_from_slice(&crc.to_le_bytes());
+        header
+    }
+
     pub fn write_record(&self, salt: u32, synced: u64, out: &mut Vec<u8>) {
-        let start = out.len();
-        out.extend_from_slice(&(self.bytes.len() as u32).to_le_bytes());
-        out.extend_from_slice(&synced.to_le_bytes());
-        out.extend_from_slice(&self.crc.to_le_bytes());
-        out.extend_from_slice(&header_crc(salt, &out[start..]).to_le_bytes());
+        out.extend_from_slice(&self.header(salt, synced));
         out.extend_from_slice(self.bytes);
     }
 }

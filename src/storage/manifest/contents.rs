@@ -27,6 +27,7 @@ pub struct Contents {
 pub struct Claim {
     /// For messages only, since an archive may move.
     pub url: String,
+    /// None once another writer has taken over.
     pub epochs: Vec<Epoch>,
     pub number: u64,
 }

@@ -1,7 +1,8 @@
 //! The manifest: the schema, the live SSTables with their summaries, and where to replay the log from.
 //!
-//! `header | salt: u32 | record …`. The first record is a snapshot and the others are edits. When
-//! the edits outgrow it, a new file takes its place by a rename.
+//! `header | salt: u32 | salt: u32 | record …`. The first record is a snapshot and the others are edits. When
+//! the edits outgrow it, a new file takes its place by a rename. The salt is there twice, since without it
+//! no record of the log could be salvaged.
 
 mod contents;
 mod cut;
@@ -15,6 +16,7 @@ pub use contents::{Claim, Contents, Edit};
 pub use cut::{Cut, Cuts, Mask};
 pub use version::Version;
 
+use super::codec::Decoder;
 use super::files::records::{Payload, RECORD_HEADER_BYTES, Record, preallocate};
 use super::files::{FileStore, HEADER_BYTES, StoredFile, has_header, header};
 use crate::env::DiskFile;
@@ -68,9 +70,10 @@ impl Manifest {
         let bytes =
             synced.and_then(|()| disk.read(&path)).map_err(|cause| error::io("read", &path, cause))?;
         let is_ours = has_header(&path, &bytes, MAGIC)?;
-        let (salt, records) =
-            bytes.get(HEADER_BYTES..).and_then(<[u8]>::split_first_chunk).unwrap_or((&[0; 4], &[]));
-        self.salt = u32::from_le_bytes(*salt);
+        let mut input = Decoder(bytes.get(HEADER_BYTES..).unwrap_or_default());
+        let [salt, spare] = [(); 2].map(|()| input.array().map_or(0, u32::from_le_bytes));
+        let records = input.0;
+        self.salt = if Record::parse(spare, records).is_some() { spare } else { salt };
 
         let (mut rest, mut whole) = (records, Vec::new());
         while let Some(record) = Record::parse(self.salt, rest) {
@@ -78,7 +81,7 @@ impl Manifest {
             whole.push(record);
         }
         let offset = (bytes.len() - rest.len()) as u64;
-        if !is_ours {
+        if !is_ours || salt != spare {
             self.damage = Some(error::corrupt(&path, "its header is wrong"));
         } else if whole.is_empty() || Record::scavenge(self.salt, rest).any(|record| record.synced > offset) {
             self.damage =
@@ -138,7 +141,7 @@ impl Manifest {
 
     fn replace(&mut self, contents: &Contents) -> std::io::Result<()> {
         let (disk, draft) = (&self.store.disk, self.directory.join(format!("{FILE_NAME}.new")));
-        let start = [header(MAGIC), self.salt.to_le_bytes().to_vec()].concat();
+        let start = [header(MAGIC), self.salt.to_le_bytes().repeat(2)].concat();
         let (handle, end) = (disk.create(&draft)?, start.len() as u64);
         handle.write_at(0, &start)?;
         let snapshot = Edit::encode_all(&contents.snapshot(), &self.store);

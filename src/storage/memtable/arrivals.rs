@@ -3,7 +3,11 @@
 //! Rows arrive roughly in time order, so a read across partitions finds the newest here without
 //! visiting every partition. A row that was written twice is named twice.
 
-use std::sync::Arc;
+use std::cell::Cell;
+use std::sync::{Arc, OnceLock};
+
+use crossbeam_utils::CachePadded;
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::storage::codec::{Decoder, Encoder};
 use crate::storage::layout::Layout;
@@ -12,6 +16,7 @@ use crate::storage::summary::{Summary, SummaryBuilder};
 
 const LEAF_ROWS: u64 = 64;
 const FAN_OUT: usize = 16;
+const LANES: usize = 8;
 
 /// A leaf has keys, and a branch has children.
 pub struct Arrivals {
@@ -37,8 +42,40 @@ impl Arrivals {
     }
 }
 
+/// Logs of arrivals. Writers that meet in one move apart, and a lone writer stays in the first.
 #[derive(Default)]
-pub struct ArrivalLog {
+pub struct Lanes([OnceLock<Box<CachePadded<Mutex<ArrivalLog>>>>; LANES]);
+
+thread_local!(static LANE: Cell<usize> = const { Cell::new(0) });
+
+impl Lanes {
+    /// Returns the bytes that this added.
+    pub fn add(&self, layout: &Layout, partition: &PartitionKey, row: &Row) -> usize {
+        let own = || self.0[LANE.get()].get_or_init(Box::default);
+        let mut log = own().try_lock().unwrap_or_else(|| {
+            LANE.set((LANE.get() + 1) % LANES);
+            own().lock()
+        });
+        log.add(layout, partition, row)
+    }
+
+    pub fn total(&self) -> Summary {
+        let mut total = Summary::default();
+        self.logs().for_each(|log| total.absorb(&log.total));
+        total
+    }
+
+    pub fn roots(&self) -> Vec<Arc<Arrivals>> {
+        self.logs().flat_map(|log| log.roots()).collect()
+    }
+
+    fn logs(&self) -> impl Iterator<Item = MutexGuard<'_, ArrivalLog>> {
+        self.0.iter().filter_map(|lane| Some(lane.get()?.lock()))
+    }
+}
+
+#[derive(Default)]
+struct ArrivalLog {
     /// Full trees, largest first.
     sealed: Vec<Arc<Arrivals>>,
     summary: SummaryBuilder,
@@ -47,8 +84,7 @@ pub struct ArrivalLog {
 }
 
 impl ArrivalLog {
-    /// Returns the bytes that this added.
-    pub fn add(&mut self, layout: &Layout, partition: &PartitionKey, row: &Row) -> usize {
+    fn add(&mut self, layout: &Layout, partition: &PartitionKey, row: &Row) -> usize {
         self.total.add_row(partition.token(), row);
         self.summary.add_partition(layout, partition);
         self.summary.add_row(layout, partition.token(), row);
@@ -77,11 +113,7 @@ impl ArrivalLog {
         added
     }
 
-    pub fn total(&self) -> &Summary {
-        &self.total
-    }
-
-    pub fn roots(&self) -> Vec<Arc<Arrivals>> {
+    fn roots(&self) -> Vec<Arc<Arrivals>> {
         let open = (self.summary.rows() > 0).then(|| Arrivals {
             summary: self.summary.summary(),
             children: Vec::new(),

@@ -11,13 +11,13 @@ use std::ops::Bound;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
-use crossbeam_skiplist::SkipMap;
+use crossbeam_skiplist::SkipList;
 use parking_lot::Mutex;
 
 pub use arrivals::Arrivals;
 pub use rows::{Rows, Spot};
 
-use self::arrivals::ArrivalLog;
+use self::arrivals::Lanes;
 use super::batch::{Body, Change};
 use super::codec::{Decoded, Decoder};
 use super::layout::Layout;
@@ -28,8 +28,9 @@ use super::summary::{Lifetime, Summary};
 const PARTITION_BYTES: usize = 320;
 
 pub struct Memtable {
-    partitions: SkipMap<PartitionKey, Mutex<Partition>>,
-    arrivals: Mutex<ArrivalLog>,
+    /// Nothing writes to a node once it is linked, so every core keeps the nodes in its cache.
+    partitions: SkipList<PartitionKey, Box<Mutex<Partition>>>,
+    arrivals: Lanes,
     heads: Mutex<Lifetime>,
     has_heads: AtomicBool,
     bytes: AtomicUsize,
@@ -60,8 +61,8 @@ impl Memtable {
     pub fn new(all_bytes: Arc<AtomicUsize>) -> Self {
         Self {
             all_bytes,
-            partitions: SkipMap::new(),
-            arrivals: Mutex::default(),
+            partitions: SkipList::new(crossbeam_epoch::default_collector().clone()),
+            arrivals: Lanes::default(),
             heads: Mutex::default(),
             has_heads: AtomicBool::new(false),
             bytes: AtomicUsize::new(0),
@@ -76,10 +77,12 @@ impl Memtable {
         }
         let key = PartitionKey::with_token(changes[0].token, changes[0].partition);
         let mut added = 0;
-        // Never `insert`: replacing an entry hides it from readers for a moment.
-        let entry = self.partitions.get(&key).unwrap_or_else(|| {
+        let guard = &crossbeam_epoch::pin();
+        let entry = self.partitions.get(&key, guard).unwrap_or_else(|| {
             added += PARTITION_BYTES + key.bytes().len();
-            self.partitions.get_or_insert_with(key.clone(), Mutex::default)
+            // Never `insert`: replacing an entry hides it from readers for a moment.
+            self.partitions.get_or_insert_with(key.clone(), Box::default, guard).release(guard);
+            self.partitions.get(&key, guard).expect("no entry is ever removed")
         });
         let mut partition = entry.value().lock();
         SCRATCH.with_borrow_mut(|row| {
@@ -87,7 +90,7 @@ impl Memtable {
                 added += match change.body {
                     Body::Row(encoded) => {
                         row.decode(encoded)?;
-                        self.arrivals.lock().add(layout, &key, row) + partition.rows.insert(row, encoded)?
+                        self.arrivals.add(layout, &key, row) + partition.rows.insert(row, encoded)?
                     }
                     Body::Statics(encoded) => {
                         row.decode(encoded)?;
@@ -107,8 +110,11 @@ impl Memtable {
             }
             Ok(())
         })?;
-        self.bytes.fetch_add(added, Ordering::Relaxed);
-        self.all_bytes.fetch_add(added, Ordering::Relaxed);
+        // Most rows fit in what is allocated, and then touch no counter that all writers share.
+        if added > 0 {
+            self.bytes.fetch_add(added, Ordering::Relaxed);
+            self.all_bytes.fetch_add(added, Ordering::Relaxed);
+        }
         Ok(())
     }
 
@@ -140,19 +146,19 @@ impl Memtable {
 
     /// Of all rows as they arrived, with no column bounds.
     pub fn summary(&self) -> Summary {
-        self.arrivals.lock().total().clone()
+        self.arrivals.total()
     }
 
     /// Of rows and heads.
     pub fn lifetime(&self) -> Lifetime {
         let mut lifetime = *self.heads.lock();
-        lifetime.absorb(&self.arrivals.lock().total().lifetime);
+        lifetime.absorb(&self.arrivals.total().lifetime);
         lifetime
     }
 
     /// Trees that together name every row.
     pub fn arrivals(&self) -> Vec<Arc<Arrivals>> {
-        self.arrivals.lock().roots()
+        self.arrivals.roots()
     }
 
     #[inline]
@@ -160,14 +166,20 @@ impl Memtable {
         if self.is_empty() {
             return None;
         }
-        self.partitions.get(key).map(|entry| entry.value().lock().clone())
+        self.partitions.get(key, &crossbeam_epoch::pin()).map(|entry| entry.value().lock().clone())
     }
 
     pub fn next_partition(&self, from: Bound<&PartitionKey>) -> Option<PartitionKey> {
-        self.partitions.lower_bound(from).map(|entry| entry.key().clone())
+        self.partitions.lower_bound(from, &crossbeam_epoch::pin()).map(|entry| entry.key().clone())
     }
 
     pub fn partitions(&self) -> impl Iterator<Item = (PartitionKey, Partition)> {
-        self.partitions.iter().map(|entry| (entry.key().clone(), entry.value().lock().clone()))
+        let mut last = None;
+        std::iter::from_fn(move || {
+            let (guard, from) =
+                (&crossbeam_epoch::pin(), last.as_ref().map_or(Bound::Unbounded, Bound::Excluded));
+            let entry = self.partitions.lower_bound(from, guard)?;
+            Some((last.insert(entry.key().clone()).clone(), entry.value().lock().clone()))
+        })
     }
 }

@@ -2,14 +2,13 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::time::Instant;
 
 use smallvec::SmallVec;
 
 use super::found::RowRef;
 use super::heads::Partition;
 use super::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};
-use crate::error::{self, ErrorKind, Result};
+use crate::error::Result;
 use crate::schema::{ColumnId, ColumnKind};
 use crate::storage::layout::Layout;
 use crate::storage::manifest::{Mask, Version};
@@ -22,8 +21,6 @@ use crate::storage::sstable::{OpenBlock, Scope, Sstable, SstableId};
 use crate::storage::summary::Summary;
 use crate::storage::view::TableView;
 
-/// A step is about a row's worth of work. This many take about a millisecond.
-const INLINE_STEPS: u64 = 8192;
 /// A read that meets more tombstones than this, and than rows, asks for a compaction.
 const CLUTTER_TOMBSTONES: u64 = 1000;
 /// Past this many overlapping SSTables, all conditions count as lent.
@@ -117,21 +114,7 @@ impl<'a> Reader<'a> {
     /// Charges some work to the budget.
     #[inline]
     pub fn step(&mut self, steps: u64) -> Result<()> {
-        self.steps += steps;
-        if self.steps < INLINE_STEPS { Ok(()) } else { self.check_budget() }
-    }
-
-    #[cold]
-    fn check_budget(&mut self) -> Result<()> {
-        self.steps = 0;
-        match self.read.budget.deadline {
-            _ if !self.read.budget.may_block => Err(error::would_block()),
-            Some(deadline) if Instant::now() >= deadline => Err(error::new(
-                ErrorKind::Timeout,
-                "the query ran past its time limit: narrow it, index the filtered column or use smaller pages",
-            )),
-            _ => Ok(()),
-        }
+        self.read.budget.charge(&mut self.steps, steps)
     }
 
     /// From the start of the first slice to the end of the last.

@@ -107,7 +107,7 @@ impl Summary {
     }
 
     /// Takes in everything but the columns.
-    fn absorb(&mut self, other: &Self) {
+    pub fn absorb(&mut self, other: &Self) {
         if other.rows > 0 {
             self.widen(&other.first, &other.last, other.first_token, other.last_token);
             self.rows += other.rows;

@@ -26,8 +26,8 @@ pub struct ArchiveSettings {
     #[arg(long, env = "LASTN_PUBLISH_INTERVAL", value_name = "TIME", default_value = "5s", value_parser = time)]
     publish_interval: Duration,
     /// Removes the local copy of an SSTable whose newest write is this old [default: never]
-    #[arg(long, env = "LASTN_ARCHIVE_AFTER", value_name = "TIME", value_parser = time)]
-    archive_after: Option<Duration>,
+    #[arg(long, env = "LASTN_ARCHIVE_LOCAL_AGE", value_name = "TIME", value_parser = time)]
+    archive_local_age: Option<Duration>,
     /// Disk space for local copies of SSTables; those with the oldest writes leave [default: no limit]
     #[arg(long, env = "LASTN_ARCHIVE_LOCAL_SIZE", value_name = "SIZE", value_parser = size)]
     archive_local_size: Option<usize>,
@@ -62,16 +62,16 @@ impl ArchiveSettings {
     pub fn options(&self) -> Result<Option<ArchiveOptions>> {
         let (url, role) = match (&self.archive, &self.follow) {
             (Some(url), None) => (url, ArchiveRole::Writer),
+            (None, _) if self.archive_local_age.is_some() || self.archive_local_size.is_some() => {
+                return Err(error::config("local copies can leave only with --archive"));
+            }
             (None, Some(url)) => (url, ArchiveRole::Follower),
             (Some(_), Some(_)) => return Err(error::config("give --archive or --follow, not both")),
-            (None, None) if self.archive_after.is_none() && self.archive_local_size.is_none() => {
-                return Ok(None);
-            }
-            (None, None) => return Err(error::config("local copies can leave only with --archive")),
+            (None, None) => return Ok(None),
         };
         Ok(Some(ArchiveOptions {
             publish_interval: self.publish_interval,
-            local_age: self.archive_after,
+            local_age: self.archive_local_age,
             local_bytes: self.archive_local_size.map(|bytes| bytes as u64),
             cache_bytes: self.archive_cache_size as u64,
             ..ArchiveOptions::new(self.bucket(url)?, role)
@@ -80,9 +80,11 @@ impl ArchiveSettings {
 
     fn bucket(&self, url: &str) -> Result<Arc<dyn Bucket>> {
         let place = match url.split_once("://") {
-            None => return Ok(Arc::new(DirectoryBucket::new(Arc::new(RealDisk), Path::new(url)))),
+            None if !url.starts_with("s3:") => {
+                return Ok(Arc::new(DirectoryBucket::new(Arc::new(RealDisk), Path::new(url))));
+            }
             Some(("s3", place)) if word(place.split('/').next().unwrap_or_default()).is_ok() => place,
-            Some(_) => {
+            _ => {
                 return Err(error::config("an archive is s3://BUCKET/PREFIX, or the path of a directory"));
             }
         };

@@ -17,7 +17,8 @@ pub use settings::Args;
 pub fn run(args: Args) -> Result<()> {
     let settings = args.resolve()?;
     let config = settings.server();
-    config.check_exposure()?;
+    // Opening may take over an archive, which a start that is bound to fail must not do.
+    config.check()?;
     let logger = tracing_subscriber::fmt().with_max_level(settings.log_level).with_target(false);
     // Failure means that the command has set up a log already.
     let _ = logger.with_writer(io::stderr).with_ansi(io::stderr().is_terminal()).try_init();
