@@ -78,12 +78,15 @@ impl Table {
 
     fn add_indexes(&mut self, rng: &mut Rng) {
         let class = if rng.bool() { " USING 'sai'" } else { "" };
+        let has_statics = !self.columns_of(&[Role::Static]).is_empty();
         let first_indexable = usize::from(self.columns_of(&[Role::Partition]).len() == 1);
         for Column { name, data_type, role, .. } in &self.columns[first_indexable..] {
             let target = match data_type {
                 _ if rng.bool() => continue,
                 // Documented: Cassandra loses rows when it reads through such an index.
-                _ if *role == Role::Static && class.is_empty() => continue,
+                _ if has_statics && matches!(role, Role::Static | Role::Partition) && class.is_empty() => {
+                    continue;
+                }
                 DataType::Duration | DataType::Blob | DataType::User { .. } | DataType::Tuple(_) => continue,
                 _ if !data_type.is_collection() => name.clone(),
                 _ if !data_type.is_multi_cell() => format!("full({name})"),
