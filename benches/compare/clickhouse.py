@@ -1,11 +1,11 @@
-"""Times queries on ClickHouse, in process, with the fleet table under each of two sort keys.
+"""Times queries on ClickHouse, in process, with the fleet table under two sort keys and two sets of codecs.
 
 Reads a JSON object on standard input: `directory`, `csv`, `seconds` and `queries`. Prints one with the
-version, and for each sort key the bytes on disk and each query's median time and rows.
+version, and for each layout the bytes on disk and each query's time and rows.
 """
 
+import itertools
 import json
-import statistics
 import sys
 import time
 from typing import Any
@@ -14,6 +14,10 @@ from chdb.session import Session  # type: ignore[import-not-found, import-untype
 
 SORT_KEYS = ["(sensor, ts)", "(ts, sensor)"]
 COLUMNS = "sensor Int32, ts DateTime64(3, 'UTC'), status Int32, value Float64, note String"
+TUNED_COLUMNS = (
+    "sensor Int32 CODEC(Delta, ZSTD), ts DateTime64(3, 'UTC') CODEC(Delta, ZSTD), status Int32 CODEC(ZSTD), "
+    "value Float64 CODEC(ZSTD), note LowCardinality(String) CODEC(ZSTD)"
+)
 CSV_COLUMNS = "sensor Int32, ts Int64, status Int32, value Float64, note String"
 
 
@@ -21,16 +25,20 @@ def run(session: Session, query: str) -> str:
     return str(session.query(query, "TSV")).strip()
 
 
-def measure(session: Session, query: str, seconds: float) -> dict[str, Any]:
-    rows = run(session, query).splitlines()
-    times: list[float] = []
-    while sum(times) < seconds:
-        start = time.perf_counter()
-        result = session.query(query, "TSV")
-        times.append(time.perf_counter() - start)
-        if result.bytes().count(b"\n") != len(rows):
+def mean_seconds(session: Session, query: str, rows: int, seconds: float) -> float:
+    start, count = time.perf_counter(), 0
+    while time.perf_counter() - start < seconds:
+        if session.query(query, "TSV").bytes().count(b"\n") != rows:
             sys.exit(f"the count of rows changed: {query}")
-    return {"seconds": statistics.median(times), "rows": rows}
+        count += 1
+    return (time.perf_counter() - start) / count
+
+
+def measure(session: Session, query: str, seconds: float) -> dict[str, Any]:
+    """The best of three rounds, as for lastn."""
+    rows = run(session, query).splitlines()
+    best = min(mean_seconds(session, query, len(rows), seconds / 3) for _ in range(3))
+    return {"seconds": best, "rows": rows}
 
 
 def main() -> None:
@@ -38,8 +46,9 @@ def main() -> None:
     session = Session(job["directory"])
     csv = job["csv"].replace("\\", "\\\\").replace("'", "\\'")
     layouts = []
-    for key in SORT_KEYS:
-        run(session, f"CREATE TABLE fleet ({COLUMNS}) ENGINE = MergeTree ORDER BY {key}")
+    for key, tuned in itertools.product(SORT_KEYS, [False, True]):
+        columns = TUNED_COLUMNS if tuned else COLUMNS
+        run(session, f"CREATE TABLE fleet ({columns}) ENGINE = MergeTree ORDER BY {key}")
         run(
             session,
             "INSERT INTO fleet SELECT sensor, fromUnixTimestamp64Milli(ts), status, value, note "
@@ -48,7 +57,7 @@ def main() -> None:
         run(session, "OPTIMIZE TABLE fleet FINAL")
         size = run(session, "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND table = 'fleet'")
         queries = [measure(session, query, job["seconds"]) for query in job["queries"]]
-        layouts.append({"bytes": int(size), "queries": queries})
+        layouts.append({"tuned": tuned, "bytes": int(size), "queries": queries})
         run(session, "DROP TABLE fleet SYNC")
     print(json.dumps({"version": run(session, "SELECT version()"), "layouts": layouts}))
     session.close()

@@ -57,7 +57,7 @@ fn ingest() {
     let events = EVENTS_PER_SECOND * SECONDS;
 
     kafka.create_topic("small", PARTITIONS as i32);
-    sustain(&site, &kafka, &noise);
+    sustain(&site, &kafka, noise.clone());
     let seconds = catch_up(&site, &kafka, "small", events);
     site.say(format_args!("the same events as a backlog: {:.0} a second", events as f64 / seconds));
 
@@ -82,7 +82,7 @@ fn ingest() {
 }
 
 /// An event's delay counts from when it was due to be sent, so a producer that falls behind hides nothing.
-fn sustain(site: &Site, kafka: &Kafka, noise: &str) {
+fn sustain(site: &Site, kafka: &Kafka, noise: String) {
     let mut node = start(site, "sustained", "small", kafka);
     let sender = kafka.sender("small", &[("linger.ms", "20")]);
     until_equal(|| node.status("events", "lag, error"), "0,null");

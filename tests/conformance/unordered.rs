@@ -3,7 +3,7 @@
 //! This shows that the rest of the query is allowed, and that the rows are true ones. The order itself is
 //! checked against a naive evaluation, in `tests/cql/model.rs`.
 
-use crate::generator::Table;
+use crate::generator::{Role, Table};
 use crate::peer::{Observation, Question, error_code};
 use crate::verdict::{Verdict, judge};
 
@@ -59,12 +59,15 @@ impl Unordered {
     }
 }
 
-/// A condition on the first column of the order needs no ALLOW FILTERING, nor does IN on an indexed column.
+/// A condition on the first column of the order needs no ALLOW FILTERING, nor does one on the clustering column before
+/// it, nor IN on an indexed column.
 fn lifts_filtering(conditions: &str, order: &str, table: &Table) -> bool {
     let first = order.split(' ').next().unwrap_or_default();
     let lists =
         |name| conditions.contains(&format!("{name} IN ")) || conditions.contains(&format!("({name}) IN "));
+    let clustering = table.columns_of(&[Role::Clustering]);
     conditions.contains(first)
+        || clustering.windows(2).any(|pair| pair[1].name == first && conditions.contains(&pair[0].name))
         || table.columns.iter().any(|column| table.is_indexed(&column.name) && lists(&column.name))
 }
 

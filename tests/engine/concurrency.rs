@@ -1,5 +1,6 @@
 //! Readers and writers beside the background threads, schema changes and backups.
 
+use std::collections::BTreeSet;
 use std::ops::ControlFlow;
 use std::path::Path;
 use std::sync::Arc;
@@ -83,6 +84,71 @@ fn no_row_is_lost_or_repeated_while_everything_runs() {
     });
     assert!(store.engine.metrics().compacted_bytes > 0);
     assert_eq!(store.reopen().points(&table).unwrap().len() as i64, 2 * BATCHES * WRITERS as i64);
+}
+
+#[test]
+fn a_scan_sees_the_whole_of_a_batch_with_the_tables_first_deletion() {
+    let table = series(1);
+    let store = Store::new(options(Shape::TINY), &table);
+    let mut numbers = [1, 2];
+    numbers.sort_by_key(|number| partition(*number));
+    numbers.iter().for_each(|number| store.put(&table, *number, [1], 0).unwrap());
+    store.advance(1);
+    let mut times = Vec::new();
+    let mut sink = |found: Found| {
+        times.extend(lastn::unstable::types::integer(found.single(&table.columns[1]).unwrap()));
+        if times.len() == 1 {
+            store.write(|batch| {
+                let (later, Stamp { written, .. }) = (&partition(numbers[1]), store.stamp(0));
+                batch.delete_partition(table.id, later, Stamp::deleted(written, 0, store.now()));
+                store.advance(1);
+                batch.put_row(table.id, later, &point(&table, 2, 2, store.stamp(0)));
+            })?;
+        }
+        Ok(ControlFlow::Continue(()))
+    };
+    let slices = [Slice::all()];
+    let read = Read::new(&table, Partitions::ALL, &slices, START);
+    store.engine.read(&read, &mut ReadStats::default(), &mut sink).unwrap();
+    assert_eq!(times, [1, 2]);
+}
+
+#[test]
+fn a_row_that_is_overwritten_during_a_read_comes_once() {
+    const PARTITIONS: i32 = 300;
+    const ROWS: usize = 2 * PARTITIONS as usize;
+    let (table, slices) = (series(1), [Slice::all()]);
+    let all = || Read::new(&table, Partitions::ALL, &slices, START);
+    for round in 0..20 {
+        // Rows at time 0 are in an SSTable that nothing overlaps, until the writer starts.
+        let store = Store::new(options(EngineOptions::default().shape), &table);
+        (0..PARTITIONS).for_each(|p| store.put(&table, p, [0], 0).unwrap());
+        store.engine.flush(table.id).unwrap();
+        (0..PARTITIONS).for_each(|p| store.put(&table, p, [1], 0).unwrap());
+        let overwrite = |step: i32| {
+            store.advance(1);
+            let row = point(&table, (step % 2).into(), (step * 7919 % 1000).into(), store.stamp(0));
+            store.write(|batch| batch.put_row(table.id, &partition(step * 7 % PARTITIONS), &row)).unwrap();
+        };
+        std::thread::scope(|threads| {
+            let writer = threads.spawn(|| (0..1000).for_each(overwrite));
+            while !writer.is_finished() {
+                if round % 2 == 0 {
+                    assert_eq!(store.engine.count(&all(), &mut ReadStats::default()).unwrap(), ROWS as u64);
+                    continue;
+                }
+                let order = Order::Value { column: &table.columns[2], descending: true };
+                let mut seen = BTreeSet::new();
+                let mut sink = |found: Found| {
+                    assert!(seen.insert((found.partition().clone(), found.key().map(Vec::from))));
+                    Ok(ControlFlow::Continue(()))
+                };
+                let read = Read { order, limit: ROWS as u64, ..all() };
+                store.engine.read(&read, &mut ReadStats::default(), &mut sink).unwrap();
+                assert_eq!(seen.len(), ROWS);
+            }
+        });
+    }
 }
 
 /// Compacts 3,000 rows, and runs `interrupt` when the merge has written its first file.

@@ -1,4 +1,4 @@
-//! A bar for each figure in the docs that has a peer and a target.
+//! A bar for each figure in the docs that has a peer.
 
 use std::fmt::Write;
 
@@ -16,7 +16,7 @@ struct Bar<'a> {
     peer: &'a str,
     colour: &'a str,
     ratio: &'a str,
-    target: &'a str,
+    target: Option<&'a str>,
 }
 
 impl<'a> Bar<'a> {
@@ -27,8 +27,8 @@ impl<'a> Bar<'a> {
             return None;
         };
         let colour = PEERS.iter().find(|known| known.0 == peer)?.1;
-        let (ratio, target) = (ratio.split_once('×')?.0, target.strip_prefix("≥ ")?.split_once('×')?.0);
-        Some(Self { measure, peer, colour, ratio, target })
+        let target = target.strip_prefix("≥ ").and_then(|target| target.split('×').next());
+        Some(Self { measure, peer, colour, ratio: ratio.split_once('×')?.0, target })
     }
 }
 
@@ -55,16 +55,17 @@ pub fn draw(page: &str) -> String {
     for (index, Bar { measure, peer, colour, ratio, target }) in bars.iter().enumerate() {
         let measure = measure.replace('`', "").replace('&', "&amp;").replace('<', "&lt;");
         let (top, even, end, goal) =
-            (TOP + index * ROW_HEIGHT, position("1"), position(ratio), position(target));
-        let (middle, baseline, after) = (top + ROW_HEIGHT / 2, top + 15, end.max(goal) + 6.0);
+            (TOP + index * ROW_HEIGHT, position("1"), position(ratio), target.map(position));
+        let (middle, baseline, after) = (top + ROW_HEIGHT / 2, top + 15, end.max(goal.unwrap_or(even)) + 6.0);
         let _ = writeln!(
             svg,
             r#"<text x="12" y="{baseline}">{measure} <tspan fill="{colour}">({peer})</tspan></text>
 <path d="M{even} {middle}H{end}" stroke="{colour}" stroke-width="14"/>
-<path d="M{goal} {}v18" stroke="black" stroke-width="2"/>
-<text x="{after}" y="{baseline}">{ratio}×</text>"#,
-            top + 2
+<text x="{after}" y="{baseline}">{ratio}×</text>"#
         );
+        if let Some(goal) = goal {
+            let _ = writeln!(svg, r#"<path d="M{goal} {}v18" stroke="black" stroke-width="2"/>"#, top + 2);
+        }
     }
     svg + "</svg>\n"
 }

@@ -1,5 +1,6 @@
 //! What Linux says about a process, and what a directory holds.
 
+use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 use std::process::{Child, Command};
@@ -27,13 +28,6 @@ impl Process {
         Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32)
     }
 
-    /// `VmRSS` is what is resident now, and `VmHWM` the most that has been.
-    pub fn memory_mib(&self, field: &str) -> Result<f64> {
-        let kib: f64 =
-            proc_field(&format!("/proc/{}/status", self.0.id()), field)?.trim_end_matches(" kB").parse()?;
-        Ok(kib / 1024.0)
-    }
-
     /// Waits until its background work is done, which is when it uses under a tenth of a core.
     pub fn settle(&self) -> Result<()> {
         const STEP: Duration = Duration::from_millis(400);
@@ -47,6 +41,12 @@ impl Process {
             ensure!(started.elapsed() < Duration::from_secs(600), "the server never became idle");
         }
     }
+}
+
+/// `VmRSS` is what is resident now, and `VmHWM` the most that has been.
+pub fn memory_mib(process: impl Display, field: &str) -> Result<f64> {
+    let kib: f64 = proc_field(&format!("/proc/{process}/status"), field)?.trim_end_matches(" kB").parse()?;
+    Ok(kib / 1024.0)
 }
 
 /// The value of the first `name: value` line.

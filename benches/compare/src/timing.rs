@@ -24,6 +24,20 @@ pub struct Round {
     pub p99_micros: f64,
 }
 
+impl Round {
+    /// Of rounds of one length.
+    pub fn mean(rounds: &[Self]) -> Self {
+        let mean = |figure: fn(&Self) -> f64| rounds.iter().map(figure).sum::<f64>() / rounds.len() as f64;
+        let per_second = mean(|round| round.per_second);
+        Self {
+            cpu_micros: mean(|round| round.cpu_micros * round.per_second) / per_second,
+            per_second,
+            p50_micros: mean(|round| round.p50_micros),
+            p99_micros: mean(|round| round.p99_micros),
+        }
+    }
+}
+
 fn percentiles(mut times: Vec<Duration>) -> [f64; 2] {
     times.sort_unstable();
     [50, 99].map(|percent| times[times.len() * percent / 100].as_secs_f64() * 1e6)

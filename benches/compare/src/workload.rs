@@ -144,6 +144,12 @@ impl Fleet {
         }
     }
 
+    /// Whether this is one of the readings, each of which must have a time of its own.
+    pub fn has(&self, row: &Row) -> bool {
+        let number = (time_of(row) - self.reading(0).ts) * self.rows_an_hour() as i64 / HOUR_MILLIS;
+        self.reading(number as u64).row() == *row
+    }
+
     pub fn write_csv(&self, path: &Path, timestamp: impl Fn(i64) -> String) -> Result<()> {
         let mut file = BufWriter::new(File::create(path)?);
         writeln!(file, "sensor,ts,status,value,note")?;

@@ -124,11 +124,17 @@ impl Select {
         then(&read)
     }
 
+    /// Cassandra reads them too for a query that names only keys.
     fn reads_statics(&self) -> bool {
         let Source::Stored { wanted, .. } = &self.source else { return false };
-        let is_wanted = |column: &Column| wanted.as_ref().is_none_or(|wanted| wanted.contains(&column.id));
-        self.table.columns.iter().any(|column| column.is_static() && is_wanted(column))
-            || self.restrictions.restricts(|column| self.table.columns[column].is_static())
+        let columns = &self.table.columns;
+        let names = |is_of_kind: fn(&Column) -> bool| {
+            let is_wanted =
+                |column: &Column| wanted.as_ref().is_none_or(|wanted| wanted.contains(&column.id));
+            columns.iter().any(|column| is_of_kind(column) && is_wanted(column))
+                || self.restrictions.restricts(|column| is_of_kind(&columns[column]))
+        };
+        names(Column::is_static) || columns.iter().any(Column::is_static) && !names(|column| !column.is_key())
     }
 
     /// The rows of a system table or subquery that pass the restrictions, whatever the window's offset.

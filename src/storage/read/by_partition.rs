@@ -29,14 +29,21 @@ pub fn read(search: &mut Search, reversed: bool, after: Option<Bookmark>, output
         Partitions::Tokens(tokens) => {
             let first = PartitionKey::with_token(*tokens.start(), &[]);
             let from = after.as_ref().map_or(&first, |bookmark| (&bookmark.partition).max(&first));
-            let countable = (output.is_count && after.is_none()).then_some(&mut output.skip);
-            let mut scan =
-                PartitionScan::new(&mut search.reader, Bound::Included(from), reversed, countable)?;
-            while !output.is_full()
-                && let Some((key, sstables)) = scan.next(&mut search.reader)?
-                && key.token() <= *tokens.end()
-            {
-                read_partition(search, key.clone(), resume(&key), Some(sstables), output)?;
+            let skip = output.skip;
+            for counts_whole in [output.is_count && after.is_none(), false] {
+                output.skip = skip;
+                let countable = counts_whole.then_some(&mut output.skip);
+                let mut scan =
+                    PartitionScan::new(&mut search.reader, Bound::Included(from), reversed, countable)?;
+                while !output.is_full()
+                    && let Some((key, sstables)) = scan.next(&mut search.reader)?
+                    && key.token() <= *tokens.end()
+                {
+                    read_partition(search, key.clone(), resume(&key), Some(sstables), output)?;
+                }
+                if !scan.is_count_stale(&search.reader) {
+                    break;
+                }
             }
         }
     }

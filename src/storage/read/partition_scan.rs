@@ -14,12 +14,15 @@ use crate::storage::memtable::Memtable;
 use crate::storage::row::{PartitionKey, Slice};
 use crate::storage::sstable::Scope;
 use crate::storage::sstable::page::Page;
+use crate::storage::summary::Summary;
 
 pub struct PartitionScan<'a> {
     /// SSTables come in the order in which the read meets them.
     lists: Vec<List<'a>>,
     /// Each list's next partition.
     heads: BinaryHeap<Reverse<(PartitionKey, usize)>>,
+    /// Of the SSTables that were counted whole.
+    counted: Vec<&'a Summary>,
 }
 
 enum List<'a> {
@@ -60,7 +63,7 @@ impl<'a> PartitionScan<'a> {
         let lists_statics = reader.read.static_rows && !reader.layout.static_columns.is_empty();
         let is_whole =
             matches!(&reader.read.partitions, Partitions::Tokens(tokens) if *tokens == (i64::MIN..=i64::MAX));
-        let mut lists = Vec::new();
+        let (mut lists, mut counted) = (Vec::new(), Vec::new());
         for index in version.overlapping(reader.hull(), reversed) {
             reader.step(1)?;
             let (source, summary) = (reader.source(index), version.summary(index));
@@ -78,6 +81,7 @@ impl<'a> PartitionScan<'a> {
             {
                 *count = count.saturating_sub(summary.rows);
                 reader.note(source, Visit::Counted);
+                counted.push(summary);
                 continue;
             }
             lists.push(List::Rows(RowList {
@@ -96,7 +100,16 @@ impl<'a> PartitionScan<'a> {
         for (number, list) in lists.iter_mut().enumerate() {
             heads.extend(list.next(reader, from)?.map(|partition| Reverse((partition, number))));
         }
-        Ok(Self { lists, heads })
+        Ok(Self { lists, heads, counted })
+    }
+
+    /// Whether a write since the start of the scan may have touched rows that were counted whole.
+    pub fn is_count_stale(&self, reader: &Reader) -> bool {
+        let touches = |memtable: &Arc<Memtable>| {
+            let written = memtable.summary();
+            memtable.has_heads() || self.counted.iter().any(|rows| written.overlaps(&rows.first, &rows.last))
+        };
+        !self.counted.is_empty() && reader.view.memtables.iter().any(touches)
     }
 
     pub fn next(&mut self, reader: &mut Reader<'a>) -> Result<Option<(PartitionKey, Vec<usize>)>> {

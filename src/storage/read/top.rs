@@ -1,6 +1,6 @@
 //! The best rows by some sort key, in memory that is bounded by how many are asked for.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use super::found::{Bookmark, RowRef};
@@ -18,8 +18,12 @@ pub struct Top {
     /// The sort key of the last row of the page before.
     pub after: Option<Key>,
     rows: BTreeMap<Key, Kept>,
+    /// Of those rows. One that is overwritten during the read can come again, under another sort key.
+    names: BTreeSet<RowName>,
     bytes: usize,
 }
+
+type RowName = (PartitionKey, Option<Key>);
 
 struct Kept {
     partition: PartitionKey,
@@ -28,8 +32,14 @@ struct Kept {
 }
 
 impl Kept {
+    fn name(&self) -> RowName {
+        (self.partition.clone(), self.row.as_ref().map(|row| row.key().into()))
+    }
+
     fn bytes(&self) -> usize {
-        size_of::<(Key, Self)>() + self.statics.heap_bytes() + self.row.as_ref().map_or(0, Row::heap_bytes)
+        size_of::<(Key, Self, RowName)>()
+            + self.statics.heap_bytes()
+            + self.row.as_ref().map_or(0, Row::heap_bytes)
     }
 }
 
@@ -37,7 +47,7 @@ impl Top {
     pub fn new(after: Option<Bookmark>, output: &Output) -> Self {
         let (wanted, after) =
             (output.skip.saturating_add(output.left), after.map(|bookmark| bookmark.sort_key));
-        Self { wanted, after, rows: BTreeMap::new(), bytes: 0 }
+        Self { wanted, after, rows: BTreeMap::new(), names: BTreeSet::new(), bytes: 0 }
     }
 
     pub fn is_full(&self) -> bool {
@@ -56,11 +66,14 @@ impl Top {
     }
 
     pub fn offer(&mut self, key: Key, found: Found) -> Result<()> {
-        if !self.admits(&key) {
+        if !self.admits(&key) || !self.names.insert((found.partition.clone(), found.key().map(Key::from))) {
             return Ok(());
         }
-        if self.is_full() {
-            self.bytes -= self.rows.pop_last().map_or(0, |(_, worst)| worst.bytes());
+        if self.is_full()
+            && let Some((_, worst)) = self.rows.pop_last()
+        {
+            self.names.remove(&worst.name());
+            self.bytes -= worst.bytes();
         }
         let kept = Kept {
             partition: found.partition.clone(),

@@ -88,6 +88,8 @@ impl<'a> Search<'a> {
                     self.order.reversed,
                 )))?;
             }
+            // The table's first deletion may have come since the read began, in one batch with these rows.
+            self.reader.has_deletions |= !heads.is_empty();
             partition.in_memory.get_or_init(|| heads);
             self.reader.step(2)?;
         }

@@ -14,8 +14,8 @@ mod writes;
 use fastrand::Rng;
 use lastn::unstable::types::DataType;
 
-pub use self::table::Table;
-use self::table::{Column, Role};
+use self::table::Column;
+pub use self::table::{Role, Table};
 use self::values::Sample;
 use crate::peer::Question;
 

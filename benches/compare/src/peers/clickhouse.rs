@@ -10,11 +10,13 @@ use crate::process::output_of;
 use crate::workload::Fleet;
 use crate::{Plan, in_repository};
 
-/// Each figure is the better of the two sort keys'.
+/// Each figure is the best of the layouts'.
 pub struct Figures {
     pub version: String,
-    pub bytes: f64,
-    /// Each query's median microseconds, and its rows as tab-separated text.
+    /// With the default codec, and with one chosen for each column.
+    pub plain_bytes: f64,
+    pub tuned_bytes: f64,
+    /// Each query's microseconds, and its rows as tab-separated text.
     pub queries: Vec<(f64, Vec<String>)>,
 }
 
@@ -41,9 +43,14 @@ fn parse(output: &Value, queries: usize) -> Option<Figures> {
         let (micros, rows) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
         Some((micros, serde_json::from_value(rows.clone()).ok()?))
     };
+    let least_bytes = |tuned: bool| {
+        let alike = layouts.iter().filter(|layout| layout["tuned"] == tuned);
+        alike.filter_map(|layout| layout["bytes"].as_f64()).reduce(f64::min)
+    };
     Some(Figures {
         version: output["version"].as_str()?.into(),
-        bytes: layouts.iter().filter_map(|layout| layout["bytes"].as_f64()).reduce(f64::min)?,
+        plain_bytes: least_bytes(false)?,
+        tuned_bytes: least_bytes(true)?,
         queries: (0..queries).map(best_run).collect::<Option<_>>()?,
     })
 }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use lastn::unstable::session::store;
+use lastn::unstable::env::Env;
+use lastn::unstable::session::{Settings, open_with, store};
+use lastn::unstable::storage::{EngineOptions, SyncMode};
 use lastn::{Database, Options, Session, Value};
 use tempfile::TempDir;
 
@@ -33,7 +35,18 @@ impl Library {
         let directory = plan.scratch()?;
         let mut options = Options::default();
         options.sync_writes = false;
-        let library = Self::on(Database::open_with(&directory, options)?, directory.into());
+        Self::with_table(Database::open_with(&directory, options)?, directory)
+    }
+
+    /// The same, but each write goes to the log by a system call.
+    pub fn create_unmapped(plan: &Plan) -> Result<Self> {
+        let directory = plan.scratch()?;
+        let options = EngineOptions { sync: SyncMode::Periodic, ..EngineOptions::default() };
+        Self::with_table(open_with(directory.path(), Env::real(), options, Settings::default())?, directory)
+    }
+
+    fn with_table(database: Database, directory: TempDir) -> Result<Self> {
+        let library = Self::on(database, directory.into());
         library.session.execute(KEYSPACE, &[])?;
         library.session.execute(&FLEET.create(), &[])?;
         Ok(library)
@@ -66,6 +79,11 @@ impl Library {
     pub fn select(&self, rest: &str) -> impl Fn() -> Result<Vec<Row>> {
         let text = format!("SELECT {} FROM bench.fleet {rest}", FLEET.column_list());
         move || self.rows(&text, &[])
+    }
+
+    pub fn count(&self) -> Result<u64> {
+        let mut rows = self.session.execute("SELECT count(*) FROM bench.fleet", &[])?;
+        Ok(rows.next().context("the count has no row")??.get::<i64>(0)? as u64)
     }
 
     fn rows(&self, text: &str, values: &[Value]) -> Result<Vec<Row>> {

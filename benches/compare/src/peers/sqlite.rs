@@ -15,7 +15,7 @@ impl Sqlite {
         let file = directory.join("fleet.db");
         let connection = Connection::open(&file)?;
         connection.execute_batch(
-            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
              PRAGMA cache_size = -262144; PRAGMA mmap_size = 1073741824;
              CREATE TABLE fleet (sensor INTEGER, ts INTEGER, status INTEGER, value REAL, note TEXT,
                                  PRIMARY KEY (sensor, ts DESC)) WITHOUT ROWID",

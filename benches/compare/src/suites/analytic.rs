@@ -76,6 +76,7 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         let first = run()?;
         let values = sorted(first.iter().filter_map(|row| Value::into_rust(row[VALUE].clone()).ok()));
         ensure!(values == query.values, "lastn's answer is wrong: {}", query.measure);
+        ensure!(first.iter().all(|row| FLEET.has(row)), "lastn has a row wrong: {}", query.measure);
         let by_time = |row: &Row| Reverse(time_of(row));
         ensure!(!query.cql.contains("ts DESC") || first.is_sorted_by_key(by_time), "lastn's order is wrong");
         let micros = in_process(plan.round(), |number| {
@@ -83,8 +84,9 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         })?;
         section.compare(query.measure, "µs", micros, ("ClickHouse", their_micros), Goal::TimesLess(10.0));
     }
-    let [ours, theirs] =
-        [library.bytes_on_disk()? as f64, theirs.bytes].map(|bytes| bytes / FLEET.rows() as f64);
-    section.compare("a row on disk", "bytes", ours, ("ClickHouse", theirs), Goal::TimesLess(1.0));
+    let [ours, plain, tuned] = [library.bytes_on_disk()? as f64, theirs.plain_bytes, theirs.tuned_bytes]
+        .map(|bytes| bytes / FLEET.rows() as f64);
+    section.compare("a row on disk", "bytes", ours, ("ClickHouse", plain), Goal::TimesLess(1.0));
+    section.compare("a row on disk, against tuned codecs", "bytes", ours, ("ClickHouse", tuned), Goal::Less);
     Ok(section)
 }

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lastn::Value;
 
 use crate::Plan;
@@ -48,12 +48,30 @@ pub fn time_reads(plan: &Plan, store: &mut impl Embedded, answers: &Answers) -> 
 }
 
 /// The operations a second of so many threads, each of which gives its microseconds an operation.
-fn rate_on_threads(threads: u64, micros: impl Fn(u64) -> Result<f64> + Sync) -> Result<f64> {
+fn rate_on_threads(threads: u64, micros: impl Fn() -> Result<f64> + Sync) -> Result<f64> {
     thread::scope(|scope| {
-        let micros = &micros;
-        let running: Vec<_> = (0..threads).map(|index| scope.spawn(move || micros(index))).collect();
+        let running: Vec<_> = (0..threads).map(|_| scope.spawn(&micros)).collect();
         running.into_iter().map(|thread| Ok(1e6 / thread.join().expect("a thread panicked")?)).sum()
     })
+}
+
+/// Into a new store, until the last thread is done. Each thread has sensors of its own.
+fn inserts_a_second(plan: &Plan, fleet: &Fleet, threads: usize) -> Result<f64> {
+    let library = Library::create(plan)?;
+    let share = |first| (first..fleet.rows()).step_by(threads).map(|number| fleet.reading(number)).collect();
+    let shares: Vec<Vec<_>> = (0..threads as u64).map(share).collect();
+    let started = Instant::now();
+    thread::scope(|scope| {
+        let start = |share: Vec<_>| {
+            let mut session = library.another_session();
+            scope.spawn(move || share.into_iter().try_for_each(|reading| session.insert(reading)))
+        };
+        let running: Vec<_> = shares.into_iter().map(start).collect();
+        running.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
+    })?;
+    let rate = fleet.rows() as f64 / started.elapsed().as_secs_f64();
+    ensure!(library.count()? == fleet.rows(), "rows are missing");
+    Ok(rate)
 }
 
 pub fn measure(plan: &Plan) -> Result<Section> {
@@ -88,8 +106,12 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         section.compare("a row on disk", "bytes", ours.bytes_a_row, (peer, theirs.bytes_a_row), Goal::Less);
     }
 
+    let unmapped = measure_store(plan, &fleet, &mut Library::create_unmapped(plan)?, &answers)?;
+    let unmapped = ("lastn, log not mapped", unmapped.insert_micros);
+    section.compare("embedded insert", "µs", ours.insert_micros, unmapped, Goal::Less);
+
     let read_rate =
-        |threads| rate_on_threads(threads, |_| time_reads(plan, &mut library.another_session(), &answers));
+        |threads| rate_on_threads(threads, || time_reads(plan, &mut library.another_session(), &answers));
     section.compare(
         "reads on two threads",
         "a second",
@@ -98,14 +120,8 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         Goal::TimesMore(1.8),
     );
     let write_rate = |threads| {
-        let library = Library::create(plan)?;
-        rate_on_threads(threads, |index| {
-            let mut session = library.another_session();
-            let started = Instant::now();
-            (0..fleet.rows())
-                .try_for_each(|number| session.insert(fleet.reading(number * threads + index)))?;
-            Ok(started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64)
-        })
+        let rounds = (0..3).map(|_| inserts_a_second(plan, &fleet, threads));
+        rounds.collect::<Result<Vec<_>>>().map(|rates| rates.into_iter().fold(0.0, f64::max))
     };
     section.compare(
         "inserts on two threads",

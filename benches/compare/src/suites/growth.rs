@@ -2,10 +2,12 @@
 
 use anyhow::{Result, ensure};
 
+use super::MEMORY_BUDGET_MIB;
 use super::embedded::time_reads;
 use crate::Plan;
 use crate::peers::library::Library;
 use crate::peers::server::{Kind, Server};
+use crate::process::memory_mib;
 use crate::report::{Goal, Section};
 use crate::timing::in_process;
 use crate::workload::{Answers, FLEET, Fleet, Workload, check};
@@ -58,6 +60,8 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
 
 pub async fn measure(plan: &Plan) -> Result<Section> {
     let mut section = Section::default();
+    // Starts this process's peak of memory anew.
+    std::fs::write("/proc/self/clear_refs", "5")?;
     let base = costs(plan, 1)?;
     for times in [10, 100].into_iter().take(if plan.short { 1 } else { 2 }) {
         let measures = ["insert", "latest 10 of a partition", "latest 100 of the table"];
@@ -71,6 +75,14 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
             );
         }
     }
+    let budget = ("the configured budget", MEMORY_BUDGET_MIB);
+    section.compare(
+        "peak memory of all that",
+        "MiB",
+        memory_mib("self", "VmHWM")?,
+        budget,
+        Goal::Within(1.25),
+    );
     let count = if plan.short { 2_000 } else { 10_000 };
     let millis = start_with_sstables(plan, count).await?;
     section.compare(

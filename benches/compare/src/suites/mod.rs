@@ -6,3 +6,6 @@ pub mod growth;
 pub mod import;
 pub mod orders;
 pub mod wire;
+
+/// What the default memtable and cache sizes add up to.
+const MEMORY_BUDGET_MIB: f64 = 512.0;

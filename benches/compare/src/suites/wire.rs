@@ -1,14 +1,17 @@
 //! lastn and Cassandra, one after the other, through the same driver.
 
 use std::cell::Cell;
+use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use lastn::Value;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 
+use super::MEMORY_BUDGET_MIB;
 use crate::Plan;
 use crate::peers::server::{Kind, Server, rows_of, to_driver};
+use crate::process::memory_mib;
 use crate::report::{Goal, Section};
 use crate::timing::{Round, bare_round_trip, best_round, closed_loop, open_loop};
 use crate::workload::*;
@@ -23,8 +26,6 @@ const VARIANTS: [(&str, Fleet); 4] = [
     ("1% of rows a day late", Fleet { name: "late", late_rows: true, ..FLEET }),
     ("shared timestamps", Fleet { name: "tied", same_timestamps: true, ..FLEET }),
 ];
-/// What the default memtable and cache sizes add up to.
-const MEMORY_BUDGET_MIB: f64 = 512.0;
 
 struct Query {
     measure: String,
@@ -79,22 +80,33 @@ impl<'a> Inserter<'a> {
         Ok(())
     }
 
-    /// Each round pays for its own flush, and for the compactions that follow.
+    /// After a warm-up, the mean of enough rounds for their flushes to bring a compaction. They pay for both.
     async fn time(&self, plan: &Plan, in_flight: usize) -> Result<Round> {
+        const ROUNDS: usize = 4;
         eprintln!("  inserts, {in_flight} in flight");
         let Self { server, .. } = self;
         let finish = async || server.flush(INSERTED.name).await.and_then(|()| server.process.settle());
-        best_round(async || {
-            closed_loop(
-                &server.process,
-                in_flight,
-                plan.round() * if plan.short { 1 } else { 3 },
-                async |_| self.insert().await,
-                &finish,
-            )
-            .await
-        })
-        .await
+        let insert = async |_| self.insert().await;
+        let round = async || closed_loop(&server.process, in_flight, plan.round(), &insert, &finish).await;
+        if !plan.short {
+            best_round(&round).await?;
+        }
+        let mut rounds = Vec::new();
+        for _ in 0..ROUNDS {
+            rounds.push(round().await?);
+        }
+        self.check().await?;
+        Ok(Round::mean(&rounds))
+    }
+
+    /// Counts the rows of one sensor.
+    async fn check(&self) -> Result<()> {
+        let query = format!("SELECT count(*) FROM bench.{} WHERE sensor = 0", INSERTED.name);
+        let result = self.server.session.query_unpaged(query, ()).await?.into_rows_result()?;
+        let (found, sent) =
+            (result.single_row::<(i64,)>()?.0, self.next.get().div_ceil(INSERTED.sensors as u64));
+        ensure!(found as u64 == sent, "a sensor has {found} of its {sent} rows");
+        Ok(())
     }
 }
 
@@ -122,7 +134,7 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     let server = Server::start(kind, scratch.path(), false, &[]).await?;
     server.process.settle()?;
     let (start_millis, idle_mib) =
-        (server.start_time.as_secs_f64() * 1e3, server.process.memory_mib("VmRSS")?);
+        (server.start_time.as_secs_f64() * 1e3, memory_mib(server.process.0.id(), "VmRSS")?);
 
     let mut tables: Vec<&dyn Workload> = vec![&FLEET, &TTL, flights];
     if !plan.short {
@@ -153,7 +165,7 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     let inserter = Inserter::new(&server, &next).await?;
     let (inserts, periodic_inserts) = (inserter.time(plan, 64).await?, inserter.time(plan, 256).await?);
     let busy_p99_micros = p99_while_writing(plan, &inserter, latest).await?;
-    let (version, peak_mib) = (server.version().await?, server.process.memory_mib("VmHWM")?);
+    let (version, peak_mib) = (server.version().await?, memory_mib(server.process.0.id(), "VmHWM")?);
     server.flush(INSERTED.name).await?;
     drop(server);
 
@@ -189,7 +201,7 @@ async fn p99_while_writing(plan: &Plan, inserter: &Inserter<'_>, query: &Query) 
     let (server, length) = (inserter.server, 6 * plan.round());
     let statement = server.prepare(&query.text).await?;
     let flushes = async {
-        let mut ticks = tokio::time::interval(length / 5);
+        let mut ticks = tokio::time::interval_at((Instant::now() + length / 6).into(), length / 6);
         for _ in 0..5 {
             ticks.tick().await;
             server.flush(INSERTED.name).await?;
