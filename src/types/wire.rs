@@ -53,8 +53,14 @@ impl<'a> Iterator for Parts<'a> {
 /// Appends a value as the protocol's `[bytes]`.
 #[inline]
 pub fn put_value(out: &mut Vec<u8>, value: Option<&[u8]>) {
-    out.extend_from_slice(&value.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
-    append(out, value.unwrap_or_default());
+    match value {
+        Some(&[a, b, c, d]) => out.extend_from_slice(&[0, 0, 0, 4, a, b, c, d]),
+        Some(&[a, b, c, d, e, f, g, h]) => out.extend_from_slice(&[0, 0, 0, 8, a, b, c, d, e, f, g, h]),
+        _ => {
+            out.extend_from_slice(&value.map_or(-1, |bytes| bytes.len() as i32).to_be_bytes());
+            out.extend_from_slice(value.unwrap_or_default());
+        }
+    }
 }
 
 /// Appends bytes. Most values are numbers, which then need no call to `memcpy`.

@@ -239,13 +239,12 @@ impl Torment<'_> {
 
 /// Each query meets a server that has just started, with nothing in its caches. Gives the requests of each.
 fn read_cold(site: &Site, mut node: Node, settings: &str, door: &Door, history: History) -> [usize; 3] {
-    node.rows("COMPACT app.events");
+    node.rows("COMPACT");
     let catalog = "system_views.catalog WHERE keyspace_name = 'app' AND table_name = 'events'";
     eventually(|| match node.rows(&format!("SELECT location FROM {catalog}")) {
         places if !places.is_empty() && places.iter().all(|place| place == "'archive'") => Ok(()),
         places => Err(places),
     });
-    node.rows("COMPACT");
     assert!(node.served.terminate().success());
     // With no stream and no merge due, only the query reads from the bucket.
     let settings = settings.split("[[stream]]").next().unwrap();

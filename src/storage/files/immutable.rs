@@ -6,7 +6,7 @@
 use std::any::Any;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::{FileStore, HEADER_BYTES, Whereabouts, has_header};
 use crate::env::DiskFile;
@@ -88,6 +88,8 @@ pub struct StoredFile {
     pub(super) kind: FileKind,
     path: PathBuf,
     pub number: u64,
+    /// Unlike the number, it is unique in the process.
+    pub serial: u64,
     pub bytes: u64,
     pub whereabouts: Whereabouts,
     kept: AtomicBool,
@@ -105,8 +107,10 @@ impl StoredFile {
     }
 
     pub fn at(store: &Arc<FileStore>, kind: FileKind, path: PathBuf, number: u64, bytes: u64) -> Self {
+        static NEXT_SERIAL: AtomicU64 = AtomicU64::new(0);
         let (whereabouts, kept) = (Whereabouts::default(), AtomicBool::new(true));
-        Self { store: store.clone(), kind, path, number, bytes, whereabouts, kept }
+        let serial = NEXT_SERIAL.fetch_add(1, Ordering::Relaxed);
+        Self { store: store.clone(), kind, path, number, serial, bytes, whereabouts, kept }
     }
 
     /// The number in the name of a file that we could have made.

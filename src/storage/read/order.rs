@@ -15,10 +15,14 @@ impl SortOrder<'_> {
     #[inline]
     pub fn row_key(&self, clustering: &[u8], tie: &[u8]) -> Key {
         let (leading, rest) = clustering.split_at(self.leading_len(clustering));
-        let mut key = Key::new();
-        append(&mut key, leading, self.reversed);
+        let mut key = Key::from_slice(leading);
+        if self.reversed {
+            invert(&mut key);
+        }
         if !tie.is_empty() {
             key.extend_from_slice(tie);
+        }
+        if !tie.is_empty() && !rest.is_empty() {
             append(&mut key, rest, self.reversed);
         }
         key
@@ -65,14 +69,19 @@ impl SortOrder<'_> {
     }
 }
 
-/// Key forms are prefix-free, so inverting them reverses their order.
 #[inline]
 pub fn append(key: &mut Key, form: &[u8], inverted: bool) {
     let start = key.len();
     key.extend_from_slice(form);
     if inverted {
-        key[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        invert(&mut key[start..]);
     }
+}
+
+/// Key forms are prefix-free, so inverting them reverses their order.
+#[inline]
+fn invert(form: &mut [u8]) {
+    form.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
 /// No greater than the tie-breaker of any partition with this token or a later one.

@@ -48,11 +48,33 @@ impl Reader<'_> {
         Ok(())
     }
 
-    /// Whether it is known, with no look-up, that no source but `own` has passed over anything of this row.
+    /// Whether no source but `own` has passed over anything that matters to a row whose cells were all written at one
+    /// time. `found` is scratch space.
     #[inline]
-    pub fn is_alone(&self, own: SourceId, partition: &PartitionKey, key: &[u8]) -> bool {
-        !self.passed_memtables
-            && self.passed.iter().all(|id| *id == own || self.surely_lacks(*id, partition, key))
+    pub fn is_alone(
+        &mut self,
+        own: SourceId,
+        partition: &PartitionKey,
+        key: &[u8],
+        written: WriteTime,
+        found: &mut Row,
+    ) -> Result<bool> {
+        if self.passed_memtables {
+            return Ok(false);
+        }
+        self.step(self.passed.len() as u64 / 8)?;
+        for index in 0..self.passed.len() {
+            let id = self.passed[index];
+            if id != own && !self.surely_lacks(id, partition, key) {
+                found.clear();
+                found.set_key(key);
+                self.merge_from(id, partition, written, false, found)?;
+                if found.has_cells() {
+                    return Ok(false);
+                }
+            }
+        }
+        Ok(true)
     }
 
     #[inline]
@@ -137,7 +159,7 @@ impl Reader<'_> {
             return Ok(None);
         }
 
-        let page = sstable.page(&later[0], self.read.budget)?;
+        let page = sstable.recent_page(&later[0], self.read.budget)?;
         let ours = page.pieces_of(partition);
         let pieces = page.narrow(ours.clone(), key, &end);
         let piece_at = |index| ours.contains(&index).then(|| page.piece(index));

@@ -4,6 +4,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::mem;
 use std::ops::Bound;
 use std::sync::Arc;
 
@@ -19,7 +20,10 @@ use crate::storage::summary::Summary;
 pub struct PartitionScan<'a> {
     /// SSTables come in the order in which the read meets them.
     lists: Vec<List<'a>>,
-    /// Each list's next partition.
+    /// Lists that all come to one partition next. Time windows mostly hold the same partitions, and so their lists
+    /// keep in step here, outside the heap.
+    in_step: (PartitionKey, Vec<usize>),
+    /// Each other list's next partition.
     heads: BinaryHeap<Reverse<(PartitionKey, usize)>>,
     /// Of the SSTables that were counted whole.
     counted: Vec<&'a Summary>,
@@ -40,6 +44,8 @@ struct RowList {
     piece: usize,
     /// The block of the page that was last found worth opening.
     good_block: Option<usize>,
+    /// The pieces before this one are in that block, and the slices want them all.
+    wanted_until: usize,
 }
 
 /// Whether a partition, given by its token and bytes, is at or past `from`.
@@ -91,6 +97,7 @@ impl<'a> PartitionScan<'a> {
                 page: None,
                 piece: 0,
                 good_block: None,
+                wanted_until: 0,
             }));
         }
         lists
@@ -100,7 +107,7 @@ impl<'a> PartitionScan<'a> {
         for (number, list) in lists.iter_mut().enumerate() {
             heads.extend(list.next(reader, from)?.map(|partition| Reverse((partition, number))));
         }
-        Ok(Self { lists, heads, counted })
+        Ok(Self { lists, in_step: Default::default(), heads, counted })
     }
 
     /// Whether a write since the start of the scan may have touched rows that were counted whole.
@@ -113,17 +120,34 @@ impl<'a> PartitionScan<'a> {
     }
 
     pub fn next(&mut self, reader: &mut Reader<'a>) -> Result<Option<(PartitionKey, Vec<usize>)>> {
-        let Some(Reverse((partition, _))) = self.heads.peek().cloned() else { return Ok(None) };
-        let mut sstables = Vec::new();
-        while let Some(mut head) = self.heads.peek_mut().filter(|head| head.0.0 == partition) {
-            let list = &mut self.lists[head.0.1];
+        let Self { lists, in_step: (next, in_step), heads, .. } = self;
+        let in_heap = heads.peek().map(|head| &head.0.0);
+        let least = in_heap.into_iter().chain((!in_step.is_empty()).then_some(&*next)).min();
+        let Some(partition) = least.cloned() else { return Ok(None) };
+        let mut here = if *next == partition { mem::take(in_step) } else { Vec::new() };
+        while let Some(head) = heads.peek_mut().filter(|head| head.0.0 == partition) {
+            here.push(PeekMut::pop(head).0.1);
+        }
+        here.sort_unstable();
+        in_step.reserve(here.len());
+        reader.step(here.len() as u64)?;
+        let mut sstables = Vec::with_capacity(here.len());
+        for number in here {
+            let list = &mut lists[number];
             if let List::Rows(rows) = list {
                 sstables.push(rows.index);
                 reader.note(rows.source, Visit::LimitReached);
+                if !in_step.is_empty() && rows.moves_to(next) {
+                    in_step.push(number);
+                    continue;
+                }
             }
             match list.next(reader, Bound::Excluded(&partition))? {
-                Some(next) => head.0.0 = next,
-                None => drop(PeekMut::pop(head)),
+                Some(found) if in_step.is_empty() || found == *next => {
+                    *next = found;
+                    in_step.push(number);
+                }
+                found => heads.extend(found.map(|found| Reverse((found, number)))),
             }
         }
         Ok(Some((partition, sstables)))
@@ -132,7 +156,6 @@ impl<'a> PartitionScan<'a> {
 
 impl<'a> List<'a> {
     fn next(&mut self, reader: &mut Reader<'a>, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
-        reader.step(1)?;
         match self {
             Self::Rows(rows) => rows.next(reader, from),
             Self::Memtable(memtable) => Ok(memtable.next_partition(from)),
@@ -153,6 +176,15 @@ impl<'a> List<'a> {
 }
 
 impl RowList {
+    /// Moves on if the next piece is plainly of this partition, which must come after the list's last.
+    #[inline]
+    fn moves_to(&mut self, partition: &PartitionKey) -> bool {
+        let is_next = self.piece < self.wanted_until
+            && self.page.as_ref().is_some_and(|page| page.is_of(self.piece, partition));
+        self.piece += usize::from(is_next);
+        is_next
+    }
+
     fn next(&mut self, reader: &mut Reader, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
         let pages = &reader.root(self.source)?.pages;
         loop {
@@ -186,6 +218,11 @@ impl RowList {
                     continue;
                 }
                 self.good_block = Some(piece.block_index);
+                let (slices, Summary { first, last, .. }) =
+                    (&reader.sources[self.source].mask.slices, &piece.block.summary);
+                if Slice::find(slices, first, last).is_some_and(|slice| slice.covers(first, last)) {
+                    self.wanted_until = piece.block.pieces.end;
+                }
                 return Ok(Some(piece.partition_key()));
             }
             reader.step(8)?;
@@ -194,6 +231,7 @@ impl RowList {
     }
 
     fn turn_to(&mut self, page_index: usize) {
-        (self.page_index, self.page, self.piece, self.good_block) = (page_index, None, 0, None);
+        (self.page_index, self.page, self.piece) = (page_index, None, 0);
+        (self.good_block, self.wanted_until) = (None, 0);
     }
 }

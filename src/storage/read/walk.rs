@@ -11,9 +11,9 @@ use super::search::Search;
 use super::{Partitions, Visit};
 use crate::error::Result;
 use crate::storage::memtable::{Arrivals, Memtable};
-use crate::storage::row::Slice;
-use crate::storage::sstable::Scope;
+use crate::storage::row::{Slice, compare_keys};
 use crate::storage::sstable::page::Page;
+use crate::storage::sstable::{OpenBlock, Scope};
 use crate::storage::summary::Summary;
 use crate::types::Key;
 
@@ -39,6 +39,8 @@ pub enum Node<'a> {
         page: Arc<Page>,
         scope: (usize, usize),
     },
+    /// The partitions of a block that have no cursor yet.
+    Pieces(Pieces<'a>),
     Arrivals {
         memtable: &'a Memtable,
         tree: Arc<Arrivals>,
@@ -50,6 +52,14 @@ pub enum Node<'a> {
     },
 }
 
+pub struct Pieces<'a> {
+    source: SourceId,
+    page: Arc<Page>,
+    /// Indexes into the page, with the one that the read meets first at the end.
+    left: Vec<usize>,
+    block: Option<Rc<OpenBlock<'a>>>,
+}
+
 pub enum Feed {
     /// A place in the version's line-up.
     Version(usize),
@@ -59,9 +69,10 @@ pub enum Feed {
 impl Node<'_> {
     pub fn source(&self) -> Option<SourceId> {
         match self {
-            Self::Path { source, .. } | Self::Page { source, .. } | Self::Block { source, .. } => {
-                Some(*source)
-            }
+            Self::Path { source, .. }
+            | Self::Page { source, .. }
+            | Self::Block { source, .. }
+            | Self::Pieces(Pieces { source, .. }) => Some(*source),
             Self::Feed { .. } | Self::Arrivals { .. } | Self::Arrival { .. } => None,
         }
     }
@@ -118,7 +129,8 @@ impl<'a> Search<'a> {
             }
             Node::Path { source, partition, keys } => self.follow(source, partition, keys, skip),
             Node::Page { source, page } => self.open_page(source, page, skip),
-            Node::Block { source, page, scope } => self.open_block(source, &page, scope, skip),
+            Node::Block { source, page, scope } => self.open_block(source, page, scope, skip),
+            Node::Pieces(pieces) => self.open_piece(pieces),
             Node::Arrivals { memtable, tree } => self.open_arrivals(memtable, &tree),
             Node::Arrival { memtable, partition, key } => {
                 let Some(held) = memtable.partition(&partition.key) else { return Ok(()) };
@@ -196,7 +208,7 @@ impl<'a> Search<'a> {
                 continue;
             }
 
-            let page = sstable.page(entry, self.reader.read.budget)?;
+            let page = sstable.recent_page(entry, self.reader.read.budget)?;
             let all = page.pieces_of(ours);
             let mut pieces = page.narrow(all.clone(), &slice.start, &slice.end);
             let Some(index) = (if order.reversed { pieces.next_back() } else { pieces.next() }) else {
@@ -327,7 +339,7 @@ impl<'a> Search<'a> {
     fn open_block(
         &mut self,
         source: SourceId,
-        page: &Page,
+        page: Arc<Page>,
         scope: (usize, usize),
         skip: &mut u64,
     ) -> Result<()> {
@@ -335,33 +347,56 @@ impl<'a> Search<'a> {
         if self.is_done_with(source, &entry.summary, Scope::Block(scope.0, scope.1), skip)? {
             return Ok(());
         }
-        let mut opened = None;
-        for piece in entry.pieces.clone().map(|piece| page.piece(piece)) {
-            if !self.reader.wants_tokens(piece.token, piece.token)
-                || !self.keys.overlaps(piece.first, piece.last)
-                || Slice::find(&self.reader.sources[source].mask.slices, piece.first, piece.last).is_none()
+        let (reader, order) = (&self.reader, self.order);
+        let mut wanted = Vec::with_capacity(entry.pieces.len());
+        for (index, piece) in entry.pieces.clone().map(|index| (index, page.piece(index))) {
+            if reader.wants_tokens(piece.token, piece.token)
+                && self.keys.overlaps(piece.first, piece.last)
+                && Slice::find(&reader.sources[source].mask.slices, piece.first, piece.last).is_some()
             {
-                continue;
+                wanted.push((order.near_far(piece.first, piece.last).0, index));
             }
-            let key = piece.partition_key();
-            let partition = Rc::new(Partition::new(key.clone(), partition_tie(&key)));
-            // Looking up the deletions of many small partitions would cost more than their rows.
-            let newest_write = entry.summary.lifetime.newest_write;
-            if entry.pieces.len() == 1
-                && self.reader.is_deleted(&partition, piece.first, piece.last, newest_write)?
-            {
-                self.reader.note(source, Visit::Expired);
-                continue;
-            }
-            let block = match &opened {
-                Some(block) => Rc::clone(block),
-                None => opened.insert(Rc::new(self.reader.block(source, entry)?)).clone(),
-            };
-            let keys = self.keys_of(&partition);
-            let cursor =
-                Cursor::in_block(&self.reader, source, block, &piece, partition, &keys, self.order.reversed);
-            self.push_cursor(Box::new(cursor))?;
         }
+        // The sort is stable, and the pieces come in the order of their tie-breakers.
+        wanted.sort_by(|a, b| if order.reversed { compare_keys(b.0, a.0) } else { compare_keys(a.0, b.0) });
+        let left = wanted.iter().rev().map(|(_, index)| *index).collect();
+        self.push_pieces(Pieces { source, page, left, block: None });
+        Ok(())
+    }
+
+    fn push_pieces(&mut self, pieces: Pieces<'a>) {
+        if let Some(piece) = pieces.left.last().map(|index| pieces.page.piece(*index)) {
+            let near = self.order.near_far(piece.first, piece.last).0;
+            self.push_node(
+                self.order.node_key(near, &token_tie(piece.token)),
+                Box::new(Node::Pieces(pieces)),
+            );
+        }
+    }
+
+    fn open_piece(&mut self, mut pieces: Pieces<'a>) -> Result<()> {
+        let (source, Some(index)) = (pieces.source, pieces.left.pop()) else { return Ok(()) };
+        let piece = pieces.page.piece(index);
+        let key = piece.partition_key();
+        let tie = partition_tie(&key);
+        let partition = Rc::new(Partition::new(key, tie));
+        // Looking up the deletions of many small partitions would cost more than their rows.
+        let newest_write = piece.block.summary.lifetime.newest_write;
+        if piece.block.pieces.len() == 1
+            && self.reader.is_deleted(&partition, piece.first, piece.last, newest_write)?
+        {
+            self.reader.note(source, Visit::Expired);
+            return Ok(());
+        }
+        let block = match &pieces.block {
+            Some(block) => Rc::clone(block),
+            None => pieces.block.insert(Rc::new(self.reader.block(source, piece.block)?)).clone(),
+        };
+        let keys = self.keys_of(&partition);
+        let cursor =
+            Cursor::in_block(&self.reader, source, block, &piece, partition, &keys, self.order.reversed);
+        self.push_cursor(Box::new(cursor))?;
+        self.push_pieces(pieces);
         Ok(())
     }
 

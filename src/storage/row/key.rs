@@ -11,10 +11,18 @@ use crate::storage::codec::{Decoded, Decoder, Encoder};
 use crate::types::{self, Key};
 
 /// Ordered by token, then by bytes.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionKey {
     token: i64,
     bytes: Key,
+}
+
+/// The derived one would copy a byte at a time.
+impl Clone for PartitionKey {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self::with_token(self.token, &self.bytes)
+    }
 }
 
 impl PartitionKey {
@@ -97,10 +105,18 @@ pub fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
 }
 
 /// The keys from `start` up to but not including `end`, in the table's own order.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Slice {
     pub start: Key,
     pub end: Key,
+}
+
+/// The derived one would copy a byte at a time.
+impl Clone for Slice {
+    #[inline]
+    fn clone(&self) -> Self {
+        Self { start: Key::from_slice(&self.start), end: Key::from_slice(&self.end) }
+    }
 }
 
 impl Slice {

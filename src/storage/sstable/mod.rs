@@ -10,6 +10,7 @@ pub mod encoding;
 mod meta;
 pub mod page;
 mod plain_row;
+mod recent;
 pub mod root;
 mod scanner;
 mod value_filter;

@@ -66,6 +66,12 @@ impl Page {
         }
     }
 
+    #[inline]
+    pub fn is_of(&self, piece: usize, partition: &PartitionKey) -> bool {
+        self.tokens[piece] == partition.token()
+            && compare_keys(self.partitions.get(piece), partition.bytes()).is_eq()
+    }
+
     /// The pieces of a partition, or the empty range where they would be.
     #[inline]
     pub fn pieces_of(&self, partition: &PartitionKey) -> Range<usize> {

@@ -2,8 +2,8 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::mem;
 use std::path::{Path, PathBuf};
-use std::{iter, mem};
 
 use indicatif::ProgressBar;
 use lastn::unstable::client::{Command, Parameters, Source, Statement, Values};
@@ -20,8 +20,8 @@ use crate::catalog::{TableName, insert_statement, key_markers, list};
 use crate::connect::{Client, explained};
 use crate::display::{self, count, suggestion};
 
-/// Enough to fill the time of one fsync.
-const IN_FLIGHT_ROWS: usize = 1024;
+/// Enough to fill the time of one fsync, and what a server takes by default.
+const IN_FLIGHT_ROWS: usize = 2048;
 const IN_FLIGHT_BYTES: usize = 8 << 20;
 /// A record's buffers are reused, unless a long row has made them large.
 const REUSED_BYTES_MAX: usize = 8 << 10;
@@ -153,8 +153,9 @@ impl<'a> Loader<'a> {
             let stream =
                 self.client.send(&Command::Run(Source::Id(&insert.statement.id), parameters))? as usize;
 
-            self.in_flight
-                .extend(iter::repeat_n(Record::default(), (stream + 1).saturating_sub(self.in_flight.len())));
+            if stream >= self.in_flight.len() {
+                self.in_flight.resize_with(stream + 1, Record::default);
+            }
             self.in_flight_bytes += record.raw.len();
             mem::swap(&mut self.in_flight[stream], &mut record);
             while self.client.in_flight() >= IN_FLIGHT_ROWS || self.in_flight_bytes > IN_FLIGHT_BYTES {
