@@ -15,6 +15,9 @@ use crate::process::Process;
 /// One answer in this many has its values checked. All have their rows counted.
 pub const CHECK_EVERY: u64 = 61;
 
+/// Of one timing within [`in_turns`]. Many short ones are more likely to meet the machine at its best.
+pub const TURN: Duration = Duration::from_millis(400);
+
 /// A round of operations against a server.
 #[derive(Clone, Copy)]
 pub struct Round {
@@ -128,6 +131,20 @@ pub fn in_process(length: Duration, mut operation: impl FnMut(u64) -> Result<()>
         best = best.min(started.elapsed().as_secs_f64() * 1e6 / (number - first) as f64);
     }
     Ok(best)
+}
+
+/// The least of each measure. They take turns, so that a slow spell of the machine falls on all.
+pub fn in_turns<const N: usize>(
+    turns: usize,
+    mut measures: [&mut dyn FnMut() -> Result<f64>; N],
+) -> Result<[f64; N]> {
+    let mut least = [f64::INFINITY; N];
+    for _ in 0..turns {
+        for (least, measure) in least.iter_mut().zip(&mut measures) {
+            *least = least.min(measure()?);
+        }
+    }
+    Ok(least)
 }
 
 /// The median microseconds in which 64 bytes go to another thread over loopback, and come back.

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use super::Visit;
 use super::heads::Partition;
-use super::reader::{Reader, SourceId};
+use super::reader::{Reader, SourceId, TESTED_ROWS};
 use crate::error::Result;
 use crate::schema::ColumnId;
 use crate::storage::memtable::{Rows, Spot};
@@ -183,13 +183,15 @@ impl<'a> BlockRows<'a> {
                 self.skip(1, reversed);
                 continue;
             }
-            let Some(predicate) = &reader.predicate else { return Ok(Some(self.block.key(row))) };
+            if reader.predicate.is_none() {
+                return Ok(Some(self.block.key(row)));
+            }
             if !self.tested.contains(&row) {
-                let len = self.left.len().min(64);
+                let len = self.left.len().min(TESTED_ROWS);
                 self.tested = if reversed { row + 1 - len..row + 1 } else { row..row + len };
-                let (table, rows) = (reader.read.table, self.tested.clone());
-                self.selected = predicate.select(table, &partition.key, &self.block, rows, source.lent)?;
-                reader.step(2)?;
+                self.selected =
+                    reader.select(self.source, &partition.key, &self.block, self.tested.clone())?;
+                self.block.preload(self.tested.clone(), self.selected, &reader.wanted);
             }
             let bit = row - self.tested.start;
             let failing = match reversed {

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
+use std::ops::Range;
 
 use smallvec::SmallVec;
 
@@ -25,6 +26,9 @@ use crate::storage::view::TableView;
 const CLUTTER_TOMBSTONES: u64 = 1000;
 /// Past this many overlapping SSTables, all conditions count as lent.
 const MOST_LENDERS: usize = 16;
+
+/// The filter tests this many rows at once, with a bit for each.
+pub const TESTED_ROWS: usize = u64::BITS as usize;
 
 /// An index into [`Reader::sources`].
 pub type SourceId = usize;
@@ -280,6 +284,22 @@ impl<'a> Reader<'a> {
         self.step(8)?;
         self.count_block(source, entry.extent.offset);
         self.sources[source].sstable.block(entry, self.layout, self.read.budget)
+    }
+
+    /// Which of some rows of a partition may pass the filter.
+    #[inline]
+    pub fn select(
+        &mut self,
+        source: SourceId,
+        partition: &PartitionKey,
+        block: &OpenBlock,
+        rows: Range<usize>,
+    ) -> Result<u64> {
+        self.step(2)?;
+        let (table, lent) = (self.read.table, self.sources[source].lent);
+        self.predicate
+            .as_ref()
+            .map_or(Ok(u64::MAX), |predicate| predicate.select(table, partition, block, rows, lent))
     }
 
     /// The columns to read: those wanted or, to learn whether a row is live at all, every one.

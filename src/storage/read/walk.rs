@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::cursor::{Cursor, next_slice};
 use super::heads::Partition;
 use super::order::{partition_tie, token_tie};
-use super::reader::SourceId;
+use super::reader::{SourceId, TESTED_ROWS};
 use super::search::Search;
 use super::{Partitions, Visit};
 use crate::error::Result;
@@ -347,20 +347,33 @@ impl<'a> Search<'a> {
         if self.is_done_with(source, &entry.summary, Scope::Block(scope.0, scope.1), skip)? {
             return Ok(());
         }
-        let (reader, order) = (&self.reader, self.order);
-        let mut wanted = Vec::with_capacity(entry.pieces.len());
+        let (reader, order) = (&mut self.reader, self.order);
+        let (mut wanted, mut opened) = (Vec::with_capacity(entry.pieces.len()), None);
         for (index, piece) in entry.pieces.clone().map(|index| (index, page.piece(index))) {
-            if reader.wants_tokens(piece.token, piece.token)
-                && self.keys.overlaps(piece.first, piece.last)
-                && Slice::find(&reader.sources[source].mask.slices, piece.first, piece.last).is_some()
+            if !reader.wants_tokens(piece.token, piece.token)
+                || !self.keys.overlaps(piece.first, piece.last)
+                || Slice::find(&reader.sources[source].mask.slices, piece.first, piece.last).is_none()
             {
-                wanted.push((order.near_far(piece.first, piece.last).0, index));
+                continue;
             }
+            // Testing a few rows costs less than a cursor for them.
+            if reader.predicate.is_some() && entry.pieces.len() > 1 && piece.rows.len() <= TESTED_ROWS {
+                let block = match &opened {
+                    Some(block) => block,
+                    None => opened.insert(Rc::new(reader.block(source, entry)?)),
+                };
+                if reader.select(source, &piece.partition_key(), block, piece.rows.clone())? == 0 {
+                    reader.stats.rows_scanned += piece.rows.len() as u64;
+                    reader.pass(source, Visit::Filter);
+                    continue;
+                }
+            }
+            wanted.push((order.near_far(piece.first, piece.last).0, index));
         }
         // The sort is stable, and the pieces come in the order of their tie-breakers.
         wanted.sort_by(|a, b| if order.reversed { compare_keys(b.0, a.0) } else { compare_keys(a.0, b.0) });
         let left = wanted.iter().rev().map(|(_, index)| *index).collect();
-        self.push_pieces(Pieces { source, page, left, block: None });
+        self.push_pieces(Pieces { source, page, left, block: opened });
         Ok(())
     }
 

@@ -1,5 +1,7 @@
 //! A row that is read where it lies in a block, with no copy.
 
+use std::ops::{Range, RangeInclusive};
+
 use super::block::{Block, Place};
 use crate::schema::ColumnId;
 use crate::storage::codec::Decoded;
@@ -41,6 +43,26 @@ impl Block {
             (true, false) => Plainness::ThisRow,
             (true, true) => Plainness::AllRows,
         })
+    }
+
+    /// Brings the values of a few scattered rows into the processor's cache, from the columns that are decoded. Here
+    /// the loads overlap, whereas row by row each waits for memory. `chosen` has a bit for each of `rows`.
+    pub fn preload(&self, rows: Range<usize>, chosen: u64, columns: &[ColumnId]) {
+        const FEW: RangeInclusive<u32> = 2..=16;
+        if !FEW.contains(&chosen.count_ones()) {
+            return;
+        }
+        let mut seen = 0;
+        for column in columns.iter().filter_map(|id| self.column_if_decoded(*id)) {
+            let mut left = chosen;
+            while let Some(row) = rows.clone().nth(left.trailing_zeros() as usize) {
+                left &= left - 1;
+                if let Place::Plain(at) = column.place(row) {
+                    seen ^= column.values.get(at.into()).first().unwrap_or(&0);
+                }
+            }
+        }
+        std::hint::black_box(seen);
     }
 
     /// For a row that [`plainness`](Self::plainness) has vouched for.

@@ -1,7 +1,7 @@
 //! The library beside SQLite and RocksDB, on the fleet table.
 
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use lastn::Value;
@@ -12,122 +12,133 @@ use crate::peers::library::Library;
 use crate::peers::rocks::Rocks;
 use crate::peers::sqlite::Sqlite;
 use crate::report::{Goal, Section};
-use crate::timing::in_process;
+use crate::timing::{TURN, in_process, in_turns};
 use crate::workload::{Answers, FLEET, Fleet, check};
 
-struct Figures {
-    insert_micros: f64,
-    read_micros: f64,
-    bytes_a_row: f64,
-}
-
-/// The inserts pay for the flush at their end, and for the background work that it brings.
-fn measure_store(
-    plan: &Plan,
-    fleet: &Fleet,
-    store: &mut impl Embedded,
-    answers: &Answers,
-) -> Result<Figures> {
+/// The microseconds of an insert. They pay for the flush at their end, and for the background work that it brings.
+fn load(fleet: &Fleet, store: &mut impl Embedded) -> Result<f64> {
     let readings: Vec<_> = (0..fleet.rows()).map(|number| fleet.reading(number)).collect();
     let started = Instant::now();
     readings.into_iter().try_for_each(|reading| store.insert(reading))?;
     store.flush()?;
-    Ok(Figures {
-        insert_micros: started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64,
-        read_micros: time_reads(plan, store, answers)?,
-        bytes_a_row: store.bytes_on_disk()? as f64 / fleet.rows() as f64,
-    })
+    Ok(started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64)
 }
 
-pub fn time_reads(plan: &Plan, store: &mut impl Embedded, answers: &Answers) -> Result<f64> {
-    in_process(plan.round(), |number| {
-        let (key, expected) = answers.pick(number);
-        let rows = store.latest_10(Value::into_rust(key.clone())?)?;
-        check(number, expected, rows.len(), || Ok(rows))
-    })
+fn read(store: &mut impl Embedded, answers: &Answers, number: u64) -> Result<()> {
+    let (key, expected) = answers.pick(number);
+    let rows = store.latest_10(Value::into_rust(key.clone())?)?;
+    check(number, expected, rows.len(), || Ok(rows))
 }
 
-/// The operations a second of so many threads, each of which gives its microseconds an operation.
-fn rate_on_threads(threads: u64, micros: impl Fn() -> Result<f64> + Sync) -> Result<f64> {
-    thread::scope(|scope| {
-        let running: Vec<_> = (0..threads).map(|_| scope.spawn(&micros)).collect();
-        running.into_iter().map(|thread| Ok(1e6 / thread.join().expect("a thread panicked")?)).sum()
-    })
+pub fn time_reads(length: Duration, store: &mut impl Embedded, answers: &Answers) -> Result<f64> {
+    in_process(length, |number| read(store, answers, number))
 }
 
-/// Into a new store, until the last thread is done. Each thread has sensors of its own.
-fn inserts_a_second(plan: &Plan, fleet: &Fleet, threads: usize) -> Result<f64> {
+/// The microseconds for each read while a thread reads from each of these.
+fn read_on_threads(libraries: &[&Library], answers: &Answers) -> Result<f64> {
+    const READS: u64 = 50_000;
+    let jobs = libraries.iter().zip(0..).map(|(library, index)| {
+        let mut session = library.another_session();
+        move || {
+            (index * READS..(index + 1) * READS).try_for_each(|number| read(&mut session, answers, number))
+        }
+    });
+    Ok(micros_of(jobs.collect())? / (READS as f64 * libraries.len() as f64))
+}
+
+/// The microseconds for each insert into a new store, before its flush. Each thread has sensors of its own.
+fn insert_on_threads(plan: &Plan, fleet: &Fleet, threads: usize) -> Result<f64> {
     let library = Library::create(plan)?;
-    let share = |first| (first..fleet.rows()).step_by(threads).map(|number| fleet.reading(number)).collect();
-    let shares: Vec<Vec<_>> = (0..threads as u64).map(share).collect();
+    let job = |first| {
+        let share: Vec<_> =
+            (first..fleet.rows()).step_by(threads).map(|number| fleet.reading(number)).collect();
+        let mut session = library.another_session();
+        move || share.into_iter().try_for_each(|reading| session.insert(reading))
+    };
+    let micros = micros_of((0..threads as u64).map(job).collect())?;
+    ensure!(library.count()? == fleet.rows(), "rows are missing");
+    Ok(micros / fleet.rows() as f64)
+}
+
+/// Until the last is done, with a thread for each.
+fn micros_of(jobs: Vec<impl FnOnce() -> Result<()> + Send>) -> Result<f64> {
     let started = Instant::now();
     thread::scope(|scope| {
-        let start = |share: Vec<_>| {
-            let mut session = library.another_session();
-            scope.spawn(move || share.into_iter().try_for_each(|reading| session.insert(reading)))
-        };
-        let running: Vec<_> = shares.into_iter().map(start).collect();
+        let running: Vec<_> = jobs.into_iter().map(|job| scope.spawn(job)).collect();
         running.into_iter().try_for_each(|thread| thread.join().expect("a thread panicked"))
     })?;
-    let rate = fleet.rows() as f64 / started.elapsed().as_secs_f64();
-    ensure!(library.count()? == fleet.rows(), "rows are missing");
-    Ok(rate)
+    Ok(started.elapsed().as_secs_f64() * 1e6)
 }
 
 pub fn measure(plan: &Plan) -> Result<Section> {
     let fleet = Fleet { hours: if plan.short { 10 } else { FLEET.hours }, ..FLEET };
-    let answers = Answers::latest_10(&fleet);
-    let sqlite = measure_store(plan, &fleet, &mut Sqlite::create(plan.scratch()?.path())?, &answers)?;
-    let scratch = plan.scratch()?;
-    let mut rocks = Rocks::create(scratch.path())?;
+    let (answers, turns) = (Answers::latest_10(&fleet), if plan.short { 3 } else { 10 });
+    let (sqlite_directory, rocks_directory) = (plan.scratch()?, plan.scratch()?);
+    let mut sqlite = Sqlite::create(sqlite_directory.path())?;
+    let mut rocks = Rocks::create(rocks_directory.path())?;
+    let (mut library, mut twin) = (Library::create(plan)?, Library::create(plan)?);
     let mut section = Section::default();
     section.peers = vec![format!("SQLite {}", rusqlite::version()), format!("RocksDB {}", rocks.version()?)];
-    let rocks = measure_store(plan, &fleet, &mut rocks, &answers)?;
-    let mut library = Library::create(plan)?;
-    let ours = measure_store(plan, &fleet, &mut library, &answers)?;
 
-    for (peer, theirs, insert_goal) in
-        [("SQLite", sqlite, Goal::Less), ("RocksDB", rocks, Goal::TimesLess(2.0))]
-    {
-        section.compare(
-            "embedded latest 10",
-            "µs",
-            ours.read_micros,
-            (peer, theirs.read_micros),
-            Goal::TimesLess(1.0),
-        );
-        section.compare(
-            "embedded insert",
-            "µs",
-            ours.insert_micros,
-            (peer, theirs.insert_micros),
-            insert_goal,
-        );
-        section.compare("a row on disk", "bytes", ours.bytes_a_row, (peer, theirs.bytes_a_row), Goal::Less);
+    let sqlite_insert = load(&fleet, &mut sqlite)?;
+    let [rocks_insert, insert, unmapped_insert] = in_turns(
+        3,
+        [
+            &mut || plan.scratch().and_then(|directory| load(&fleet, &mut Rocks::create(directory.path())?)),
+            &mut || load(&fleet, &mut Library::create(plan)?),
+            &mut || load(&fleet, &mut Library::create_unmapped(plan)?),
+        ],
+    )?;
+    section.compare("embedded insert", "µs", insert, ("SQLite", sqlite_insert), Goal::Less);
+    section.compare("embedded insert", "µs", insert, ("RocksDB", rocks_insert), Goal::TimesLess(2.0));
+    section.compare("embedded insert", "µs", insert, ("lastn, log not mapped", unmapped_insert), Goal::Less);
+
+    load(&fleet, &mut rocks)?;
+    load(&fleet, &mut library)?;
+    load(&fleet, &mut twin)?;
+    let [sqlite_read, rocks_read, read] = in_turns(
+        turns,
+        [
+            &mut || time_reads(TURN, &mut sqlite, &answers),
+            &mut || time_reads(TURN, &mut rocks, &answers),
+            &mut || time_reads(TURN, &mut library, &answers),
+        ],
+    )?;
+    for theirs in [("SQLite", sqlite_read), ("RocksDB", rocks_read)] {
+        section.compare("embedded latest 10", "µs", read, theirs, Goal::TimesLess(1.0));
+    }
+    let a_row = |bytes| bytes as f64 / fleet.rows() as f64;
+    for theirs in [("SQLite", a_row(sqlite.bytes_on_disk()?)), ("RocksDB", a_row(rocks.bytes_on_disk()?))] {
+        section.compare("a row on disk", "bytes", a_row(library.bytes_on_disk()?), theirs, Goal::Less);
     }
 
-    let unmapped = measure_store(plan, &fleet, &mut Library::create_unmapped(plan)?, &answers)?;
-    let unmapped = ("lastn, log not mapped", unmapped.insert_micros);
-    section.compare("embedded insert", "µs", ours.insert_micros, unmapped, Goal::Less);
-
-    let read_rate =
-        |threads| rate_on_threads(threads, || time_reads(plan, &mut library.another_session(), &answers));
+    let [alone, together, apart] = in_turns(
+        3 * turns,
+        [
+            &mut || read_on_threads(&[&library], &answers),
+            &mut || read_on_threads(&[&library, &library], &answers),
+            &mut || read_on_threads(&[&library, &twin], &answers),
+        ],
+    )?
+    .map(|micros| 1e6 / micros);
     section.compare(
         "reads on two threads",
         "a second",
-        read_rate(2)?,
-        ("one thread", read_rate(1)?),
+        together,
+        ("one thread", alone),
         Goal::TimesMore(1.8),
     );
-    let write_rate = |threads| {
-        let rounds = (0..3).map(|_| inserts_a_second(plan, &fleet, threads));
-        rounds.collect::<Result<Vec<_>>>().map(|rates| rates.into_iter().fold(0.0, f64::max))
-    };
+    section.state("reads on two threads that share nothing", "a second", apart);
+    let [alone, together] = in_turns(
+        turns / 2,
+        [&mut || insert_on_threads(plan, &fleet, 1), &mut || insert_on_threads(plan, &fleet, 2)],
+    )?
+    .map(|micros| 1e6 / micros);
     section.compare(
         "inserts on two threads",
         "a second",
-        write_rate(2)?,
-        ("one thread", write_rate(1)?),
+        together,
+        ("one thread", alone),
         Goal::TimesMore(1.5),
     );
     Ok(section)

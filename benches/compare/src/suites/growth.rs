@@ -9,23 +9,39 @@ use crate::peers::library::Library;
 use crate::peers::server::{Kind, Server};
 use crate::process::memory_mib;
 use crate::report::{Goal, Section};
-use crate::timing::in_process;
-use crate::workload::{Answers, FLEET, Fleet, Workload, check};
+use crate::timing::{TURN, in_process, in_turns};
+use crate::workload::{Answers, FLEET, Fleet, Row, Workload, check};
 
-/// The microseconds of an insert, of the latest 10 of a partition, and of the latest 100 of the table.
-fn costs(plan: &Plan, times_the_history: usize) -> Result<[f64; 3]> {
-    let fleet = Fleet { hours: FLEET.hours * times_the_history, ..FLEET };
-    let mut library = Library::create(plan)?;
-    let insert = library.load(&fleet)?.as_secs_f64() * 1e6 / fleet.rows() as f64;
+/// A loaded store, and its right answers.
+struct History {
+    library: Library,
+    insert_micros: f64,
+    latest_10: Answers,
+    latest_100: Vec<Row>,
+}
 
-    let latest_10 = time_reads(plan, &mut library, &Answers::latest_10_of_last_window(&fleet))?;
-    let expected: Vec<_> =
-        (0..fleet.rows()).rev().take(100).map(|number| fleet.reading(number).row()).collect();
-    let run = library.select("ORDER BY ts DESC LIMIT 100");
-    let latest_100 = in_process(plan.round(), |number| {
-        run().and_then(|rows| check(number, &expected, rows.len(), || Ok(rows)))
-    })?;
-    Ok([insert, latest_10, latest_100])
+impl History {
+    fn load(plan: &Plan, times_the_fleet: usize) -> Result<Self> {
+        let fleet = Fleet { hours: FLEET.hours * times_the_fleet, ..FLEET };
+        let mut library = Library::create(plan)?;
+        Ok(Self {
+            insert_micros: library.load(&fleet)?.as_secs_f64() * 1e6 / fleet.rows() as f64,
+            latest_10: Answers::latest_10_of_last_window(&fleet),
+            latest_100: (0..fleet.rows()).rev().take(100).map(|number| fleet.reading(number).row()).collect(),
+            library,
+        })
+    }
+
+    fn time_latest_10(&self) -> Result<f64> {
+        time_reads(TURN, &mut self.library.another_session(), &self.latest_10)
+    }
+
+    fn time_latest_100(&self) -> Result<f64> {
+        let run = self.library.select("ORDER BY ts DESC LIMIT 100");
+        in_process(TURN, |number| {
+            run().and_then(|rows| check(number, &self.latest_100, rows.len(), || Ok(rows)))
+        })
+    }
 }
 
 /// Milliseconds from the start of the server, under a limit of 1,024 open files, to its first answer.
@@ -62,10 +78,16 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     let mut section = Section::default();
     // Starts this process's peak of memory anew.
     std::fs::write("/proc/self/clear_refs", "5")?;
-    let base = costs(plan, 1)?;
+    let base = History::load(plan, 1)?;
     for times in [10, 100].into_iter().take(if plan.short { 1 } else { 2 }) {
-        let measures = ["insert", "latest 10 of a partition", "latest 100 of the table"];
-        for ((measure, cost), base) in measures.into_iter().zip(costs(plan, times)?).zip(base) {
+        let long = History::load(plan, times)?;
+        let time =
+            |micros: fn(&History) -> Result<f64>| in_turns(5, [&mut || micros(&long), &mut || micros(&base)]);
+        for (measure, [cost, base]) in [
+            ("insert", [long.insert_micros, base.insert_micros]),
+            ("latest 10 of a partition", time(History::time_latest_10)?),
+            ("latest 100 of the table", time(History::time_latest_100)?),
+        ] {
             section.compare(
                 &format!("{measure}, {times} million rows"),
                 "µs",

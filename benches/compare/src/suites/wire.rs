@@ -154,10 +154,12 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     for query in queries {
         reads.push(query.time(plan, &server, 64).await?);
     }
-    // The first was measured while the JIT compiler was coldest.
+    // The first few were measured while the JIT compiler was coldest.
+    for (query, best) in queries.iter().zip(&mut reads).take(if plan.short { 1 } else { 4 }) {
+        let again = query.time(plan, &server, 64).await?;
+        *best = if again.cpu_micros < best.cpu_micros { again } else { *best };
+    }
     let latest = &queries[0];
-    let again = latest.time(plan, &server, 64).await?;
-    reads[0] = if again.cpu_micros < reads[0].cpu_micros { again } else { reads[0] };
     let one_at_a_time = latest.time(plan, &server, 1).await?;
 
     server.create(&INSERTED).await?;
