@@ -8,7 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::moment::{self, DateOrder, Written};
 use super::number::{self, DecimalMark};
-use super::record::{Cell, Form};
+use super::record::{Cell, Form, trim};
 use super::{Misfit, composite};
 use crate::types::{DataType, time};
 
@@ -103,7 +103,7 @@ impl Habits {
         if self.is_null(cell) || is_textual(data_type) {
             return self.is_null(cell);
         }
-        let text = cell.text.trim();
+        let text = trim(cell.text);
         text.is_empty()
             || self.null.as_deref() == Some(text)
             || (!text.as_bytes()[0].is_ascii_digit()
@@ -114,7 +114,7 @@ impl Habits {
 
     /// Appends the value's wire bytes, with no length before them.
     pub fn convert(&self, cell: Cell<'_>, data_type: &DataType, out: &mut Vec<u8>) -> Result<(), Misfit> {
-        let text = cell.text.trim();
+        let text = trim(cell.text);
         let too_large = || Misfit::wrong(format_args!("is out of range for {data_type}"));
         match data_type {
             DataType::Ascii if !cell.text.is_ascii() => return Err(Misfit::wrong("is not ASCII")),
@@ -192,7 +192,7 @@ impl Habits {
             Form::Json => Some(DecimalMark::Point),
             _ => self.decimal_mark.or(is_plain.then_some(DecimalMark::Point)),
         };
-        number::read(cell.text.trim(), mark)
+        number::read(trim(cell.text), mark)
     }
 
     fn whole(&self, cell: Cell<'_>) -> Result<String, Misfit> {
@@ -212,7 +212,7 @@ impl Habits {
 
     /// Nanoseconds since 1970, from a date and time or from a count.
     pub(super) fn instant(&self, cell: Cell<'_>) -> Result<i128, Misfit> {
-        let text = cell.text.trim();
+        let text = trim(cell.text);
         let is_count = self.epoch_unit.is_some() && number::is_digits(text);
         // The commonest time in a stream, which needs none of the rest.
         if let Some(unit) = self.epoch_unit.or(EpochUnit::of_count(text.len()))
@@ -259,7 +259,7 @@ impl Habits {
 
     /// A date's wire form.
     fn day(&self, cell: Cell<'_>) -> Result<u32, Misfit> {
-        let text = cell.text.trim();
+        let text = trim(cell.text);
         match Written::parse(text) {
             Some(written) if written.time.is_some_and(|time| time != Time::MIN) => {
                 Err(Misfit::wrong("has a time of day, which a date column would lose"))

@@ -46,11 +46,18 @@ pub struct Record {
     pub(super) spans: Vec<(Range<usize>, Form)>,
 }
 
+/// As `str::trim`, which decodes characters even where there is plainly nothing to take off.
+#[inline]
+pub(super) fn trim(text: &str) -> &str {
+    let ends = [text.as_bytes().first(), text.as_bytes().last()];
+    if ends.iter().flatten().all(|byte| byte.is_ascii_graphic()) { text } else { text.trim() }
+}
+
 impl Record {
     pub fn cell(&self, index: usize) -> Cell<'_> {
         let (span, form) = self.spans.get(index).cloned().unwrap_or_default();
         let text = &self.text[span];
-        Cell { text: if form == Form::Bare { text.trim() } else { text }, form }
+        Cell { text: if form == Form::Bare { trim(text) } else { text }, form }
     }
 
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use super::StreamStatus;
@@ -47,7 +48,7 @@ pub struct Node {
     pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
     pub(super) host_id: [u8; 16],
     pub(super) traces: Traces,
-    last_tick: AtomicI64,
+    last_tick: CachePadded<AtomicI64>,
 }
 
 impl Node {
@@ -58,7 +59,7 @@ impl Node {
             streams: Mutex::default(),
             host_id,
             traces: Traces::default(),
-            last_tick: AtomicI64::new(i64::MIN),
+            last_tick: AtomicI64::new(i64::MIN).into(),
         }
     }
 }

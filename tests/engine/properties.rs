@@ -1,11 +1,11 @@
 //! The lazy reader equals the naive one, whatever the flushes, compactions, purges, cuts and restarts.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::mem::discriminant;
 
-use lastn::unstable::storage::ReadStats;
+use lastn::unstable::storage::{ReadStats, Shape};
 
-use crate::harness::seeds;
+use crate::harness::{Store, options, seeds, series};
 use crate::history::History;
 
 #[test]
@@ -31,4 +31,19 @@ fn every_read_equals_the_naive_one() {
         rows > 0 && (fates.len() == 7 || seeds(400).count() == 1),
         "the histories must take every shortcut"
     );
+}
+
+#[test]
+fn a_long_partition_in_memory_takes_rows_anywhere() {
+    let (table, mut rng) = (series(1), fastrand::Rng::with_seed(1));
+    let store = Store::new(options(Shape::TINY), &table);
+    let mut times = BTreeSet::new();
+    for reach in (1..=200).map(|step| 1000 * step) {
+        let near_an_end = |rng: &mut fastrand::Rng| (reach - rng.i64(0..reach / 4)) * (rng.i64(0..2) * 2 - 1);
+        let batch: Vec<_> =
+            (0..50).map(|at| if at < 10 { rng.i64(-reach..reach) } else { near_an_end(&mut rng) }).collect();
+        store.put(&table, 1, batch.iter().copied(), 0).unwrap();
+        times.extend(batch);
+    }
+    assert_eq!(store.points(&table).unwrap(), times.into_iter().map(|t| (1, t, t)).collect::<Vec<_>>());
 }

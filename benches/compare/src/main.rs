@@ -32,6 +32,8 @@ enum Suite {
     Orders,
     /// `lastn import`
     Import,
+    /// Bytes for each row and SSTable, by which to size a large store
+    Sizing,
 }
 
 /// Measures lastn beside its peers. Start it through benches/compare/run, on an idle machine.
@@ -86,6 +88,7 @@ async fn main() -> Result<()> {
             Suite::Analytic => suites::analytic::measure(&plan),
             Suite::Growth => suites::growth::measure(&plan).await,
             Suite::Orders => suites::orders::measure(&plan).await,
+            Suite::Sizing => suites::sizing::measure(&plan),
             Suite::Import => suites::import::measure(&plan).await,
         };
         let Ok(section) = section.inspect_err(|failure| eprintln!("The {name} suite failed: {failure:#}"))

@@ -1,6 +1,6 @@
 //! Running writes: lock and read if they must, turn edits into cells, and log them as one batch.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
 use std::ops::ControlFlow::{Break, Continue};
 
@@ -28,9 +28,9 @@ type Totals = BTreeMap<(TableId, PartitionKey, Option<Key>, ColumnId), (WriteTim
 
 /// The write time of a batch.
 #[derive(Clone, Copy)]
-enum Timing {
-    /// For statements that have none of their own.
-    Default(WriteTime),
+enum Timing<'a> {
+    /// For statements that have none of their own. The clock, which all threads share, is asked only if one needs it.
+    Default(&'a OnceCell<WriteTime>),
     /// For all, since a condition orders the whole batch after what it read.
     Fixed(WriteTime),
 }
@@ -39,9 +39,9 @@ enum Timing {
 pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool) -> Result<Response> {
     let Some((_, Scope { context, .. })) = steps.first() else { return Ok(Outcome::Void.into()) };
     let engine = &context.node.engine;
-    let usual = || Timing::Default(timestamp.map_or_else(|| context.tick(), WriteTime));
+    let usual = timestamp.map(WriteTime).map_or_else(OnceCell::new, OnceCell::from);
     if !steps.iter().any(|(write, _)| write.reads) {
-        return commit(context, steps, &[], usual(), Outcome::Void);
+        return commit(context, steps, &[], Timing::Default(&usual), Outcome::Void);
     }
     // A key such as uuid() differs at each evaluation, so those that are locked are kept.
     let (mut count, mut bytes) = (0, 0);
@@ -56,7 +56,7 @@ pub fn execute(steps: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool
         steps.iter().zip(&keys).flat_map(|((write, _), keys)| keys.iter().map(|key| (write.table.id, key)));
     let _locks = engine.lock(partitions, context.budget)?;
     if steps.iter().all(|(write, _)| write.guard.is_none()) {
-        return commit(context, steps, &keys, usual(), Outcome::Void);
+        return commit(context, steps, &keys, Timing::Default(&usual), Outcome::Void);
     }
     ensure!(
         steps.iter().all(|(write, _)| write.names_one_row()),
@@ -156,7 +156,8 @@ impl Write {
             // Totals and their deletions must be ordered by one clock.
             _ if self.verb == Verb::Delete && table.has_counters() => scope.context.tick(),
             (Timing::Default(_), Some(own)) => WriteTime(own),
-            (Timing::Default(time) | Timing::Fixed(time), _) => time,
+            (Timing::Default(usual), None) => *usual.get_or_init(|| scope.context.tick()),
+            (Timing::Fixed(time), _) => time,
         };
         let (ttl, now) = (self.ttl_seconds(scope)?, scope.context.now.seconds());
         let (live, dead) = (Stamp::live(written, ttl, now), Stamp::deleted(written, ttl, now));

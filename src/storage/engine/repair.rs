@@ -249,6 +249,11 @@ impl Inspection {
         SstableInfo::of(&self.sstable, self.table())
     }
 
+    /// What stays in memory once the file has been used.
+    pub fn root_bytes(&self) -> Result<usize> {
+        Ok(self.sstable.root(Budget::UNLIMITED)?.heap_bytes())
+    }
+
     /// Each index page, followed by its blocks.
     pub fn nodes(&self) -> Result<Vec<NodeInfo>> {
         let mut nodes = Vec::new();

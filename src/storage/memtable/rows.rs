@@ -89,7 +89,7 @@ impl Rows {
         match (self.chunks.front(), self.chunks.back()) {
             (Some(first), _) if !is_before(first.key(0)) => Spot::default(),
             (_, Some(last)) if !is_before(last.last_key()) => {
-                let index = self.chunks.partition_point(|chunk| is_before(chunk.last_key()));
+                let index = self.first_chunk_not(|chunk| is_before(chunk.last_key()));
                 let chunk = &self.chunks[index];
                 Spot {
                     chunk: index,
@@ -98,6 +98,25 @@ impl Rows {
             }
             _ => self.end(),
         }
+    }
+
+    /// A binary search that first tries both ends, near which most rows of a time series land.
+    #[inline]
+    fn first_chunk_not(&self, is_before: impl Fn(&Chunk) -> bool) -> usize {
+        const NEAR: usize = 8;
+        let (mut start, mut end) = (0, self.chunks.len());
+        if end > 4 * NEAR {
+            if !is_before(&self.chunks[NEAR]) {
+                end = NEAR;
+            } else if is_before(&self.chunks[end - NEAR]) {
+                start = end - NEAR;
+            }
+        }
+        while start < end {
+            let middle = start.midpoint(end);
+            if is_before(&self.chunks[middle]) { start = middle + 1 } else { end = middle }
+        }
+        start
     }
 
     #[inline]

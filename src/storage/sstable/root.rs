@@ -58,6 +58,13 @@ impl Root {
         blocks.get(blocks.partition_point(|(last, _)| last < partition)).map(|(_, extent)| *extent)
     }
 
+    /// Keys too long to lie inline are left out.
+    pub fn heap_bytes(&self) -> usize {
+        let summaries: usize = self.pages.iter().map(|page| page.summary.heap_bytes()).sum();
+        let filters = self.row_filter.bytes().len() + self.head_filter.bytes().len();
+        size_of_val(&self.pages[..]) + summaries + size_of_val(&self.head_blocks[..]) + filters
+    }
+
     pub fn encode(&self, footer: &mut Sections) {
         let mut pages = Vec::new();
         pages.put_varint(self.pages.len() as u64);

@@ -1,5 +1,6 @@
 //! lastn in this process, through its stable API.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -50,6 +51,10 @@ impl Library {
         library.session.execute(KEYSPACE, &[])?;
         library.session.execute(&FLEET.create(), &[])?;
         Ok(library)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
     }
 
     pub fn another_session(&self) -> Self {

@@ -44,11 +44,13 @@ impl History {
     }
 }
 
-/// Milliseconds from the start of the server, under a limit of 1,024 open files, to its first answer.
-async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
+/// Milliseconds from the start of the server, under a limit of 1,024 open files, to its first answer; and the
+/// bytes for each SSTable that it then holds beyond what an empty one does.
+async fn start_with_sstables(plan: &Plan, count: usize) -> Result<[f64; 2]> {
     let fleet = Fleet { sensors: 10, hours: count, ..FLEET };
     let scratch = plan.scratch()?;
     let server = Server::start(Kind::Lastn, scratch.path(), false, &[]).await?;
+    let empty_mib = memory_mib(server.process.0.id(), "VmRSS")?;
     server.create(&fleet).await?;
     let keep_apart = "ALTER TABLE bench.fleet WITH compaction = {'class': 'SizeTieredCompactionStrategy', 'enabled': 'false'}";
     server.session.query_unpaged(keep_apart, ()).await?;
@@ -59,6 +61,7 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
     drop(server);
 
     let server = Server::start(Kind::Lastn, scratch.path(), false, &["--query-timeout", "10m"]).await?;
+    let added_mib = memory_mib(server.process.0.id(), "VmRSS")? - empty_mib;
     for (query, expected) in [
         (
             "SELECT count(*) FROM system_views.catalog WHERE keyspace_name = 'bench' AND table_name = 'fleet'",
@@ -71,7 +74,7 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<f64> {
             server.session.query_unpaged(query, ()).await?.into_rows_result()?.single_row::<(i64,)>()?;
         ensure!(found as u64 == expected, "{query} gave {found}, not {expected}");
     }
-    Ok(server.start_time.as_secs_f64() * 1e3)
+    Ok([server.start_time.as_secs_f64() * 1e3, added_mib * f64::from(1 << 20) / count as f64])
 }
 
 pub async fn measure(plan: &Plan) -> Result<Section> {
@@ -106,7 +109,7 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         Goal::Within(1.25),
     );
     let count = if plan.short { 2_000 } else { 10_000 };
-    let millis = start_with_sstables(plan, count).await?;
+    let [millis, summary_bytes] = start_with_sstables(plan, count).await?;
     section.compare(
         &format!("start with {count} SSTables"),
         "ms",
@@ -114,5 +117,6 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         ("the goal", 1000.0),
         Goal::Within(1.0),
     );
+    section.state("memory for each of their summaries", "bytes", summary_bytes);
     Ok(section)
 }

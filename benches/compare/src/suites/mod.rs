@@ -5,6 +5,7 @@ pub mod embedded;
 pub mod growth;
 pub mod import;
 pub mod orders;
+pub mod sizing;
 pub mod wire;
 
 /// What the default memtable and cache sizes add up to.
