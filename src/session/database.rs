@@ -117,6 +117,8 @@ pub fn store(database: &Database) -> &Arc<Store> {
 /// one each.
 pub struct Session(Arc<Embedded>);
 
+/// Aligned so that the locks of two sessions never share a cache line.
+#[repr(align(128))]
 pub(super) struct Embedded {
     raw: RawSession,
     plans: Mutex<HashMap<Box<str>, Arc<Prepared>>>,

@@ -46,18 +46,19 @@ fn read_on_threads(libraries: &[&Library], answers: &Answers) -> Result<f64> {
     Ok(micros_of(jobs.collect())? / (READS as f64 * libraries.len() as f64))
 }
 
-/// The microseconds for each insert into a new store, before its flush. Each thread has sensors of its own.
-fn insert_on_threads(plan: &Plan, fleet: &Fleet, threads: usize) -> Result<f64> {
-    let library = Library::create(plan)?;
-    let job = |first| {
+/// The microseconds for each insert into new stores, before any flush. Each thread has sensors of its own.
+fn insert_on_threads(plan: &Plan, threads: usize, stores: usize) -> Result<f64> {
+    const ROWS: u64 = 200_000;
+    let libraries = (0..stores).map(|_| Library::create(plan)).collect::<Result<Vec<_>>>()?;
+    let job = |first: usize| {
         let share: Vec<_> =
-            (first..fleet.rows()).step_by(threads).map(|number| fleet.reading(number)).collect();
-        let mut session = library.another_session();
+            (first as u64..ROWS).step_by(threads).map(|number| FLEET.reading(number)).collect();
+        let mut session = libraries[first % stores].another_session();
         move || share.into_iter().try_for_each(|reading| session.insert(reading))
     };
-    let micros = micros_of((0..threads as u64).map(job).collect())?;
-    ensure!(library.count()? == fleet.rows(), "rows are missing");
-    Ok(micros / fleet.rows() as f64)
+    let micros = micros_of((0..threads).map(job).collect())?;
+    ensure!(libraries.iter().map(Library::count).sum::<Result<u64>>()? == ROWS, "rows are missing");
+    Ok(micros / ROWS as f64)
 }
 
 /// Until the last is done, with a thread for each.
@@ -129,9 +130,11 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         Goal::TimesMore(1.8),
     );
     section.state("reads on two threads that share nothing", "a second", apart);
-    let [alone, together] = in_turns(
-        turns / 2,
-        [&mut || insert_on_threads(plan, &fleet, 1), &mut || insert_on_threads(plan, &fleet, 2)],
+    let [alone, together, apart] = in_turns(
+        3 * turns,
+        [&mut || insert_on_threads(plan, 1, 1), &mut || insert_on_threads(plan, 2, 1), &mut || {
+            insert_on_threads(plan, 2, 2)
+        }],
     )?
     .map(|micros| 1e6 / micros);
     section.compare(
@@ -141,5 +144,6 @@ pub fn measure(plan: &Plan) -> Result<Section> {
         ("one thread", alone),
         Goal::TimesMore(1.5),
     );
+    section.state("inserts on two threads that share nothing", "a second", apart);
     Ok(section)
 }
