@@ -4,6 +4,14 @@ use std::sync::Arc;
 
 use crate::schema::{Column, ColumnId, ColumnKind, Table};
 
+/// Data may name columns that its table's definition lacks, as when that was salvaged from an older file.
+const MOST_UNKNOWN_COLUMNS: usize = 1 << 16;
+
+/// Above every column id in a table's data. It keeps an id from a file from sizing an allocation.
+pub fn column_id_bound(table: &Table) -> usize {
+    table.next_column_id.0 as usize + MOST_UNKNOWN_COLUMNS
+}
+
 pub struct Layout {
     pub table: Arc<Table>,
     positions_by_id: Vec<Option<usize>>,

@@ -272,3 +272,16 @@ fn no_bytes_make_a_reader_panic() {
     }
     assert!(refused > 0 || quick.count() == 1);
 }
+
+/// Found by the fuzzer above: the id sized an allocation when the recovered rows were flushed.
+#[test]
+fn a_logged_row_with_an_impossible_column_is_refused() {
+    let table = series(1);
+    let store = Store::new(options(Shape::TINY), &table);
+    let mut row = point(&table, 1, 1, store.stamp(0));
+    row.put(lastn::unstable::schema::ColumnId(u32::MAX >> 2), store.stamp(0), b"x");
+    store.write(|batch| batch.put_row(table.id, &partition(1), &row)).unwrap_err();
+    store.put(&table, 1, [2], 0).unwrap();
+    let refusal = Store::open(store.disk.after_power_loss(0), START, options(Shape::TINY)).err().unwrap();
+    assert!(refusal.to_string().contains(".log"), "{refusal}");
+}

@@ -19,8 +19,8 @@ pub use rows::{Rows, Spot};
 
 use self::arrivals::Lanes;
 use super::batch::{Body, Change};
-use super::codec::{Decoded, Decoder};
-use super::layout::Layout;
+use super::codec::{Decoded, Decoder, ensure};
+use super::layout::{Layout, column_id_bound};
 use super::row::{Head, PartitionKey, Row, Slice, Stamp, WriteTime};
 use super::summary::{Lifetime, Summary};
 
@@ -90,6 +90,7 @@ impl Memtable {
                 added += match change.body {
                     Body::Row(encoded) => {
                         row.decode(encoded)?;
+                        ensure(row.column_ids().all(|id| (id.0 as usize) < column_id_bound(&layout.table)))?;
                         self.arrivals.add(layout, &key, row) + partition.rows.insert(row, encoded)?
                     }
                     Body::Statics(encoded) => {

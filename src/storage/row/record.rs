@@ -204,6 +204,11 @@ impl Row {
     }
 
     #[inline]
+    pub(in crate::storage) fn column_ids(&self) -> impl Iterator<Item = ColumnId> {
+        self.slots.iter().map(|slot| slot.column)
+    }
+
+    #[inline]
     pub fn stamps(&self) -> impl Iterator<Item = &Stamp> + Clone {
         self.slots.iter().map(|slot| &slot.stamp)
     }

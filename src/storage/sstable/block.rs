@@ -19,14 +19,13 @@ use super::encoding::{Strings, Values, decompress, integers};
 use crate::env::UnixSeconds;
 use crate::schema::{self, ColumnId};
 use crate::storage::codec::{Decoded, Decoder, Malformed, ensure};
+use crate::storage::layout::column_id_bound;
 use crate::storage::row::{Cell, Row, Stamp, WriteTime, compare_keys, write_clustering};
 use crate::types::{self, Key};
 
 pub const ABSENT: i64 = 0;
 pub const PLAIN: i64 = 1;
 pub const IRREGULAR: i64 = 2;
-/// Keeps an id from a file from sizing an allocation.
-const MOST_UNKNOWN_COLUMNS: usize = 1 << 16;
 
 pub struct Block {
     stored: Vec<u8>,
@@ -127,7 +126,7 @@ impl Block {
         })?;
         ensure(chunks.len() < u16::MAX.into())?;
         let ids = chunks.iter().map(|chunk| chunk.id.0 as usize + 1).max().unwrap_or(0);
-        ensure(ids <= table.next_column_id.0 as usize + MOST_UNKNOWN_COLUMNS)?;
+        ensure(ids <= column_id_bound(table))?;
         let mut chunks_by_id = vec![u16::MAX; ids];
         (0..).zip(&chunks).for_each(|(index, chunk)| chunks_by_id[chunk.id.0 as usize] = index);
         let position = |column: &schema::Column| chunks.iter().position(|chunk| chunk.id == column.id);
