@@ -142,9 +142,16 @@ fn ctrl_c_cancels_the_statement_and_not_the_shell() {
 
     let server = Pid::from_raw(bench.server.pid() as i32).unwrap();
     kill_process(server, Signal::STOP).unwrap();
+    // A server's threads run on for a moment, and could still answer.
+    rustix::process::waitpid(Some(server), rustix::process::WaitOptions::UNTRACED).unwrap();
     terminal.press("SELECT * FROM t;\r").expect("\r\n");
+    // A signal that found the shell still editing would discard the line.
+    while let Ok(bytes) = terminal.output.recv_timeout(Duration::from_millis(300)) {
+        terminal.unread.extend(bytes);
+    }
     // The terminal controls no process here, so its signal is sent by hand, until one finds the shell waiting.
     while !String::from_utf8_lossy(&terminal.unread).contains("Cancelled") {
+        assert!(terminal.unread.len() < 100_000, "the shell is back at its prompt, with nothing cancelled");
         kill_process(Pid::from_child(&terminal.shell), Signal::INT).unwrap();
         terminal.unread.extend(terminal.output.recv_timeout(Duration::from_millis(200)).unwrap_or_default());
         assert_eq!(terminal.shell.try_wait().unwrap(), None);
