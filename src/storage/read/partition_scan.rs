@@ -44,7 +44,7 @@ struct RowList {
     piece: usize,
     /// The block of the page that was last found worth opening.
     good_block: Option<usize>,
-    /// The pieces before this one are in that block, and the slices want them all.
+    /// The pieces before this one need no test: the read wants them all.
     wanted_until: usize,
 }
 
@@ -126,7 +126,11 @@ impl<'a> PartitionScan<'a> {
         let Some(partition) = least.cloned() else { return Ok(None) };
         let mut here = if *next == partition { mem::take(in_step) } else { Vec::new() };
         while let Some(head) = heads.peek_mut().filter(|head| head.0.0 == partition) {
-            here.push(PeekMut::pop(head).0.1);
+            let number = PeekMut::pop(head).0.1;
+            if let List::Rows(rows) = &lists[number] {
+                reader.note(rows.source, Visit::LimitReached);
+            }
+            here.push(number);
         }
         here.sort_unstable();
         in_step.reserve(here.len());
@@ -136,8 +140,7 @@ impl<'a> PartitionScan<'a> {
             let list = &mut lists[number];
             if let List::Rows(rows) = list {
                 sstables.push(rows.index);
-                reader.note(rows.source, Visit::LimitReached);
-                if !in_step.is_empty() && rows.moves_to(next) {
+                if !in_step.is_empty() && rows.moves_on(&partition, next) {
                     in_step.push(number);
                     continue;
                 }
@@ -176,13 +179,13 @@ impl<'a> List<'a> {
 }
 
 impl RowList {
-    /// Moves on if the next piece is plainly of this partition, which must come after the list's last.
+    /// Moves on from the list's last partition if it plainly has `next` after that.
     #[inline]
-    fn moves_to(&mut self, partition: &PartitionKey) -> bool {
-        let is_next = self.piece < self.wanted_until
-            && self.page.as_ref().is_some_and(|page| page.is_of(self.piece, partition));
-        self.piece += usize::from(is_next);
-        is_next
+    fn moves_on(&mut self, last: &PartitionKey, next: &PartitionKey) -> bool {
+        let Some(page) = &self.page else { return false };
+        let mut pieces = self.piece..self.wanted_until;
+        let found = pieces.find(|piece| !page.is_of(*piece, last)).filter(|piece| page.is_of(*piece, next));
+        found.map(|piece| self.piece = piece + 1).is_some()
     }
 
     fn next(&mut self, reader: &mut Reader, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
@@ -199,7 +202,11 @@ impl RowList {
             if self.page.is_none()
                 && !reader.passes_over(self.source, &entry.summary, Scope::Page(self.page_index))?
             {
-                self.page = Some(reader.sources[self.source].sstable.page(entry, reader.read.budget)?);
+                let page = reader.sources[self.source].sstable.page(entry, reader.read.budget)?;
+                if reader.wants_all(self.source, &entry.summary, &entry.summary.first, &entry.summary.last) {
+                    self.wanted_until = page.pieces();
+                }
+                self.page = Some(page);
             }
             while let Some(page) = self.page.as_ref().filter(|page| self.piece < page.pieces()) {
                 let piece = page.piece(self.piece);
@@ -221,7 +228,7 @@ impl RowList {
                 let (slices, Summary { first, last, .. }) =
                     (&reader.sources[self.source].mask.slices, &piece.block.summary);
                 if Slice::find(slices, first, last).is_some_and(|slice| slice.covers(first, last)) {
-                    self.wanted_until = piece.block.pieces.end;
+                    self.wanted_until = self.wanted_until.max(piece.block.pieces.end);
                 }
                 return Ok(Some(piece.partition_key()));
             }

@@ -231,19 +231,23 @@ impl<'a> Reader<'a> {
         Ok(!may_produce)
     }
 
-    /// Whether all rows of a node from `first` to `last` are selected and live, as far as the node
-    /// and the sources passed over can tell.
-    pub fn is_countable(&self, id: SourceId, summary: &Summary, first: &[u8], last: &[u8]) -> bool {
+    /// Whether all rows of a node from `first` to `last` are selected and live, as far as the node can tell.
+    pub fn wants_all(&self, id: SourceId, summary: &Summary, first: &[u8], last: &[u8]) -> bool {
         let mask = &self.sources[id].mask;
+        self.predicate.is_none()
+            && self.read.now < summary.all_live_until
+            && mask.written_through < Some(summary.lifetime.oldest_write)
+            && Slice::find(&mask.slices, first, last).is_some_and(|slice| slice.covers(first, last))
+    }
+
+    /// Whether the result has all those rows, as far as the node and the sources passed over can tell.
+    pub fn is_countable(&self, id: SourceId, summary: &Summary, first: &[u8], last: &[u8]) -> bool {
         let overrides = |other: &SourceId| {
             *other != id && self.sources[*other].sstable.meta.summary.overlaps(first, last)
         };
-        self.predicate.is_none()
-            && self.read.per_partition_limit.is_none()
-            && self.read.now < summary.all_live_until
+        self.read.per_partition_limit.is_none()
+            && self.wants_all(id, summary, first, last)
             && !(summary.unmarked && self.layout.has_dropped_columns())
-            && mask.written_through < Some(summary.lifetime.oldest_write)
-            && Slice::find(&mask.slices, first, last).is_some_and(|slice| slice.covers(first, last))
             && !self.passed.iter().any(overrides)
             && !(self.passed_memtables && self.memtables_overlap(summary))
     }
