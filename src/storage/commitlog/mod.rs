@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 pub use replay::{OnDamage, replay};
 pub use waiters::Waiters;
 
-use super::files::records::{Payload, preallocate};
+use super::files::records::{RecordHeader, preallocate, record_header};
 use super::files::{HEADER_BYTES, header};
 use super::{EngineOptions, SyncMode};
 use crate::env::{Disk, DiskFile, Mapping};
@@ -52,10 +52,18 @@ pub struct CommitLog {
     failure: OnceLock<Error>,
 }
 
+/// What an append changes fits in one cache line with the lock, so that only that line moves between writers.
 struct Tail {
     /// The records that end at `end`, all in the open segment.
     buffer: Vec<u8>,
     end: u64,
+    segments: Box<CachePadded<Segments>>,
+}
+
+const _: () = assert!(size_of::<Mutex<Tail>>() <= 64);
+
+#[derive(Default)]
+struct Segments {
     open: Option<Arc<Segment>>,
     allocated: u64,
     /// The open segment's last bytes up to `allocated`, if they are mapped.
@@ -64,8 +72,8 @@ struct Tail {
     unsynced: Vec<Arc<Segment>>,
     /// Of all segments on disk, oldest first.
     starts: VecDeque<u64>,
-    /// Whether no write has followed the last seal.
-    sealed: bool,
+    /// Whether a write has followed the last seal.
+    needs_seal: bool,
     /// Why the last write was refused.
     refusal: Option<Error>,
 }
@@ -88,25 +96,13 @@ impl CommitLog {
         start: u64,
         options: &EngineOptions,
     ) -> Self {
-        let (buffer, unsynced, starts) = Default::default();
         Self {
             disk,
             directory,
             salt,
             segment_bytes: options.shape.log_segment_bytes,
             is_mapped: options.sync == SyncMode::Mapped,
-            tail: Mutex::new(Tail {
-                buffer,
-                end: start,
-                open: None,
-                allocated: 0,
-                mapping: None,
-                unsynced,
-                starts,
-                sealed: true,
-                refusal: None,
-            })
-            .into(),
+            tail: Mutex::new(Tail { buffer: Vec::new(), end: start, segments: Box::default() }).into(),
             writing: Mutex::default(),
             syncing: Mutex::default(),
             written: AtomicU64::new(start),
@@ -121,7 +117,7 @@ impl CommitLog {
 
     pub fn bytes(&self) -> u64 {
         let tail = self.tail.lock();
-        tail.starts.front().map_or(0, |oldest| tail.end - oldest)
+        tail.segments.starts.front().map_or(0, |oldest| tail.end - oldest)
     }
 
     pub fn check(&self) -> Result<()> {
@@ -130,26 +126,27 @@ impl CommitLog {
 
     /// Returns where the record starts, and its ticket. After an error the log is as it was.
     pub fn append(&self, payload: &[u8]) -> Result<(u64, Ticket)> {
-        let payload = Payload::new(payload);
+        let header = self.header(payload);
         let mut tail = self.tail.lock();
-        let appended = self.append_to(&mut tail, payload);
+        let appended = self.append_to(&mut tail, &header, payload);
         // A store that changes nothing would still take the cache line from other writers.
-        if tail.sealed || tail.refusal.is_some() || appended.is_err() {
-            (tail.sealed, tail.refusal) = (false, appended.as_ref().err().cloned());
+        let Segments { needs_seal, refusal, .. } = &mut **tail.segments;
+        if !*needs_seal || refusal.is_some() || appended.is_err() {
+            (*needs_seal, *refusal) = (true, appended.as_ref().err().cloned());
         }
         appended
     }
 
     /// Why writes fail, if the last one did.
     pub fn failure(&self) -> Option<Error> {
-        self.check().err().or_else(|| self.tail.lock().refusal.clone())
+        self.check().err().or_else(|| self.tail.lock().segments.refusal.clone())
     }
 
     /// Finds out whether a disk that refused a write has room again, since no write may come to show it.
     pub fn probe(&self) {
         let mut tail = self.tail.lock();
-        if tail.refusal.is_some() {
-            tail.refusal = self.reserve(&mut tail, PREALLOCATED_BYTES).err();
+        if tail.segments.refusal.is_some() {
+            tail.segments.refusal = self.reserve(&mut tail, PREALLOCATED_BYTES).err();
         }
     }
 
@@ -157,37 +154,46 @@ impl CommitLog {
     #[inline]
     fn reserve(&self, tail: &mut Tail, bytes: u64) -> Result<()> {
         self.check()?;
-        if tail.open.as_ref().is_some_and(|open| tail.end - open.start >= self.segment_bytes) {
+        if tail.segments.open.as_ref().is_some_and(|open| tail.end - open.start >= self.segment_bytes) {
             self.close_segment(tail)?;
         }
-        if tail.open.is_none() {
+        if tail.segments.open.is_none() {
             self.open_segment(tail)?;
         }
-        let Some(open) = &tail.open else { unreachable!("it was just opened") };
+        let Segments { open: Some(open), allocated, mapping, .. } = &mut **tail.segments else {
+            unreachable!("it was just opened")
+        };
         let used = tail.end - open.start;
-        if used + bytes > tail.allocated {
-            tail.mapping = None;
-            preallocate(&*open.file, &mut tail.allocated, used + bytes, PREALLOCATED_BYTES)
+        if used + bytes > *allocated {
+            *mapping = None;
+            preallocate(&*open.file, allocated, used + bytes, PREALLOCATED_BYTES)
                 .map_err(|cause| error::io("extend", &segment_path(&self.directory, open.start), cause))?;
-            tail.mapping = self.is_mapped.then(|| open.file.map(used..tail.allocated)).flatten();
+            *mapping = self.is_mapped.then(|| open.file.map(used..*allocated)).flatten();
         }
         Ok(())
     }
 
-    fn append_to(&self, tail: &mut Tail, payload: Payload) -> Result<(u64, Ticket)> {
-        self.reserve(tail, payload.record_bytes())?;
-        let Some(open) = &tail.open else { unreachable!("room was just reserved") };
-        let (start, end) = (tail.end, tail.end + payload.record_bytes());
-        let header = payload.header(self.salt, self.synced.load(Ordering::Relaxed));
-        match &mut tail.mapping {
+    /// It needs no lock: a record may vouch for less than is synced by the time that it is appended.
+    fn header(&self, payload: &[u8]) -> RecordHeader {
+        record_header(self.salt, self.synced.load(Ordering::Relaxed), payload)
+    }
+
+    fn append_to(&self, tail: &mut Tail, header: &RecordHeader, payload: &[u8]) -> Result<(u64, Ticket)> {
+        let bytes = (header.len() + payload.len()) as u64;
+        self.reserve(tail, bytes)?;
+        let Segments { open: Some(open), allocated, mapping, .. } = &mut **tail.segments else {
+            unreachable!("room was just reserved")
+        };
+        let (start, end) = (tail.end, tail.end + bytes);
+        match mapping {
             Some(mapping) => {
-                let offset = mapping.len() - (open.start + tail.allocated - start) as usize;
+                let offset = mapping.len() - (open.start + *allocated - start) as usize;
                 let (for_header, rest) = mapping[offset..].split_at_mut(header.len());
-                for_header.copy_from_slice(&header);
-                rest[..payload.bytes.len()].copy_from_slice(payload.bytes);
+                for_header.copy_from_slice(header);
+                rest[..payload.len()].copy_from_slice(payload);
             }
-            None if self.is_mapped => self.write(open, end, &[&header, payload.bytes].concat())?,
-            None => [&header, payload.bytes].iter().for_each(|part| tail.buffer.extend_from_slice(part)),
+            None if self.is_mapped => self.write(open, end, &[header, payload].concat())?,
+            None => [header, payload].iter().for_each(|part| tail.buffer.extend_from_slice(part)),
         }
         tail.end = end;
         Ok((start, Ticket(end)))
@@ -198,19 +204,19 @@ impl CommitLog {
         let created =
             self.disk.create(&path).and_then(|file| file.write_at(0, &header(MAGIC)).map(|()| file));
         let file = created.map_err(|cause| error::io("create", &path, cause))?;
-        tail.open = Some(Arc::new(Segment { start, file }));
-        tail.starts.push_back(start);
-        tail.allocated = HEADER_BYTES as u64;
+        tail.segments.open = Some(Arc::new(Segment { start, file }));
+        tail.segments.starts.push_back(start);
+        tail.segments.allocated = HEADER_BYTES as u64;
         tail.end += HEADER_BYTES as u64;
         Ok(())
     }
 
     fn close_segment(&self, tail: &mut Tail) -> Result<()> {
-        if let Some(open) = tail.open.take() {
+        if let Some(open) = tail.segments.open.take() {
             self.write(&open, tail.end, &tail.buffer)?;
             tail.buffer.clear();
-            tail.mapping = None;
-            tail.unsynced.push(open);
+            tail.segments.mapping = None;
+            tail.segments.unsynced.push(open);
         }
         Ok(())
     }
@@ -247,7 +253,7 @@ impl CommitLog {
             let mut tail = self.tail.lock();
             self.check()?;
             std::mem::swap(&mut tail.buffer, &mut records);
-            (tail.open.clone(), tail.end)
+            (tail.segments.open.clone(), tail.end)
         };
         open.map_or(Ok(()), |open| self.write(&open, end, &records))?;
         self.written.store(end, Ordering::Release);
@@ -270,8 +276,8 @@ impl CommitLog {
         self.check()?;
         let (segments, end) = {
             let mut tail = self.tail.lock();
-            let mut segments = std::mem::take(&mut tail.unsynced);
-            segments.extend(tail.open.clone());
+            let mut segments = std::mem::take(&mut tail.segments.unsynced);
+            segments.extend(tail.segments.open.clone());
             (segments, Ticket(tail.end))
         };
         self.write_out(end)?;
@@ -296,11 +302,11 @@ impl CommitLog {
     /// damage to the last writes would look like a torn tail.
     pub fn seal(&self) -> Result<()> {
         let mut tail = self.tail.lock();
-        if tail.sealed || tail.open.is_none() || !self.is_synced(Ticket(tail.end)) {
+        if !tail.segments.needs_seal || tail.segments.open.is_none() || !self.is_synced(Ticket(tail.end)) {
             return Ok(());
         }
-        let (_, ticket) = self.append_to(&mut tail, Payload::new(&[]))?;
-        tail.sealed = true;
+        let (_, ticket) = self.append_to(&mut tail, &self.header(&[]), &[])?;
+        tail.segments.needs_seal = false;
         drop(tail);
         self.write_out(ticket)
     }
@@ -309,11 +315,11 @@ impl CommitLog {
     pub fn release(&self, floor: u64) {
         let mut tail = self.tail.lock();
         let mut released = Vec::new();
-        while !tail.starts.is_empty() && *tail.starts.get(1).unwrap_or(&tail.end) <= floor {
-            released.extend(tail.starts.pop_front());
+        while !tail.segments.starts.is_empty() && *tail.segments.starts.get(1).unwrap_or(&tail.end) <= floor {
+            released.extend(tail.segments.starts.pop_front());
         }
-        if tail.starts.is_empty() {
-            (tail.open, tail.mapping) = (None, None);
+        if tail.segments.starts.is_empty() {
+            (tail.segments.open, tail.segments.mapping) = (None, None);
         }
         drop(tail);
         for start in released {

@@ -18,12 +18,7 @@ pub struct Record<'a> {
     pub payload: &'a [u8],
 }
 
-/// A payload with its checksum, which can be worked out before any lock is taken.
-#[derive(Clone, Copy)]
-pub struct Payload<'a> {
-    pub bytes: &'a [u8],
-    crc: u32,
-}
+pub type RecordHeader = [u8; RECORD_HEADER_BYTES];
 
 fn header_crc(salt: u32, fields: &[u8]) -> u32 {
     let mut hasher = crc32fast::Hasher::new_with_initial(salt);
@@ -31,29 +26,14 @@ fn header_crc(salt: u32, fields: &[u8]) -> u32 {
     hasher.finalize()
 }
 
-impl<'a> Payload<'a> {
-    pub fn new(bytes: &'a [u8]) -> Self {
-        Self { bytes, crc: crc32fast::hash(bytes) }
-    }
-
-    pub fn record_bytes(&self) -> u64 {
-        (RECORD_HEADER_BYTES + self.bytes.len()) as u64
-    }
-
-    pub fn header(&self, salt: u32, synced: u64) -> [u8; RECORD_HEADER_BYTES] {
-        let mut header = [0; _];
-        header[..4].copy_from_slice(&(self.bytes.len() as u32).to_le_bytes());
-        header[4..12].copy_from_slice(&synced.to_le_bytes());
-        header[12..16].copy_from_slice(&self.crc.to_le_bytes());
-        let crc = header_crc(salt, &header[..16]);
-        header[16..].copy_from_slice(&crc.to_le_bytes());
-        header
-    }
-
-    pub fn write_record(&self, salt: u32, synced: u64, out: &mut Vec<u8>) {
-        out.extend_from_slice(&self.header(salt, synced));
-        out.extend_from_slice(self.bytes);
-    }
+pub fn record_header(salt: u32, synced: u64, payload: &[u8]) -> RecordHeader {
+    let mut header = [0; _];
+    header[..4].copy_from_slice(&(payload.len() as u32).to_le_bytes());
+    header[4..12].copy_from_slice(&synced.to_le_bytes());
+    header[12..16].copy_from_slice(&crc32fast::hash(payload).to_le_bytes());
+    let crc = header_crc(salt, &header[..16]);
+    header[16..].copy_from_slice(&crc.to_le_bytes());
+    header
 }
 
 impl<'a> Record<'a> {

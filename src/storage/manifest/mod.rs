@@ -17,7 +17,7 @@ pub use cut::{Cut, Cuts, Mask};
 pub use version::Version;
 
 use super::codec::Decoder;
-use super::files::records::{Payload, RECORD_HEADER_BYTES, Record, preallocate};
+use super::files::records::{RECORD_HEADER_BYTES, Record, preallocate, record_header};
 use super::files::{FileStore, HEADER_BYTES, StoredFile, has_header, header};
 use crate::env::DiskFile;
 use crate::error::{self, Error, Result};
@@ -159,20 +159,14 @@ impl Manifest {
 impl OpenFile {
     /// Appends and syncs a record, and follows it with an empty one that vouches for it.
     fn append(&mut self, salt: u32, payload: &[u8]) -> std::io::Result<()> {
-        let mut bytes = Vec::new();
         // The empty record before this one is not synced yet.
-        Payload::new(payload).write_record(
-            salt,
-            self.end.saturating_sub(RECORD_HEADER_BYTES as u64),
-            &mut bytes,
-        );
-        self.handle.write_at(self.end, &bytes)?;
+        let synced = self.end.saturating_sub(RECORD_HEADER_BYTES as u64);
+        let record = [&record_header(salt, synced, payload), payload].concat();
+        self.handle.write_at(self.end, &record)?;
         self.handle.sync()?;
-        self.end += bytes.len() as u64;
-        bytes.clear();
-        Payload::new(&[]).write_record(salt, self.end, &mut bytes);
-        self.handle.write_at(self.end, &bytes)?;
-        self.end += bytes.len() as u64;
+        self.end += record.len() as u64;
+        self.handle.write_at(self.end, &record_header(salt, self.end, &[]))?;
+        self.end += RECORD_HEADER_BYTES as u64;
         Ok(())
     }
 }
