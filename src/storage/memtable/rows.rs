@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::storage::codec::{Decoded, Decoder};
-use crate::storage::row::{Row, compare_keys};
+use crate::storage::row::{Row, compare_keys, partition_point};
 
 const CHUNK_ROWS: usize = 64;
 const CHUNK_BYTES: usize = 16 << 10;
@@ -112,11 +112,7 @@ impl Rows {
                 start = end - NEAR;
             }
         }
-        while start < end {
-            let middle = start.midpoint(end);
-            if is_before(&self.chunks[middle]) { start = middle + 1 } else { end = middle }
-        }
-        start
+        partition_point(start..end, |index| is_before(&self.chunks[index]))
     }
 
     #[inline]

@@ -20,7 +20,7 @@ use super::{Found, Output, Partitions, Visit};
 use crate::error::Result;
 use crate::schema::{Column, ColumnKind};
 use crate::storage::memtable::{Arrivals, Memtable};
-use crate::storage::row::{PartitionKey, Row, Slice};
+use crate::storage::row::{PartitionKey, Row, Slice, invert};
 use crate::storage::sstable::Scope;
 use crate::storage::sstable::page::Page;
 use crate::storage::summary::{BOUND_BYTES, Summary};
@@ -72,7 +72,9 @@ impl ValueOrder<'_> {
     #[inline]
     fn value_key(&self, found: &Found) -> Option<Key> {
         let mut key = self.column.data_type.key(found.single(self.column)?);
-        key.iter_mut().filter(|_| self.descending).for_each(|byte| *byte = !*byte);
+        if self.descending {
+            invert(&mut key);
+        }
         Some(key)
     }
 

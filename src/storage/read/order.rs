@@ -1,7 +1,7 @@
 //! Sort keys for the frontier: bytes that compare in the order in which a read wants its rows.
 
 use crate::schema::{Column, ColumnKind};
-use crate::storage::row::{PartitionKey, Slice, compare_keys};
+use crate::storage::row::{PartitionKey, Slice, compare_keys, invert};
 use crate::types::Key;
 
 #[derive(Clone, Copy, Default)]
@@ -76,12 +76,6 @@ pub fn append(key: &mut Key, form: &[u8], inverted: bool) {
     if inverted {
         invert(&mut key[start..]);
     }
-}
-
-/// Key forms are prefix-free, so inverting them reverses their order.
-#[inline]
-fn invert(form: &mut [u8]) {
-    form.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
 /// No greater than the tie-breaker of any partition with this token or a later one.

@@ -5,6 +5,7 @@
 //! before all the rows that start with it, and the prefix followed by 0xFF sorts after them.
 
 use std::cmp::Ordering;
+use std::ops::Range;
 
 use crate::schema::{Column, ColumnKind};
 use crate::storage::codec::{Decoded, Decoder, Encoder};
@@ -80,7 +81,7 @@ pub fn write_clustering(column: &Column, value: &[u8], key: &mut Key) {
     let start = key.len();
     column.data_type.write_key(value, key);
     if matches!(column.kind, ColumnKind::Clustering { descending: true, .. }) {
-        key[start..].iter_mut().for_each(|byte| *byte = !*byte);
+        invert(&mut key[start..]);
     }
 }
 
@@ -102,6 +103,26 @@ pub fn compare_keys(a: &[u8], b: &[u8]) -> Ordering {
         (Some(_), Some(_)) => a[8..].iter().cmp(&b[8..]),
         _ => a.iter().cmp(b),
     }
+}
+
+/// A binary search among keys that are known by their index: the first that is not before.
+#[inline]
+pub fn partition_point(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
+    while !range.is_empty() {
+        let middle = range.start.midpoint(range.end);
+        if is_before(middle) {
+            range.start = middle + 1;
+        } else {
+            range.end = middle;
+        }
+    }
+    range.start
+}
+
+/// Key forms are prefix-free, so inverting them reverses their order.
+#[inline]
+pub fn invert(form: &mut [u8]) {
+    form.iter_mut().for_each(|byte| *byte = !*byte);
 }
 
 /// The keys from `start` up to but not including `end`, in the table's own order.

@@ -8,5 +8,6 @@ mod stamp;
 
 pub use deletions::Head;
 pub use key::{PartitionKey, Slice, clustering_key, compare_keys, write_clustering};
+pub(super) use key::{invert, partition_point};
 pub use record::{Cell, Row};
 pub use stamp::{Stamp, WriteTime};

@@ -20,7 +20,7 @@ use crate::env::UnixSeconds;
 use crate::schema::{self, ColumnId};
 use crate::storage::codec::{Decoded, Decoder, Malformed, ensure};
 use crate::storage::layout::column_id_bound;
-use crate::storage::row::{Cell, Row, Stamp, WriteTime, compare_keys, write_clustering};
+use crate::storage::row::{Cell, Row, Stamp, WriteTime, compare_keys, partition_point, write_clustering};
 use crate::types::{self, Key};
 
 pub const ABSENT: i64 = 0;
@@ -175,16 +175,8 @@ impl Block {
 
     /// The first of `rows`, which are of one partition, whose key is at least `position`.
     #[inline]
-    pub fn seek(&self, mut rows: Range<usize>, position: &[u8]) -> usize {
-        while !rows.is_empty() {
-            let middle = rows.start.midpoint(rows.end);
-            if compare_keys(self.key(middle), position).is_lt() {
-                rows.start = middle + 1;
-            } else {
-                rows.end = middle;
-            }
-        }
-        rows.start
+    pub fn seek(&self, rows: Range<usize>, position: &[u8]) -> usize {
+        partition_point(rows, |row| compare_keys(self.key(row), position).is_lt())
     }
 
     /// `None` if the column is absent from every row.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use super::encoding::{MAX_VALUES, Strings, compress, decompress, integers};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 use crate::storage::files::Extent;
-use crate::storage::row::{PartitionKey, compare_keys};
+use crate::storage::row::{PartitionKey, compare_keys, partition_point};
 use crate::storage::summary::Summary;
 use crate::types;
 
@@ -68,8 +68,7 @@ impl Page {
 
     #[inline]
     pub fn is_of(&self, piece: usize, partition: &PartitionKey) -> bool {
-        self.tokens[piece] == partition.token()
-            && compare_keys(self.partitions.get(piece), partition.bytes()).is_eq()
+        self.tokens[piece] == partition.token() && self.partitions.get(piece) == partition.bytes()
     }
 
     /// The pieces of a partition, or the empty range where they would be.
@@ -172,17 +171,4 @@ impl Page {
         )?;
         Ok(page)
     }
-}
-
-#[inline]
-fn partition_point(mut range: Range<usize>, is_before: impl Fn(usize) -> bool) -> usize {
-    while !range.is_empty() {
-        let middle = range.start.midpoint(range.end);
-        if is_before(middle) {
-            range.start = middle + 1;
-        } else {
-            range.end = middle;
-        }
-    }
-    range.start
 }
