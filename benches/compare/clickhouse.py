@@ -1,7 +1,7 @@
 """Times queries on ClickHouse, in process, with the fleet table under two sort keys and two sets of codecs.
 
-Reads a JSON object on standard input: `directory`, `csv`, `seconds` and `queries`. Prints one with the
-version, and for each layout the bytes on disk and each query's time and rows.
+Reads a JSON object on standard input: `directory`, `csv`, `seconds`, `queries` and `check_every`. Prints one
+with the version, and for each layout the bytes on disk and each query's time and a sample of its answers.
 """
 
 import itertools
@@ -25,20 +25,21 @@ def run(session: Session, query: str) -> str:
     return str(session.query(query, "TSV")).strip()
 
 
-def mean_seconds(session: Session, query: str, rows: int, seconds: float) -> float:
-    start, count = time.perf_counter(), 0
-    while time.perf_counter() - start < seconds:
-        if session.query(query, "TSV").bytes().count(b"\n") != rows:
-            sys.exit(f"the count of rows changed: {query}")
-        count += 1
-    return (time.perf_counter() - start) / count
-
-
-def measure(session: Session, query: str, seconds: float) -> dict[str, Any]:
-    """The best of three rounds, as for lastn."""
-    rows = run(session, query).splitlines()
-    best = min(mean_seconds(session, query, len(rows), seconds / 3) for _ in range(3))
-    return {"seconds": best, "rows": rows}
+def measure(session: Session, query: str, seconds: float, check_every: int) -> dict[str, Any]:
+    """The mean time in the best of three rounds, as for lastn."""
+    rows = len(run(session, query).splitlines())
+    means, answers = [], set()
+    for _ in range(3):
+        start, count = time.perf_counter(), 0
+        while time.perf_counter() - start < seconds / 3:
+            answer = session.query(query, "TSV").bytes()
+            if answer.count(b"\n") != rows:
+                sys.exit(f"the count of rows changed: {query}")
+            if count % check_every == 0:
+                answers.add(answer)
+            count += 1
+        means.append((time.perf_counter() - start) / count)
+    return {"seconds": min(means), "answers": [answer.decode() for answer in answers]}
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def main() -> None:
         )
         run(session, "OPTIMIZE TABLE fleet FINAL")
         size = run(session, "SELECT sum(bytes_on_disk) FROM system.parts WHERE active AND table = 'fleet'")
-        queries = [measure(session, query, job["seconds"]) for query in job["queries"]]
+        queries = [measure(session, query, job["seconds"], job["check_every"]) for query in job["queries"]]
         layouts.append({"tuned": tuned, "bytes": int(size), "queries": queries})
         run(session, "DROP TABLE fleet SYNC")
     print(json.dumps({"version": run(session, "SELECT version()"), "layouts": layouts}))

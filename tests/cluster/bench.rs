@@ -1,4 +1,5 @@
 //! How fast a stream is. The broker, the producer and lastn share the machine, and lastn has its default settings.
+//! The suite `kafka` of benches/compare reads the line of figures that this prints.
 
 use std::fmt::Write as _;
 use std::fs::{self, File};
@@ -57,9 +58,8 @@ fn ingest() {
     let events = EVENTS_PER_SECOND * SECONDS;
 
     kafka.create_topic("small", PARTITIONS as i32);
-    sustain(&site, &kafka, noise.clone());
-    let seconds = catch_up(&site, &kafka, "small", events);
-    site.say(format_args!("the same events as a backlog: {:.0} a second", events as f64 / seconds));
+    let [median, p99, longest] = sustain(&site, &kafka, noise.clone());
+    let backlog_rate = events as f64 / catch_up(&site, &kafka, "small", events);
 
     kafka.create_topic("large", PARTITIONS as i32);
     let (sender, mut event, mut bytes) = (kafka.sender("large", &[("linger.ms", "20")]), String::new(), 0);
@@ -74,22 +74,29 @@ fn ingest() {
     let megabytes = bytes as f64 / 1e6;
     let rate = megabytes / catch_up(&site, &kafka, "large", LARGE_EVENTS);
     let disk_rate = megabytes / write_plainly(&site, &noise, bytes);
-    site.say(format_args!(
-        "a backlog of {LARGE_EVENTS} events of {} bytes: {rate:.0} MB/s, each byte written to the log and to an \
-         SSTable; the disk alone writes {disk_rate:.0} MB/s",
-        bytes / LARGE_EVENTS as usize
-    ));
+    let broker = std::env::var("CLUSTER_KAFKA").unwrap();
+    let figures = serde_json::json!({
+        "broker": format!("Kafka {}", broker.rsplit('-').next().unwrap()),
+        "median_millis": median,
+        "p99_millis": p99,
+        "longest_millis": longest,
+        "backlog_rate": backlog_rate,
+        "large_rate": rate,
+        "disk_rate": disk_rate,
+    });
+    println!("\nfigures: {figures}");
 }
 
 /// An event's delay counts from when it was due to be sent, so a producer that falls behind hides nothing.
-fn sustain(site: &Site, kafka: &Kafka, noise: String) {
+/// Returns the median, the 99th percentile and the longest, in milliseconds.
+fn sustain(site: &Site, kafka: &Kafka, noise: String) -> [u128; 3] {
     let mut node = start(site, "sustained", "small", kafka);
     let sender = kafka.sender("small", &[("linger.ms", "20")]);
     until_equal(|| node.status("events", "lag, error"), "0,null");
     let (samples, sampled) = mpsc::channel();
     let (events, started) = (EVENTS_PER_SECOND * SECONDS, Instant::now());
     let sending = move || {
-        let (mut event, start_millis, mut bytes) = (String::new(), unix_millis(), 0);
+        let (mut event, start_millis) = (String::new(), unix_millis());
         for n in 0..events {
             let due = Duration::from_micros((n * 1_000_000 / EVENTS_PER_SECOND) as u64);
             // Each event waits for the last of its group, so that none is sent early.
@@ -99,13 +106,11 @@ fn sustain(site: &Site, kafka: &Kafka, noise: String) {
             }
             let at = start_millis + due.as_millis() as i64;
             send(&sender, n, at, &noise[n as usize..][..16], &mut event);
-            bytes += event.len();
             if n % SAMPLE_EVERY == 0 {
                 samples.send((n, at, started + due)).unwrap();
             }
         }
         sender.flush();
-        bytes
     };
     let sending = thread::spawn(sending);
     let mut delays = Vec::new();
@@ -121,20 +126,12 @@ fn sustain(site: &Site, kafka: &Kafka, noise: String) {
         delays.push(due.elapsed());
     }
     node.await_consumed("events", events);
-    let seconds = started.elapsed().as_secs_f64();
-    let bytes = sending.join().unwrap() / events as usize;
+    sending.join().unwrap();
     assert_eq!(node.status("events", "events"), events.to_string());
-    delays.sort();
-    let [median, p99, longest] =
-        [50, 99, 100].map(|percent| delays[(delays.len() - 1) * percent / 100].as_millis());
-    site.say(format_args!(
-        "{events} events of {bytes} bytes, offered at {EVENTS_PER_SECOND} a second: {:.0} a second became visible; \
-         the delay of {} samples had a median of {median} ms, a p99 of {p99} ms and a maximum of {longest} ms",
-        events as f64 / seconds,
-        delays.len()
-    ));
     drop(node);
     fs::remove_dir_all(site.path("sustained")).unwrap();
+    delays.sort();
+    [50, 99, 100].map(|percent| delays[(delays.len() - 1) * percent / 100].as_millis())
 }
 
 /// The seconds that a new server takes from its stream's start until the whole topic is in SSTables.

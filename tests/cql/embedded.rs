@@ -66,8 +66,8 @@ fn unsynced_writes_of_many_threads_are_in_order_and_in_the_log() {
     let run = |statement| drop(database.session().execute(statement, &[]).unwrap());
     run("CREATE KEYSPACE app WITH replication = {'class': 'SimpleStrategy'}");
     run("CREATE TABLE app.t (p int, c int, note text, PRIMARY KEY (p, c))");
-    // Some rows are longer than what the log maps at once.
-    let note = |c: i32| "x".repeat(if c % 5000 == 4999 { 1 << 20 } else { c as usize % 100 });
+    // Some rows are longer than what the log maps at once, and together they fill a segment.
+    let note = |c: i32| "x".repeat(if c % 5000 == 2500 { 12 << 20 } else { c as usize % 100 });
     std::thread::scope(|scope| {
         for thread in 0..THREADS {
             let session = database.session();
@@ -82,6 +82,7 @@ fn unsynced_writes_of_many_threads_are_in_order_and_in_the_log() {
     let copied =
         std::process::Command::new("cp").arg("-R").arg(directory.path().join(".")).arg(copy.path()).status();
     assert!(copied.unwrap().success());
+    assert_eq!(copy.path().join("log").read_dir().unwrap().count(), 2);
     for database in [database, Database::open(&copy).unwrap()] {
         let rows = database.session().execute("SELECT c, note FROM app.t ORDER BY c DESC LIMIT 99999", &[]);
         let found = rows.unwrap().map(|row| row.unwrap().values());

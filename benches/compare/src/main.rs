@@ -14,11 +14,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 
-/// The one that the `lastn` command uses.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 enum Suite {
     /// Reads, inserts, latency, size and start-up, beside Cassandra
     Wire,
@@ -32,6 +28,8 @@ enum Suite {
     Orders,
     /// `lastn import`
     Import,
+    /// Ingest from a Kafka broker; it builds lastn once more, and is not part of a short run
+    Kafka,
     /// Bytes for each row and SSTable, by which to size a large store
     Sizing,
 }
@@ -79,7 +77,8 @@ pub fn in_repository(path: &str) -> PathBuf {
 async fn main() -> Result<()> {
     let plan = Plan::parse();
     let mut failed = Vec::new();
-    for suite in if plan.suites.is_empty() { Suite::value_variants() } else { &plan.suites } {
+    let all = Suite::value_variants().iter().filter(|suite| !(plan.short && **suite == Suite::Kafka));
+    for suite in if plan.suites.is_empty() { all.copied().collect() } else { plan.suites.clone() } {
         let name = format!("{suite:?}").to_lowercase();
         eprintln!("Measuring the {name} suite");
         let section = match suite {
@@ -89,6 +88,7 @@ async fn main() -> Result<()> {
             Suite::Growth => suites::growth::measure(&plan).await,
             Suite::Orders => suites::orders::measure(&plan).await,
             Suite::Sizing => suites::sizing::measure(&plan),
+            Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
         };
         let Ok(section) = section.inspect_err(|failure| eprintln!("The {name} suite failed: {failure:#}"))

@@ -91,6 +91,16 @@ pub const FLEET: Fleet = Fleet {
     same_timestamps: false,
 };
 
+/// Variants of the fleet, each with its name in the report.
+pub type Variant = (&'static str, Fleet);
+pub const TTL: Variant = ("with a TTL", Fleet { name: "expiring", ttl_seconds: 30 * 24 * 3600, ..FLEET });
+pub const MANY: Variant =
+    ("100,000 sensors", Fleet { name: "many", sensors: 100_000, hours: 20, reports_an_hour: 1, ..FLEET });
+pub const SINGLE: Variant =
+    ("one partition of 10 million", Fleet { name: "single", sensors: 1, reports_an_hour: 200_000, ..FLEET });
+pub const LATE: Variant = ("1% of rows a day late", Fleet { name: "late", late_rows: true, ..FLEET });
+pub const TIED: Variant = ("shared timestamps", Fleet { name: "tied", same_timestamps: true, ..FLEET });
+
 pub struct Reading {
     pub sensor: i32,
     pub ts: i64,
@@ -144,16 +154,19 @@ impl Fleet {
         }
     }
 
-    /// Whether this is one of the readings, each of which must have a time of its own.
-    pub fn has(&self, row: &Row) -> bool {
-        let number = (time_of(row) - self.reading(0).ts) * self.rows_an_hour() as i64 / HOUR_MILLIS;
-        self.reading(number as u64).row() == *row
+    /// The reading as it arrives, and its write time in microseconds.
+    fn arrival(&self, number: u64) -> (Reading, i64) {
+        let reading = self.reading(number);
+        let delay = if self.late_rows && pick(number, 100) == 0 { 24 * HOUR_MILLIS - 1 } else { 0 };
+        let written = reading.ts * 1000;
+        (Reading { ts: reading.ts - delay, ..reading }, written)
     }
 
     pub fn write_csv(&self, path: &Path, timestamp: impl Fn(i64) -> String) -> Result<()> {
         let mut file = BufWriter::new(File::create(path)?);
         writeln!(file, "sensor,ts,status,value,note")?;
-        for Reading { sensor, ts, status, value, note } in (0..self.rows()).map(|number| self.reading(number))
+        for Reading { sensor, ts, status, value, note } in
+            (0..self.rows()).map(|number| self.arrival(number).0)
         {
             writeln!(file, "{sensor},{},{status},{value},{note}", timestamp(ts))?;
         }
@@ -191,13 +204,8 @@ impl Workload for Fleet {
 
     fn window(&self, hour: usize) -> Vec<(Row, i64)> {
         let first = hour as u64 * self.rows_an_hour();
-        let rows = (first..first + self.rows_an_hour()).map(|number| {
-            let reading = self.reading(number);
-            let arrival = reading.ts;
-            let delay = if self.late_rows && pick(number, 100) == 0 { 24 * HOUR_MILLIS - 1 } else { 0 };
-            (Reading { ts: arrival - delay, ..reading }.row(), arrival * 1000)
-        });
-        rows.collect()
+        let arrivals = (first..first + self.rows_an_hour()).map(|number| self.arrival(number));
+        arrivals.map(|(reading, written)| (reading.row(), written)).collect()
     }
 }
 

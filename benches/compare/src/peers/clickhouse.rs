@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::process::output_of;
-use crate::workload::Fleet;
+use crate::timing::CHECK_EVERY;
+use crate::workload::{Fleet, Reading, Row};
 use crate::{Plan, in_repository};
 
 /// Each figure is the best of the layouts'.
@@ -16,8 +17,8 @@ pub struct Figures {
     /// With the default codec, and with one chosen for each column.
     pub plain_bytes: f64,
     pub tuned_bytes: f64,
-    /// Each query's microseconds, and its rows as tab-separated text.
-    pub queries: Vec<(f64, Vec<String>)>,
+    /// Each query's microseconds, and the different answers in a sample from all layouts.
+    pub queries: Vec<(f64, Vec<Vec<Row>>)>,
 }
 
 pub fn measure(plan: &Plan, fleet: &Fleet, queries: &[&str]) -> Result<Figures> {
@@ -27,7 +28,7 @@ pub fn measure(plan: &Plan, fleet: &Fleet, queries: &[&str]) -> Result<Figures> 
     let seconds = plan.round().as_secs_f64() / 2.0;
     fs::write(
         &job,
-        json!({"csv": csv, "directory": directory, "seconds": seconds, "queries": queries}).to_string(),
+        json!({"csv": csv, "directory": directory, "seconds": seconds, "queries": queries, "check_every": CHECK_EVERY}).to_string(),
     )?;
     let mut python = Command::new(&plan.python);
     let output =
@@ -39,9 +40,10 @@ fn parse(output: &Value, queries: usize) -> Option<Figures> {
     let layouts = output["layouts"].as_array()?;
     let best_run = |index: usize| {
         let runs = layouts.iter().map(|layout| &layout["queries"][index]);
-        let timed = runs.filter_map(|run| Some((run["seconds"].as_f64()? * 1e6, &run["rows"])));
-        let (micros, rows) = timed.min_by(|a, b| a.0.total_cmp(&b.0))?;
-        Some((micros, serde_json::from_value(rows.clone()).ok()?))
+        let seconds = runs.clone().filter_map(|run| run["seconds"].as_f64()).reduce(f64::min)?;
+        let answers = runs.filter_map(|run| run["answers"].as_array()).flatten();
+        let rows = |text: &Value| text.as_str()?.lines().map(parse_row).collect();
+        Some((seconds * 1e6, answers.map(rows).collect::<Option<_>>()?))
     };
     let least_bytes = |tuned: bool| {
         let alike = layouts.iter().filter(|layout| layout["tuned"] == tuned);
@@ -53,4 +55,11 @@ fn parse(output: &Value, queries: usize) -> Option<Figures> {
         tuned_bytes: least_bytes(true)?,
         queries: (0..queries).map(best_run).collect::<Option<_>>()?,
     })
+}
+
+fn parse_row(line: &str) -> Option<Row> {
+    let [sensor, ts, status, value, note] = line.split('\t').collect::<Vec<_>>()[..] else { return None };
+    let ts = format!("{ts}Z").parse::<jiff::Timestamp>().ok()?.as_millisecond();
+    let (sensor, status, value) = (sensor.parse().ok()?, status.parse().ok()?, value.parse().ok()?);
+    Some(Reading { sensor, ts, status, value, note: note.into() }.row())
 }

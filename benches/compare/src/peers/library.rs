@@ -33,23 +33,32 @@ pub fn bytes_query(table: &str) -> String {
 impl Library {
     /// A new store with an empty fleet table.
     pub fn create(plan: &Plan) -> Result<Self> {
+        Self::create_for(plan, &FLEET)
+    }
+
+    /// For a variant, which must have the fleet's name.
+    pub fn create_for(plan: &Plan, fleet: &Fleet) -> Result<Self> {
         let directory = plan.scratch()?;
         let mut options = Options::default();
         options.sync_writes = false;
-        Self::with_table(Database::open_with(&directory, options)?, directory)
+        Self::with_table(Database::open_with(&directory, options)?, directory, fleet)
     }
 
     /// The same, but each write goes to the log by a system call.
     pub fn create_unmapped(plan: &Plan) -> Result<Self> {
         let directory = plan.scratch()?;
         let options = EngineOptions { sync: SyncMode::Periodic, ..EngineOptions::default() };
-        Self::with_table(open_with(directory.path(), Env::real(), options, Settings::default())?, directory)
+        Self::with_table(
+            open_with(directory.path(), Env::real(), options, Settings::default())?,
+            directory,
+            &FLEET,
+        )
     }
 
-    fn with_table(database: Database, directory: TempDir) -> Result<Self> {
+    fn with_table(database: Database, directory: TempDir, fleet: &Fleet) -> Result<Self> {
         let library = Self::on(database, directory.into());
         library.session.execute(KEYSPACE, &[])?;
-        library.session.execute(&FLEET.create(), &[])?;
+        library.session.execute(&fleet.create(), &[])?;
         Ok(library)
     }
 
@@ -78,6 +87,14 @@ impl Library {
             taken += started.elapsed();
         }
         Ok(taken)
+    }
+
+    /// Rows, each with its write time.
+    pub fn write(&self, rows: &[(Row, i64)]) -> Result<()> {
+        for (row, written) in rows {
+            self.session.execute(&self.insert, &[&row[..], &[(*written).into()]].concat())?;
+        }
+        Ok(())
     }
 
     /// A query of every column, ready to be run.

@@ -22,7 +22,7 @@ use scylla::value::{CqlTimestamp, CqlValue};
 use tokio::sync::Mutex;
 
 use crate::in_repository;
-use crate::process::{Process, bytes_in, output_of};
+use crate::process::{Process, bytes_in, memory_mib, output_of};
 use crate::workload::{KEYSPACE, Row, Workload, sortable};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -122,6 +122,18 @@ impl Server {
     pub async fn version(&self) -> Result<String> {
         let result = self.session.query_unpaged("SELECT release_version FROM system.local", ()).await?;
         Ok(result.into_rows_result()?.single_row::<(String,)>()?.0)
+    }
+
+    pub fn peak_mib(&self) -> Result<f64> {
+        memory_mib(self.process.0.id(), "VmHWM")
+    }
+
+    /// Runs a query for one count, and checks it.
+    pub async fn check_count(&self, query: &str, expected: u64) -> Result<()> {
+        let (found,) =
+            self.session.query_unpaged(query, ()).await?.into_rows_result()?.single_row::<(i64,)>()?;
+        ensure!(found as u64 == expected, "{query} gave {found}, not {expected}");
+        Ok(())
     }
 
     /// Results come without their metadata, as drivers ask by default.

@@ -21,7 +21,11 @@ fn load(fleet: &Fleet, store: &mut impl Embedded) -> Result<f64> {
     let started = Instant::now();
     readings.into_iter().try_for_each(|reading| store.insert(reading))?;
     store.flush()?;
-    Ok(started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64)
+    let micros = started.elapsed().as_secs_f64() * 1e6 / fleet.rows() as f64;
+    for (sensor, expected) in Answers::latest_10_of_last_window(fleet).0 {
+        ensure!(store.latest_10(Value::into_rust(sensor)?)? == expected, "rows are wrong after a load");
+    }
+    Ok(micros)
 }
 
 fn read(store: &mut impl Embedded, answers: &Answers, number: u64) -> Result<()> {

@@ -1,8 +1,8 @@
 //! lastn against itself, with a longer history and with many SSTables.
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
-use super::MEMORY_BUDGET_MIB;
+use super::add_peak_memory;
 use super::embedded::time_reads;
 use crate::Plan;
 use crate::peers::library::Library;
@@ -11,6 +11,9 @@ use crate::process::memory_mib;
 use crate::report::{Goal, Section};
 use crate::timing::{TURN, in_process, in_turns};
 use crate::workload::{Answers, FLEET, Fleet, Row, Workload, check};
+
+/// It decodes every block.
+const SCAN: &str = "SELECT count(note) FROM bench.fleet";
 
 /// A loaded store, and its right answers.
 struct History {
@@ -45,8 +48,8 @@ impl History {
 }
 
 /// Milliseconds from the start of the server, under a limit of 1,024 open files, to its first answer; and the
-/// bytes for each SSTable that it then holds beyond what an empty one does.
-async fn start_with_sstables(plan: &Plan, count: usize) -> Result<[f64; 2]> {
+/// bytes for each SSTable that it then holds beyond what an empty one does; and its peak in MiB once it has read all.
+async fn start_with_sstables(plan: &Plan, count: usize) -> Result<[f64; 3]> {
     let fleet = Fleet { sensors: 10, hours: count, ..FLEET };
     let scratch = plan.scratch()?;
     let server = Server::start(Kind::Lastn, scratch.path(), false, &[]).await?;
@@ -62,25 +65,30 @@ async fn start_with_sstables(plan: &Plan, count: usize) -> Result<[f64; 2]> {
 
     let server = Server::start(Kind::Lastn, scratch.path(), false, &["--query-timeout", "10m"]).await?;
     let added_mib = memory_mib(server.process.0.id(), "VmRSS")? - empty_mib;
-    for (query, expected) in [
-        (
-            "SELECT count(*) FROM system_views.catalog WHERE keyspace_name = 'bench' AND table_name = 'fleet'",
-            count as u64,
-        ),
-        // This opens every file.
-        ("SELECT count(note) FROM bench.fleet", fleet.rows()),
-    ] {
-        let (found,) =
-            server.session.query_unpaged(query, ()).await?.into_rows_result()?.single_row::<(i64,)>()?;
-        ensure!(found as u64 == expected, "{query} gave {found}, not {expected}");
+    let files =
+        "SELECT count(*) FROM system_views.catalog WHERE keyspace_name = 'bench' AND table_name = 'fleet'";
+    server.check_count(files, count as u64).await?;
+    server.check_count(SCAN, fleet.rows()).await?;
+    let summary_bytes = added_mib * f64::from(1 << 20) / count as f64;
+    Ok([server.start_time.as_secs_f64() * 1e3, summary_bytes, server.peak_mib()?])
+}
+
+/// The peak in MiB of a server that flushes only when it must, while scans fill its cache.
+async fn peak_under_pressure(plan: &Plan, fleet: &Fleet) -> Result<f64> {
+    let scratch = plan.scratch()?;
+    let server = Server::start(Kind::Lastn, scratch.path(), false, &["--query-timeout", "10m"]).await?;
+    server.create(fleet).await?;
+    for hours in 1..=fleet.hours {
+        server.write_window(fleet, hours - 1).await?;
+        if hours % FLEET.hours == 0 {
+            server.check_count(SCAN, hours as u64 * fleet.rows_an_hour()).await?;
+        }
     }
-    Ok([server.start_time.as_secs_f64() * 1e3, added_mib * f64::from(1 << 20) / count as f64])
+    server.peak_mib()
 }
 
 pub async fn measure(plan: &Plan) -> Result<Section> {
     let mut section = Section::default();
-    // Starts this process's peak of memory anew.
-    std::fs::write("/proc/self/clear_refs", "5")?;
     let base = History::load(plan, 1)?;
     for times in [10, 100].into_iter().take(if plan.short { 1 } else { 2 }) {
         let long = History::load(plan, times)?;
@@ -100,16 +108,15 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
             );
         }
     }
-    let budget = ("the configured budget", MEMORY_BUDGET_MIB);
-    section.compare(
-        "peak memory of all that",
-        "MiB",
-        memory_mib("self", "VmHWM")?,
-        budget,
-        Goal::Within(1.25),
+    let millions = if plan.short { 3 } else { 20 };
+    let peak_mib = peak_under_pressure(plan, &Fleet { hours: millions * FLEET.hours, ..FLEET }).await?;
+    add_peak_memory(
+        &mut section,
+        &format!("peak memory, writing and scanning {millions} million rows"),
+        peak_mib,
     );
     let count = if plan.short { 2_000 } else { 10_000 };
-    let [millis, summary_bytes] = start_with_sstables(plan, count).await?;
+    let [millis, summary_bytes, peak_mib] = start_with_sstables(plan, count).await?;
     section.compare(
         &format!("start with {count} SSTables"),
         "ms",
@@ -118,5 +125,6 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         Goal::Within(1.0),
     );
     section.state("memory for each of their summaries", "bytes", summary_bytes);
+    add_peak_memory(&mut section, "peak memory, after a scan of them all", peak_mib);
     Ok(section)
 }

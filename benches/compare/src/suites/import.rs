@@ -7,10 +7,10 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 
 use crate::Plan;
-use crate::peers::server::{Kind, Server, lastn_binary};
+use crate::peers::server::{Kind, Server, lastn_binary, rows_of, to_driver};
 use crate::process::output_of;
 use crate::report::{Goal, Section};
-use crate::workload::{FLEET, Flights, Workload};
+use crate::workload::{Answers, FLEET, Flights, Workload};
 
 /// Into a new server.
 async fn rows_a_second(plan: &Plan, workload: &dyn Workload, file: &Path) -> Result<f64> {
@@ -25,9 +25,12 @@ async fn rows_a_second(plan: &Plan, workload: &dyn Workload, file: &Path) -> Res
     let seconds = started.elapsed().as_secs_f64();
 
     let rows: usize = (0..workload.windows()).map(|index| workload.window(index).len()).sum();
-    let result = server.session.query_unpaged(format!("SELECT count(*) FROM {table}"), ()).await?;
-    let (found,) = result.into_rows_result()?.single_row::<(i64,)>()?;
-    ensure!(found == rows as i64, "{table} has {found} of its {rows} rows");
+    server.check_count(&format!("SELECT count(*) FROM {table}"), rows as u64).await?;
+    let latest_10 = server.prepare(&workload.select("LIMIT 10")).await?;
+    for (key, expected) in &Answers::latest_10_of_last_window(workload).0 {
+        let result = server.session.execute_unpaged(&latest_10, (to_driver(key),)).await?;
+        ensure!(rows_of(&result.into_rows_result()?)? == *expected, "{table} has wrong rows for {key:?}");
+    }
     Ok(rows as f64 / seconds)
 }
 

@@ -4,9 +4,14 @@ pub mod analytic;
 pub mod embedded;
 pub mod growth;
 pub mod import;
+pub mod kafka;
 pub mod orders;
 pub mod sizing;
 pub mod wire;
 
-/// What the default memtable and cache sizes add up to.
-const MEMORY_BUDGET_MIB: f64 = 512.0;
+use crate::report::{Goal, Section};
+
+/// Sets a peak of resident memory against what the default memtable and cache sizes add up to.
+fn add_peak_memory(section: &mut Section, measure: &str, mib: f64) {
+    section.compare(measure, "MiB", mib, ("the configured budget", 512.0), Goal::Within(1.25));
+}

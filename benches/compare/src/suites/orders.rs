@@ -186,5 +186,6 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         }
         section.add_round(&measure, "lastn", round);
     }
+    super::add_peak_memory(&mut section, "peak memory", server.peak_mib()?);
     Ok(section)
 }

@@ -8,24 +8,18 @@ use lastn::Value;
 use scylla::statement::prepared::PreparedStatement;
 use scylla::value::CqlTimestamp;
 
-use super::MEMORY_BUDGET_MIB;
+use super::add_peak_memory;
 use crate::Plan;
 use crate::peers::server::{Kind, Server, rows_of, to_driver};
 use crate::process::memory_mib;
 use crate::report::{Goal, Section};
-use crate::timing::{Round, bare_round_trip, best_round, closed_loop, open_loop};
+use crate::timing::{CHECK_EVERY, Round, bare_round_trip, best_round, closed_loop, open_loop};
 use crate::workload::*;
 
-const TTL: Fleet = Fleet { name: "expiring", ttl_seconds: 30 * 24 * 3600, ..FLEET };
 /// It gets one more window after the last flush.
 const FRESH: Fleet = Fleet { name: "fresh", ..FLEET };
 const INSERTED: Fleet = Fleet { name: "inserted", ..FLEET };
-const VARIANTS: [(&str, Fleet); 4] = [
-    ("100,000 sensors", Fleet { name: "many", sensors: 100_000, hours: 20, reports_an_hour: 1, ..FLEET }),
-    ("one partition of 10 million", Fleet { name: "single", sensors: 1, reports_an_hour: 200_000, ..FLEET }),
-    ("1% of rows a day late", Fleet { name: "late", late_rows: true, ..FLEET }),
-    ("shared timestamps", Fleet { name: "tied", same_timestamps: true, ..FLEET }),
-];
+const VARIANTS: [Variant; 4] = [MANY, SINGLE, LATE, TIED];
 
 struct Query {
     measure: String,
@@ -67,7 +61,11 @@ struct Inserter<'a> {
 
 impl<'a> Inserter<'a> {
     async fn new(server: &'a Server, next: &'a Cell<u64>) -> Result<Self> {
-        Ok(Self { server, statement: server.prepare(&INSERTED.insert()).await?, next })
+        Ok(Self {
+            server,
+            statement: server.prepare(&format!("{} USING TIMESTAMP ?", INSERTED.insert())).await?,
+            next,
+        })
     }
 
     async fn insert(&self) -> Result<()> {
@@ -75,7 +73,7 @@ impl<'a> Inserter<'a> {
             INSERTED.reading(self.next.replace(self.next.get() + 1));
         self.server
             .session
-            .execute_unpaged(&self.statement, (sensor, CqlTimestamp(ts), status, value, note))
+            .execute_unpaged(&self.statement, (sensor, CqlTimestamp(ts), status, value, note, ts * 1000))
             .await?;
         Ok(())
     }
@@ -99,13 +97,18 @@ impl<'a> Inserter<'a> {
         Ok(Round::mean(&rounds))
     }
 
-    /// Counts the rows of one sensor.
+    /// Reads back all that some of the sensors have sent.
     async fn check(&self) -> Result<()> {
-        let query = format!("SELECT count(*) FROM bench.{} WHERE sensor = 0", INSERTED.name);
-        let result = self.server.session.query_unpaged(query, ()).await?.into_rows_result()?;
-        let (found, sent) =
-            (result.single_row::<(i64,)>()?.0, self.next.get().div_ceil(INSERTED.sensors as u64));
-        ensure!(found as u64 == sent, "a sensor has {found} of its {sent} rows");
+        let statement = self.server.prepare(&INSERTED.select("ORDER BY ts ASC")).await?;
+        for sensor in (0..INSERTED.sensors).step_by(CHECK_EVERY as usize) {
+            let result = self.server.session.execute_unpaged(&statement, (sensor,)).await?;
+            let sent = (sensor as u64..self.next.get()).step_by(INSERTED.sensors as usize);
+            let sent = sent.map(|number| INSERTED.reading(number).row());
+            ensure!(
+                sent.eq(rows_of(&result.into_rows_result()?)?),
+                "sensor {sensor} has other rows than it sent"
+            );
+        }
         Ok(())
     }
 }
@@ -136,7 +139,7 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     let (start_millis, idle_mib) =
         (server.start_time.as_secs_f64() * 1e3, memory_mib(server.process.0.id(), "VmRSS")?);
 
-    let mut tables: Vec<&dyn Workload> = vec![&FLEET, &TTL, flights];
+    let mut tables: Vec<&dyn Workload> = vec![&FLEET, &TTL.1, flights];
     if !plan.short {
         tables.push(&FRESH);
         tables.extend(VARIANTS.iter().map(|variant| &variant.1 as &dyn Workload));
@@ -167,7 +170,7 @@ async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Q
     let inserter = Inserter::new(&server, &next).await?;
     let (inserts, periodic_inserts) = (inserter.time(plan, 64).await?, inserter.time(plan, 256).await?);
     let busy_p99_micros = p99_while_writing(plan, &inserter, latest).await?;
-    let (version, peak_mib) = (server.version().await?, memory_mib(server.process.0.id(), "VmHWM")?);
+    let (version, peak_mib) = (server.version().await?, server.peak_mib()?);
     server.flush(INSERTED.name).await?;
     drop(server);
 
@@ -220,7 +223,7 @@ fn queries(plan: &Plan, flights: &Flights) -> Vec<Query> {
     let tenfold = Goal::TimesLess(10.0);
     let mut queries = vec![
         Query::latest_10("fleet", &FLEET, tenfold),
-        Query::latest_10("with a TTL", &TTL, tenfold),
+        Query::latest_10(TTL.0, &TTL.1, tenfold),
         Query {
             measure: "oldest 10".into(),
             text: FLEET.select("ORDER BY ts ASC LIMIT 10"),
@@ -303,12 +306,6 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
         figures.start_millis
     });
     both(&mut section, "idle memory", "MiB", Goal::TimesLess(100.0), &|figures| figures.idle_mib);
-    section.compare(
-        "peak memory",
-        "MiB",
-        ours.peak_mib,
-        ("the configured budget", MEMORY_BUDGET_MIB),
-        Goal::Within(1.25),
-    );
+    add_peak_memory(&mut section, "peak memory", ours.peak_mib);
     Ok(section)
 }
