@@ -89,7 +89,10 @@ impl Row {
 
     /// All the values.
     pub fn values(&self) -> Vec<Value> {
-        self.fields().map(|(spec, wire)| spec.data_type.to_value(wire)).collect()
+        // The fields do not know their count, so `collect` would grow the vector.
+        let mut values = Vec::with_capacity(self.page.columns.specs.len());
+        values.extend(self.fields().map(|(spec, wire)| spec.data_type.to_value(wire)));
+        values
     }
 
     fn fields(&self) -> impl Iterator<Item = (&ColumnSpec, Option<&[u8]>)> {
