@@ -1,4 +1,6 @@
-//! The hot parts, each timed alone. `cargo bench -- WORD` runs those whose name has the word.
+//! The hot parts. `cargo bench -- WORD` runs those whose name has the word.
+//!
+//! Block decode and merge cost what their scans take beyond the scan of cached blocks.
 
 use std::hint::black_box;
 use std::time::{Duration, Instant};
