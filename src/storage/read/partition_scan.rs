@@ -2,8 +2,8 @@
 //! produce its rows.
 
 use std::cmp::Reverse;
-use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
+use std::collections::{BinaryHeap, VecDeque};
 use std::mem;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -17,12 +17,17 @@ use crate::storage::sstable::Scope;
 use crate::storage::sstable::page::Page;
 use crate::storage::summary::Summary;
 
+/// Lists in step are compared over this many pieces at a time. One piece from each in turn would miss the CPU's caches.
+const PIECES_AHEAD: usize = 64;
+
 pub struct PartitionScan<'a> {
     /// SSTables come in the order in which the read meets them.
     lists: Vec<List<'a>>,
     /// Lists that all come to one partition next. Time windows mostly hold the same partitions, and so their lists
     /// keep in step here, outside the heap.
-    in_step: (PartitionKey, Vec<usize>),
+    in_step: Vec<usize>,
+    /// That partition, and those that follow it in one of these lists. It is refilled only once it is empty.
+    ahead: VecDeque<PartitionKey>,
     /// Each other list's next partition.
     heads: BinaryHeap<Reverse<(PartitionKey, usize)>>,
     /// Of the SSTables that were counted whole.
@@ -46,6 +51,8 @@ struct RowList {
     good_block: Option<usize>,
     /// The pieces before this one need no test: the read wants them all.
     wanted_until: usize,
+    /// How many more of the scan's partitions `ahead` the list is known to have. `piece` is past them already.
+    agreed: usize,
 }
 
 /// Whether a partition, given by its token and bytes, is at or past `from`.
@@ -98,6 +105,7 @@ impl<'a> PartitionScan<'a> {
                 piece: 0,
                 good_block: None,
                 wanted_until: 0,
+                agreed: 0,
             }));
         }
         lists
@@ -107,7 +115,7 @@ impl<'a> PartitionScan<'a> {
         for (number, list) in lists.iter_mut().enumerate() {
             heads.extend(list.next(reader, from)?.map(|partition| Reverse((partition, number))));
         }
-        Ok(Self { lists, in_step: Default::default(), heads, counted })
+        Ok(Self { lists, in_step: Vec::new(), ahead: VecDeque::new(), heads, counted })
     }
 
     /// Whether a write since the start of the scan may have touched rows that were counted whole.
@@ -120,11 +128,13 @@ impl<'a> PartitionScan<'a> {
     }
 
     pub fn next(&mut self, reader: &mut Reader<'a>) -> Result<Option<(PartitionKey, Vec<usize>)>> {
-        let Self { lists, in_step: (next, in_step), heads, .. } = self;
+        let Self { lists, in_step, ahead, heads, .. } = self;
         let in_heap = heads.peek().map(|head| &head.0.0);
-        let least = in_heap.into_iter().chain((!in_step.is_empty()).then_some(&*next)).min();
-        let Some(partition) = least.cloned() else { return Ok(None) };
-        let mut here = if *next == partition { mem::take(in_step) } else { Vec::new() };
+        let Some(partition) = in_heap.into_iter().chain(ahead.front()).min().cloned() else {
+            return Ok(None);
+        };
+        let is_due = ahead.pop_front_if(|next| *next == partition).is_some();
+        let mut here = if is_due { mem::take(in_step) } else { Vec::new() };
         while let Some(head) = heads.peek_mut().filter(|head| head.0.0 == partition) {
             let number = PeekMut::pop(head).0.1;
             if let List::Rows(rows) = &lists[number] {
@@ -140,16 +150,20 @@ impl<'a> PartitionScan<'a> {
             let list = &mut lists[number];
             if let List::Rows(rows) = list {
                 sstables.push(rows.index);
-                if !in_step.is_empty() && rows.moves_on(&partition, next) {
+                if rows.moves_on(&partition, ahead) {
                     in_step.push(number);
                     continue;
                 }
             }
             match list.next(reader, Bound::Excluded(&partition))? {
-                Some(found) if in_step.is_empty() || found == *next => {
-                    *next = found;
+                Some(found) if ahead.is_empty() => {
+                    ahead.push_back(found);
+                    if let List::Rows(rows) = list {
+                        rows.look_ahead(ahead);
+                    }
                     in_step.push(number);
                 }
+                Some(found) if ahead.front() == Some(&found) => in_step.push(number),
                 found => heads.extend(found.map(|found| Reverse((found, number)))),
             }
         }
@@ -179,13 +193,29 @@ impl<'a> List<'a> {
 }
 
 impl RowList {
-    /// Moves on from the list's last partition if it plainly has `next` after that.
+    /// Appends the partitions that plainly follow the list's last one, which ends `ahead`.
+    fn look_ahead(&self, ahead: &mut VecDeque<PartitionKey>) {
+        let Some(page) = &self.page else { return };
+        for piece in (self.piece..self.wanted_until).take(PIECES_AHEAD) {
+            if ahead.back().is_none_or(|last| !page.is_of(piece, last)) {
+                ahead.push_back(page.piece(piece).partition_key());
+            }
+        }
+    }
+
+    /// Moves on from the list's last partition if it plainly has the first of `ahead` after that.
     #[inline]
-    fn moves_on(&mut self, last: &PartitionKey, next: &PartitionKey) -> bool {
-        let Some(page) = &self.page else { return false };
-        let mut pieces = self.piece..self.wanted_until;
-        let found = pieces.find(|piece| !page.is_of(*piece, last)).filter(|piece| page.is_of(*piece, next));
-        found.map(|piece| self.piece = piece + 1).is_some()
+    fn moves_on<'k>(&mut self, mut last: &'k PartitionKey, ahead: &'k VecDeque<PartitionKey>) -> bool {
+        if self.agreed == 0
+            && let Some(page) = &self.page
+        {
+            for next in ahead {
+                let found = (self.piece..self.wanted_until).find(|piece| !page.is_of(*piece, last));
+                let Some(piece) = found.filter(|piece| page.is_of(*piece, next)) else { break };
+                (self.piece, self.agreed, last) = (piece + 1, self.agreed + 1, next);
+            }
+        }
+        self.agreed.checked_sub(1).map(|left| self.agreed = left).is_some()
     }
 
     fn next(&mut self, reader: &mut Reader, from: Bound<&PartitionKey>) -> Result<Option<PartitionKey>> {
