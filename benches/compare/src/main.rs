@@ -60,7 +60,7 @@ pub struct Plan {
 impl Plan {
     /// How long one round of a timed operation lasts.
     pub fn round(&self) -> Duration {
-        Duration::from_secs(if self.short { 2 } else { 4 })
+        Duration::from_secs(if self.short { 1 } else { 4 })
     }
 
     pub fn scratch(&self) -> Result<tempfile::TempDir> {

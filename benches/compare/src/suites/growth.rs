@@ -90,10 +90,11 @@ async fn peak_under_pressure(plan: &Plan, fleet: &Fleet) -> Result<f64> {
 pub async fn measure(plan: &Plan) -> Result<Section> {
     let mut section = Section::default();
     let base = History::load(plan, 1)?;
-    for times in [10, 100].into_iter().take(if plan.short { 1 } else { 2 }) {
+    for &times in if plan.short { &[4][..] } else { &[10, 100] } {
         let long = History::load(plan, times)?;
-        let time =
-            |micros: fn(&History) -> Result<f64>| in_turns(5, [&mut || micros(&long), &mut || micros(&base)]);
+        let time = |micros: fn(&History) -> Result<f64>| {
+            in_turns(if plan.short { 3 } else { 5 }, [&mut || micros(&long), &mut || micros(&base)])
+        };
         for (measure, [cost, base]) in [
             ("insert", [long.insert_micros, base.insert_micros]),
             ("latest 10 of a partition", time(History::time_latest_10)?),
@@ -108,14 +109,14 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
             );
         }
     }
-    let millions = if plan.short { 3 } else { 20 };
+    let millions = if plan.short { 2 } else { 20 };
     let peak_mib = peak_under_pressure(plan, &Fleet { hours: millions * FLEET.hours, ..FLEET }).await?;
     add_peak_memory(
         &mut section,
         &format!("peak memory, writing and scanning {millions} million rows"),
         peak_mib,
     );
-    let count = if plan.short { 2_000 } else { 10_000 };
+    let count = if plan.short { 1_000 } else { 10_000 };
     let [millis, summary_bytes, peak_mib] = start_with_sstables(plan, count).await?;
     section.compare(
         &format!("start with {count} SSTables"),

@@ -45,7 +45,7 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     let mut section = Section::default();
     for (workload, file) in [(&FLEET as &dyn Workload, &fleet_csv), (&flights, &plan.flights)] {
         let mut rate = 0f64;
-        for _ in 0..3 {
+        for _ in 0..if plan.short { 1 } else { 3 } {
             rate = rate.max(rows_a_second(plan, workload, file).await?);
         }
         let measure =
