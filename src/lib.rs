@@ -85,8 +85,8 @@ pub mod unstable {
             AggregateInput, ArchiveOptions, ArchiveRole, Batch, Budget, Cell, ColumnBatch, Columns,
             Comparison, Cut, Engine, EngineOptions, Entry, Filter, Found, Inspection, MANIFEST_FILE,
             NOTABLE_CLOCK_ERROR, Operand, Order, PartitionKey, Partitions, Read, ReadStats, Row, Sizes,
-            Slice, SortColumn, SstableInfo, Stamp, StoredNode, SyncMode, Test, Visit, WriteTime,
-            clustering_key, collection, salvage, verify,
+            Slice, SortColumn, SstableInfo, Stamp, Statistic, StoredNode, SyncMode, Test, Totalling, Visit,
+            WriteTime, clustering_key, collection, salvage, verify,
         };
     }
     pub mod stream {

@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::StreamStatus;
+use super::memory::QueryMemory;
 use super::trace_log::TraceLog;
 use crate::env::UnixMicros;
 use crate::error::{self, ErrorKind, Result};
@@ -23,6 +24,8 @@ pub struct Settings {
     pub timezone: jiff::tz::TimeZone,
     /// The time limit for each page of a query, and for a write that waits for memory.
     pub query_timeout: Duration,
+    /// What all running queries may hold together for their groups and sorts.
+    pub query_memory_bytes: usize,
     /// Statements that take longer are logged.
     pub slow_query: Duration,
 }
@@ -34,6 +37,7 @@ impl Default for Settings {
             data_center: "datacenter1".into(),
             timezone: jiff::tz::TimeZone::system(),
             query_timeout: Duration::from_secs(10),
+            query_memory_bytes: 256 << 20,
             slow_query: Duration::from_millis(500),
         }
     }
@@ -46,11 +50,13 @@ pub struct Node {
     pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
     pub(super) host_id: [u8; 16],
     pub(super) traces: TraceLog,
+    pub(super) memory: QueryMemory,
 }
 
 impl Node {
     pub fn new(engine: Engine, settings: Settings, host_id: [u8; 16]) -> Self {
-        Self { engine, settings, streams: Mutex::default(), host_id, traces: TraceLog::default() }
+        let memory = QueryMemory::new(settings.query_memory_bytes);
+        Self { engine, settings, memory, streams: Mutex::default(), host_id, traces: TraceLog::default() }
     }
 }
 

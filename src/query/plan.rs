@@ -61,6 +61,7 @@ impl Plan {
             used_current_keyspace: resolves_names_when_run,
             variables: vec![None; markers],
             permissions: Vec::new(),
+            is_extension: false,
         };
         let action = match statement {
             Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),

@@ -23,6 +23,8 @@ pub struct Planner<'a> {
     pub variables: Vec<Option<ColumnSpec>>,
     /// The permissions that a caller must have to run the statement.
     pub permissions: Vec<(Permission, Resource)>,
+    /// Whether the statement uses one of lastn's additions to CQL, so that Cassandra would refuse it.
+    pub is_extension: bool,
 }
 
 impl Planner<'_> {

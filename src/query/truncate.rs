@@ -18,10 +18,10 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::expression::{Compiler, Scope, Term};
+use super::expression::{Compiler, Scope, Term, comparison};
 use super::lookup::column_index;
 use super::planner::Planner;
-use super::restriction::{comparison, inequality};
+use super::restriction::inequality;
 use super::{Context, Outcome, Response, function};
 use crate::cql::ast::{self, Expr, LiteralKind};
 use crate::error::Result;

@@ -38,14 +38,17 @@ pub use engine::{
 pub use files::OPEN_FILES;
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
 pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE};
-pub use predicate::{Comparison, Filter, Operand, Predicate, Test};
+pub use predicate::{Comparison, Filter, Operand, Pattern, Predicate, Test};
 pub use read::{
-    AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn, Visit,
+    AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn,
+    TotalledRows, Totalling, Visit,
 };
 pub use row::{
-    Cell, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, write_clustering,
+    Cell, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, compare_keys,
+    write_clustering,
 };
 pub use sizes::Sizes;
 pub use sstable::encoding::Numbers;
-pub use sstable::vector::Totals;
+pub use sstable::totals::Totals;
+pub use sstable::vector::Statistic;
 pub use sstable::{Entry, SstableId};

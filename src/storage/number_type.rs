@@ -3,6 +3,8 @@
 //! A value's wire bytes can be recovered from its ordinal. So summaries, filters and column encodings can
 //! treat integers, dates, times and floats all as `i64`.
 
+use smallvec::SmallVec;
+
 use crate::types::DataType;
 
 /// How a fixed-width value is laid out on the wire. The discriminants are stored in SSTables.
@@ -92,6 +94,31 @@ impl NumberType {
             Self::U64 => each(ordinals, |ordinal| (ordinal ^ i64::MIN).to_be_bytes()),
             Self::F32 => each(ordinals, |ordinal| flip_32(ordinal as i32).to_be_bytes()),
             Self::F64 => each(ordinals, |ordinal| flip_64(ordinal).to_be_bytes()),
+        }
+    }
+
+    /// The wire bytes of one value.
+    #[inline]
+    pub fn wire_of(self, ordinal: i64) -> SmallVec<[u8; 8]> {
+        let bits = match self {
+            Self::U64 => ordinal ^ i64::MIN,
+            Self::F32 => flip_32(ordinal as i32).into(),
+            Self::F64 => flip_64(ordinal),
+            _ => ordinal,
+        };
+        SmallVec::from_buf_and_len((bits << (64 - 8 * self.width())).to_be_bytes(), self.width())
+    }
+
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The value of a float's ordinal.
+    #[inline]
+    pub fn float(self, ordinal: i64) -> f64 {
+        match self {
+            Self::F32 => f32::from_bits(flip_32(ordinal as i32) as u32).into(),
+            _ => f64::from_bits(flip_64(ordinal) as u64),
         }
     }
 

@@ -28,6 +28,7 @@ mod token;
 mod validate;
 mod value;
 mod wire;
+pub mod words;
 
 pub use data_type::{DataType, UserType};
 pub use duration::Duration;

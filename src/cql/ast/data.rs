@@ -12,7 +12,9 @@ pub struct Select {
     /// The conditions of the WHERE clause, which must all hold.
     pub conditions: Vec<Condition>,
     pub group_by: Vec<Expr>,
-    pub order_by: Vec<Ordering>,
+    pub fill: Option<Fill>,
+    pub having: Option<Expr>,
+    pub order_by: Vec<SortKey>,
     pub per_partition_limit: Option<Expr>,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
@@ -31,6 +33,23 @@ pub enum From {
     Subquery(Box<Select>),
 }
 
+/// What FILL gives the aggregates of a bucket that has no rows.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fill {
+    Previous,
+    Linear,
+    /// A literal, or null.
+    Constant(Expr),
+}
+
+/// One item of a SELECT's ORDER BY.
+#[derive(Clone, Debug, PartialEq)]
+pub struct SortKey {
+    pub expr: Expr,
+    pub descending: bool,
+}
+
+/// One item of a table's CLUSTERING ORDER BY.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Ordering {
     pub column: String,

@@ -2,10 +2,12 @@
 
 use nom::Parser;
 use nom::branch::alt;
+use nom::combinator::opt;
 use nom::sequence::{preceded, separated_pair, terminated};
 
-use super::expression::{marker, term, tuple};
+use super::expression::{arithmetic, marker, term, tuple};
 use super::input::{Input, Parsed, Rule, commas, list, lit, name, parens};
+use super::logic::negation;
 use crate::cql::ast::{Accessor, ColumnPart, Condition, Expr, IfClause, LeftHandSide, Operator, Relation};
 
 /// Parses a WHERE clause into conditions that must all hold. Nesting is flattened, so an `All` never directly
@@ -25,11 +27,21 @@ pub fn conditions(i: Input) -> Parsed<Vec<Condition>> {
     Ok((i, vec![Condition::Any(flattened.collect())]))
 }
 
+/// One of Cassandra's relations, conditions in brackets, or failing those any expression.
 fn factor(i: Input) -> Parsed<Vec<Condition>> {
-    if !i.sees("(") {
-        return relation(i);
+    let bracketed = |i| match Input::sees(i, "(") {
+        true => parens(|i| Input::nested(i, conditions)).parse(i),
+        false => Err(i.mismatch()),
+    };
+    // The `a > 1` in `a > 1 + b` is no relation, nor is the `(a)` in `(a) > b` a condition.
+    let continuations = [
+        "+", "-", "*", "/", "%", "=", "!=", "<", "<=", ">", ">=", "IS", "IN", "NOT", "BETWEEN", "LIKE",
+        "ILIKE",
+    ];
+    match opt(alt((relation, bracketed))).parse(i)? {
+        (rest, Some(conditions)) if !continuations.iter().any(|it| rest.sees(it)) => Ok((rest, conditions)),
+        _ => i.nested(|i| negation(i, arithmetic)).map(|(i, expr)| (i, vec![Condition::Other(expr)])),
     }
-    alt((relation, parens(|i| Input::nested(i, conditions)))).parse(i)
 }
 
 fn relation(i: Input) -> Parsed<Vec<Condition>> {
@@ -43,15 +55,10 @@ fn relation(i: Input) -> Parsed<Vec<Condition>> {
         let (i, accessor) = if i.sees(".") { (i, Accessor::Whole) } else { accessor(i)? };
         (i, LeftHandSide::Column(ColumnPart { column, accessor }))
     };
-    if i.sees("LIKE") {
-        return Err(i.unsupported("LIKE needs a SASI index, which is"));
-    }
-    if i.sees("IS") {
-        i.expect("IS NOT NULL")?;
-        return Err(i.unsupported("IS NOT NULL belongs to materialized views, which are"));
-    }
     let value = if matches!(left, LeftHandSide::Tuple(_)) { tuple_or_marker } else { term };
-    let relate = |operator, value| Condition::Relation(Relation { left: left.clone(), operator, value });
+    let relate = |operator, value| {
+        Condition::Relation(Relation { left: left.clone(), operator, value, is_from_between: true })
+    };
     if let (i, true) = i.accept("BETWEEN") {
         let (i, (low, high)) = separated_pair(value, lit("AND"), value).parse(i)?;
         return Ok((i, vec![relate(Operator::GreaterOrEqual, low), relate(Operator::LessOrEqual, high)]));
@@ -63,7 +70,7 @@ fn relation(i: Input) -> Parsed<Vec<Condition>> {
         LeftHandSide::Tuple(_) => test(value).parse(i)?,
         _ => (comparison, term).parse(i)?,
     };
-    Ok((i, vec![Condition::Relation(Relation { left, operator, value })]))
+    Ok((i, vec![Condition::Relation(Relation { left, operator, value, is_from_between: false })]))
 }
 
 fn tuple_or_marker(i: Input) -> Parsed<Expr> {
@@ -117,7 +124,7 @@ pub fn if_clause(i: Input) -> Parsed<IfClause> {
             Accessor::Whole => alt((test(term), containment)).parse(i)?,
             _ => test(term).parse(i)?,
         };
-        Ok((i, Relation { left: LeftHandSide::Column(part), operator, value }))
+        Ok((i, Relation { left: LeftHandSide::Column(part), operator, value, is_from_between: false }))
     };
     // A column may be called `exists`.
     alt((list("AND", relation).map(IfClause::Relations), lit("EXISTS").map(|()| IfClause::Exists))).parse(i)

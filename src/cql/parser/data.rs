@@ -11,8 +11,8 @@ use super::condition::{comparison, conditions, if_clause, part};
 use super::expression::{constant, integer, literal, selector, term};
 use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name, string};
 use crate::cql::ast::{
-    Accessor, Action, Assignment, Batch, BatchKind, Cut, Expr, From, IfClause, LiteralKind, Name, Operation,
-    Ordering, Select, Selector, Statement, Using, Write,
+    Accessor, Action, Assignment, Batch, BatchKind, Cut, Expr, Fill, From, IfClause, LiteralKind, Name,
+    Operation, Select, Selector, SortKey, Statement, Using, Write,
 };
 use crate::error::ErrorKind;
 
@@ -35,7 +35,7 @@ fn table(i: Input) -> Parsed<Name> {
     qualified_name(i.accept("TABLE").0)
 }
 
-fn select(i: Input) -> Parsed<Select> {
+pub fn select(i: Input) -> Parsed<Select> {
     let i = i.expect("SELECT")?;
     // Columns may be called `json` and `distinct`.
     let form = |phrase, json, distinct| {
@@ -52,6 +52,8 @@ fn select(i: Input) -> Parsed<Select> {
     let (i, from) = alt((qualified_name.map(From::Table), subquery)).parse(i.expect("FROM")?)?;
     let (i, conditions) = clause("WHERE", conditions).map(Option::unwrap_or_default).parse(i)?;
     let (i, group_by) = clause("GROUP BY", list(",", selector)).map(Option::unwrap_or_default).parse(i)?;
+    let (i, fill) = if group_by.is_empty() { (i, None) } else { clause("FILL", parens(fill)).parse(i)? };
+    let (i, having) = clause("HAVING", selector).parse(i)?;
     let (i, order_by) = clause("ORDER BY", list(",", ordering)).map(Option::unwrap_or_default).parse(i)?;
     let (i, per_partition_limit) = clause("PER PARTITION LIMIT", integer).parse(i)?;
     let (i, limit) = clause("LIMIT", integer).parse(i)?;
@@ -64,6 +66,8 @@ fn select(i: Input) -> Parsed<Select> {
         from,
         conditions,
         group_by,
+        fill,
+        having,
         order_by,
         per_partition_limit,
         limit,
@@ -83,13 +87,19 @@ pub fn direction(i: Input) -> Parsed<bool> {
     i.choose(&[("ASC", false), ("DESC", true)])
 }
 
-fn ordering(i: Input) -> Parsed<Ordering> {
-    let (i, column) = name(i)?;
+fn fill(i: Input) -> Parsed<Fill> {
+    let ways = [("NULL", Fill::Constant(Expr::Null)), ("PREVIOUS", Fill::Previous), ("LINEAR", Fill::Linear)];
+    let constant = literal.map(|value| Fill::Constant(Expr::Literal(value)));
+    alt((|i| Input::choose(i, &ways), constant)).parse(i).map_err(|_| i.expected("a constant"))
+}
+
+fn ordering(i: Input) -> Parsed<SortKey> {
+    let (i, expr) = selector(i)?;
     if i.sees("ANN") {
         return Err(i.unsupported("vectors are"));
     }
     let (i, descending) = opt(direction).parse(i)?;
-    Ok((i, Ordering { column, descending: descending == Some(true) }))
+    Ok((i, SortKey { expr, descending: descending == Some(true) }))
 }
 
 fn write(i: Input) -> Parsed<Write> {

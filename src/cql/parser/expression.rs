@@ -5,14 +5,14 @@ use nom::branch::alt;
 use nom::combinator::opt;
 use nom::sequence::{delimited, separated_pair, terminated};
 
-use super::MARKERS_MAX;
 use super::input::{Input, Parsed, Rule, VALUE, commas, list, lit, name, parens, qualified_name};
+use super::{MARKERS_MAX, logic};
 use crate::cql::TokenKind;
 use crate::cql::ast::{Arithmetic, CellTime, Expr, Literal, LiteralKind, Marker, Name, Type};
 use crate::error::ErrorKind;
 use crate::types::DataType;
 
-/// Selectors are terms that may also name columns.
+/// Selectors are terms that may also name columns, and hold conditions.
 #[derive(Clone, Copy, PartialEq)]
 enum Grammar {
     Term,
@@ -28,7 +28,17 @@ pub fn selector(i: Input) -> Parsed<Expr> {
 }
 
 fn expression<'a>(grammar: Grammar) -> impl Rule<'a, Expr> {
-    move |i: Input<'a>| i.nested(|i| chain(i, grammar, 0))
+    move |i: Input<'a>| {
+        i.nested(|i| match grammar {
+            Grammar::Term => chain(i, grammar, 0),
+            Grammar::Selector => logic::disjunction(i, arithmetic),
+        })
+    }
+}
+
+/// A selector that has no comparison outside brackets.
+pub fn arithmetic(i: Input) -> Parsed<Expr> {
+    chain(i, Grammar::Selector, 0)
 }
 
 /// The binary operators, from those that bind most loosely to those that bind most tightly.
@@ -49,6 +59,13 @@ fn chain(i: Input, grammar: Grammar, level: usize) -> Parsed<Expr> {
         let grown = 1 + tallest.unwrap_or_else(|| height(&left)).max(height(&right));
         i.check_height(grown)?;
         (i, left, tallest) = (rest, Expr::Arithmetic(left.into(), operator, right.into()), Some(grown));
+    }
+    // The lexer reads `now()-1h` as a call and a negative duration, with no operator between them.
+    if level == 0
+        && i.peek().is_some_and(|token| token.kind == TokenKind::Duration && token.text.starts_with('-'))
+    {
+        let (rest, duration) = literal(i)?;
+        return Ok((rest, Expr::Arithmetic(left.into(), Arithmetic::Add, Expr::Literal(duration).into())));
     }
     Ok((i, left))
 }
@@ -98,11 +115,18 @@ fn operand(i: Input, grammar: Grammar) -> Parsed<Expr> {
         "[" => terminated(commas(expression(grammar)), lit("]")).map(Expr::List).parse(i.next()),
         "{" => braces(i.next(), grammar),
         "(" => {
+            // In `WHEN (a) THEN`, the brackets hold a column and not a type.
+            let is_column =
+                name(i.next()).is_ok() && native_type(i.next()).is_err() && i.next().next().sees(")");
+            if is_column && logic::is_following_word(i.next().next().next()) {
+                return tuple_of(grammar).parse(i);
+            }
             let hinted = (parens(data_type), |i| Input::nested(i, |i| operand(i, grammar)));
             let hint = hinted.map(|(hint, value)| Expr::Hint(hint, value.into()));
             alt((hint, tuple_of(grammar))).parse(i)
         }
         _ if token.is("NULL") => Ok((i.next(), Expr::Null)),
+        _ if grammar == Grammar::Selector && logic::starts_case(i) => logic::case(i, selector),
         _ => match literal(i) {
             Ok((i, literal)) => Ok((i, Expr::Literal(literal))),
             Err(_) => named(i, grammar),
@@ -156,7 +180,7 @@ fn named(i: Input, grammar: Grammar) -> Parsed<Expr> {
     }
     if opens && grammar == Grammar::Selector {
         if i.sees("COUNT") && i.next().next().sees("*") {
-            return Ok((i.expect("COUNT ( * )")?, Expr::CountRows));
+            return narrowed(i.expect("COUNT ( * )")?, Expr::CountRows, false);
         }
         let times = [
             ("WRITETIME", CellTime::WriteTime),
@@ -178,8 +202,23 @@ fn named(i: Input, grammar: Grammar) -> Parsed<Expr> {
     } else {
         return Err(i.expected(VALUE));
     };
-    let (i, arguments) = parens(commas(expression(grammar))).parse(rest)?;
-    Ok((i, Expr::Call(function, arguments)))
+    let inside = rest.expect("(")?;
+    let is_distinct =
+        grammar == Grammar::Selector && inside.sees("DISTINCT") && logic::starts_operand(inside.next());
+    let mut arguments = terminated(commas(expression(grammar)), lit(")"));
+    let (i, arguments) = arguments.parse(if is_distinct { inside.next() } else { inside })?;
+    let call = Expr::Call(function, arguments);
+    if grammar == Grammar::Selector { narrowed(i, call, is_distinct) } else { Ok((i, call)) }
+}
+
+/// Parses any FILTER after a call.
+fn narrowed(i: Input, call: Expr, is_distinct: bool) -> Parsed<Expr> {
+    let (i, filter) = match i.sees("FILTER") && i.next().sees("(") {
+        true => delimited(lit("FILTER ( WHERE"), selector, lit(")")).map(|it| Some(it.into())).parse(i)?,
+        false if is_distinct => (i, None),
+        false => return Ok((i, call)),
+    };
+    Ok((i, Expr::Narrowed { call: call.into(), is_distinct, filter }))
 }
 
 /// Parses a literal. It records no expectation when it fails, because its callers know better what to call

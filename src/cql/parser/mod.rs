@@ -4,7 +4,8 @@
 //! match records what it expected. If the whole parse fails, the expectations at the furthest token become
 //! the error message.
 //!
-//! Rules backtrack, but no two alternatives parse the same nested text, so parsing takes linear time.
+//! Rules backtrack, but text is parsed again at most once for each bracket around it in a WHERE clause. Nesting is
+//! bounded, so parsing takes linear time.
 
 mod access;
 mod condition;
@@ -12,6 +13,7 @@ mod data;
 mod definition;
 mod expression;
 mod input;
+mod logic;
 
 use nom::Parser;
 use nom::branch::alt;

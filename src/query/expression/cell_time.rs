@@ -7,7 +7,7 @@ use crate::query::function::Operation;
 use crate::storage::{Cell, Stamp, collection};
 use crate::types::{self, DataType};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CellTimes {
     pub kind: CellTime,
     /// A column, or an element, field or range of one.

@@ -21,6 +21,9 @@ pub fn label(expr: &Expr) -> String {
         Expr::Tuple(all) => format!("({})", joined(all)),
         Expr::CountRows => "count".into(),
         Expr::Call(..) if counts_rows(expr) => "count".into(),
+        Expr::Call(function, all) if matches!(&*function.name, "like" | "ilike") && all.len() > 1 => {
+            format!("{} {} {}", label(&all[0]), function.name.to_uppercase(), label(&all[1]))
+        }
         Expr::Call(function, arguments) => format!("system.{}({})", function.name, joined(arguments)),
         Expr::CellTime(CellTime::WriteTime, of) => format!("writetime({})", label(of)),
         Expr::CellTime(CellTime::MaxWriteTime, of) => format!("maxwritetime({})", label(of)),
@@ -34,6 +37,21 @@ pub fn label(expr: &Expr) -> String {
         Expr::Field(of, field) => format!("{}.{field}", label(of)),
         Expr::Element(of, key) => format!("{}[{}]", label(of), label(key)),
         Expr::Range(of, from, to) => format!("{}[{}..{}]", label(of), optional(from), optional(to)),
+        Expr::Compare(left, operator, right) => {
+            format!("{} {} {}", label(left), operator.symbol(), label(right))
+        }
+        Expr::Between(value, low, high) => {
+            format!("{} BETWEEN {} AND {}", label(value), label(low), label(high))
+        }
+        Expr::IsNull(value) => format!("{} IS NULL", label(value)),
+        Expr::Not(condition) => format!("NOT {}", label(condition)),
+        Expr::And(all) => all.iter().map(label).collect::<Vec<_>>().join(" AND "),
+        Expr::Or(all) => all.iter().map(label).collect::<Vec<_>>().join(" OR "),
+        Expr::Case(_) => "case".into(),
+        Expr::Narrowed { call, is_distinct, filter } => {
+            let call = if *is_distinct { label(call).replacen('(', "(DISTINCT ", 1) } else { label(call) };
+            filter.iter().fold(call, |call, filter| format!("{call} FILTER (WHERE {})", label(filter)))
+        }
     }
 }
 

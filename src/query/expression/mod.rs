@@ -4,26 +4,31 @@
 //! overload, so evaluating a term works on wire bytes alone. A term is evaluated in a [`Scope`], and gives a
 //! [`Datum`].
 
+mod aggregate_call;
 mod cell_time;
 mod compile;
 mod label;
+mod logic;
 
 use std::borrow::Cow;
 
 use smallvec::SmallVec;
 
+pub use self::aggregate_call::AggregateCall;
 use self::cell_time::CellTimes;
-pub use self::compile::Compiler;
-pub use self::label::label;
+pub use self::compile::{Compiler, contained_type};
+pub use self::label::{brief, label};
+pub use self::logic::Logic;
 use super::function::{Function, Operation};
 use super::{Bound, Context};
+use crate::cql::ast::Operator;
 use crate::error::{Result, invalid};
 use crate::schema::Table;
-use crate::storage::Found;
+use crate::storage::{Comparison, Found, TotalledRows};
 use crate::types::{self, DataType};
 
 /// A compiled expression.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Term {
     Constant(Option<Vec<u8>>),
     /// A bind marker, by its index.
@@ -34,6 +39,9 @@ pub enum Term {
     Build(DataType, Vec<Term>),
     Call(Box<Function>, Vec<Term>),
     CellTimes(Box<CellTimes>),
+    Logic(Box<Logic>, Vec<Term>),
+    /// Planning replaces this by a column of the group's row, so it is never evaluated.
+    Aggregate(Box<AggregateCall>),
 }
 
 /// The value of a term. It is `Unset` if it comes from a marker or JSON member that the client left unset.
@@ -84,13 +92,19 @@ impl<'a> Datum<'a> {
 pub enum Record<'a> {
     /// A row that the engine read.
     Stored(Found<'a>, &'a Table),
+    /// The keys of some rows that the engine has totalled.
+    Totalled(&'a TotalledRows<'a>, &'a Table),
     /// A row of a system table, a subquery, a group or a JSON document.
     Computed(&'a [Bound<'a>]),
 }
 
 impl<'a> Record<'a> {
+    #[inline]
     pub fn value(self, index: usize) -> Datum<'a> {
         match self {
+            Self::Totalled(rows, table) => {
+                Bound::from(rows.value(&table.columns[index], table.partition_key_len)).into()
+            }
             Self::Computed(values) => values[index].into(),
             Self::Stored(found, table) => match &table.columns[index] {
                 column if column.data_type.is_multi_cell() => {
@@ -108,6 +122,7 @@ impl<'a> Record<'a> {
         match self {
             Self::Stored(found, table) => found.write_value(&table.columns[index], out),
             Self::Computed(values) => types::put_value(out, values[index].bytes()),
+            Self::Totalled(..) => unreachable!("totalled rows are only aggregated"),
         }
     }
 }
@@ -144,6 +159,26 @@ impl Term {
             }
             Self::Call(function, arguments) => call(function, arguments, scope).map(Datum::from),
             Self::CellTimes(times) => times.evaluate(scope).map(Datum::from),
+            Self::Logic(logic, operands) => logic.evaluate(operands, scope),
+            Self::Aggregate(_) => refuse!("an aggregate cannot stand here"),
+        }
+    }
+
+    /// Applies a cast. For `now()` as a timestamp, it gives the time of the statement, which all its pages share.
+    fn cast(self, cast: Function) -> Self {
+        match self {
+            Self::Call(now, _) if now.is("now") && cast.result == DataType::Timestamp => {
+                Self::Call(Function { result: cast.result, ..*now }.into(), Vec::new())
+            }
+            _ => Self::Call(cast.into(), vec![self]),
+        }
+    }
+
+    /// The terms directly within this one, unless it is an aggregate or reads the times of cells.
+    pub fn parts_mut(&mut self) -> &mut [Self] {
+        match self {
+            Self::Build(_, parts) | Self::Call(_, parts) | Self::Logic(_, parts) => parts,
+            _ => &mut [],
         }
     }
 
@@ -151,7 +186,10 @@ impl Term {
     pub fn any(&self, test: &mut impl FnMut(&Self) -> bool) -> bool {
         test(self)
             || match self {
-                Self::Build(_, parts) | Self::Call(_, parts) => parts.iter().any(|part| part.any(test)),
+                Self::Build(_, parts) | Self::Call(_, parts) | Self::Logic(_, parts) => {
+                    parts.iter().any(|part| part.any(test))
+                }
+                Self::Aggregate(call) => call.terms().any(|term| term.any(test)),
                 Self::CellTimes(times) => times.value.any(test),
                 _ => false,
             }
@@ -168,8 +206,25 @@ impl Term {
     }
 
     pub fn has_aggregate(&self) -> bool {
-        self.any(&mut |term| matches!(term, Self::Call(function, _) if function.aggregate().is_some()))
+        self.any(&mut |term| matches!(term, Self::Aggregate(_)))
     }
+
+    pub fn has_column(&self) -> bool {
+        self.any(&mut |term| matches!(term, Self::Column(_)))
+    }
+}
+
+/// The comparison that an operator makes, if it is one of the six.
+pub fn comparison(operator: Operator) -> Option<Comparison> {
+    Some(match operator {
+        Operator::Equal => Comparison::Equal,
+        Operator::NotEqual => Comparison::NotEqual,
+        Operator::Less => Comparison::Less,
+        Operator::LessOrEqual => Comparison::LessOrEqual,
+        Operator::Greater => Comparison::Greater,
+        Operator::GreaterOrEqual => Comparison::GreaterOrEqual,
+        _ => return None,
+    })
 }
 
 fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option<Vec<u8>>> {

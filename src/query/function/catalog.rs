@@ -3,6 +3,7 @@
 //! Named scalar functions come from the table in `scalar.rs`. This file adds the aggregates, the operators,
 //! the casts and the conversions to and from `blob`.
 
+use super::aggregate::AGGREGATES;
 use super::scalar::{SCALAR_FUNCTIONS, ScalarFunction, Signatures};
 use super::{Aggregate, Function, Operation};
 use crate::cql::ast::{Arithmetic, Expr, Name};
@@ -12,14 +13,6 @@ use crate::schema::Table;
 use crate::types::DataType::{self, *};
 
 const NUMBERS: [DataType; 9] = [TinyInt, SmallInt, Int, BigInt, Float, Double, Decimal, VarInt, Counter];
-
-const AGGREGATES: [(&str, Aggregate); 5] = [
-    ("avg", Aggregate::Average),
-    ("count", Aggregate::Count),
-    ("max", Aggregate::Max),
-    ("min", Aggregate::Min),
-    ("sum", Aggregate::Sum),
-];
 
 /// One overload: its operation, the types of its parameters, and the type of its result.
 type Overload = (Operation, Vec<DataType>, DataType);
@@ -35,6 +28,13 @@ pub fn addition(of: &DataType) -> Function {
     Function { name: "+".into(), operation, parameters: vec![of.clone(); 2], result: of.clone() }
 }
 
+/// The cast from one type to another, if there is one.
+pub fn cast(from: &DataType, to: &DataType) -> Option<Function> {
+    let (operation, parameters, result) =
+        casts(to).into_iter().find(|(_, parameters, _)| parameters[0] == *from)?;
+    Some(Function { name: format!("cast_as_{to}"), operation, parameters, result })
+}
+
 /// Every overload that a call, cast or operator may mean. A generic function takes its types from `first`,
 /// the type of its first argument, or from `wanted`, the type that its place requires.
 pub fn overloads(
@@ -44,6 +44,15 @@ pub fn overloads(
     table: &Table,
 ) -> Result<Vec<Function>> {
     let (name, overloads) = match call {
+        // This is for `now() - 1h`. It is offered only for a timeuuid, since it would make `? - 1h` ambiguous.
+        Expr::Arithmetic(_, operator @ (Arithmetic::Add | Arithmetic::Subtract), _)
+            if first == Some(&TimeUuid) =>
+        {
+            (
+                operator.symbol().to_owned(),
+                vec![(Operation::Arithmetic(*operator), vec![TimeUuid, Duration], Timestamp)],
+            )
+        }
         Expr::Arithmetic(_, operator, _) => (operator.symbol().to_owned(), arithmetic(*operator)),
         Expr::Cast(_, to) => (format!("cast_as_{to}"), casts(to)),
         Expr::Call(function, _) => (function.name.clone(), named(function, first, wanted, table)?),
@@ -69,8 +78,12 @@ fn named(
         // Cassandra's older names have no underscores: `toTimestamp` arrives here as `totimestamp`.
         let is_named =
             |known: &str| known == name || known.bytes().filter(|byte| *byte != b'_').eq(name.bytes());
-        if let Some(scalar) = SCALAR_FUNCTIONS.iter().find(|scalar| is_named(scalar.name)) {
-            return scalar_overloads(scalar, first, wanted, table);
+        let mut overloads = Vec::new();
+        for scalar in SCALAR_FUNCTIONS.iter().filter(|scalar| is_named(scalar.name)) {
+            overloads.extend(scalar_overloads(scalar, first, wanted, table)?);
+        }
+        if !overloads.is_empty() {
+            return Ok(overloads);
         }
         if let Some((_, aggregate)) = AGGREGATES.into_iter().find(|(known, _)| *known == name) {
             return aggregate_overloads(name, aggregate, first.or(wanted));
@@ -79,7 +92,11 @@ fn named(
             return Ok(overloads);
         }
     }
-    let known = SCALAR_FUNCTIONS.iter().map(|scalar| scalar.name).chain(AGGREGATES.map(|(known, _)| known));
+    let known = SCALAR_FUNCTIONS
+        .iter()
+        .map(|scalar| scalar.name)
+        .chain(AGGREGATES.map(|(known, _)| known))
+        .chain(["coalesce"]);
     refuse!("there is no function {name}{}", suggestion(name, known))
 }
 
@@ -95,6 +112,10 @@ fn scalar_overloads(
             all.iter().map(|(parameters, result)| (operation, parameters.to_vec(), result.clone())).collect()
         }
         Signatures::Numeric => numeric(operation),
+        Signatures::NumberAndInt => {
+            let numbers = NUMBERS.into_iter().filter(|number| first.is_none_or(|first| first == number));
+            numbers.map(|number| (operation, vec![number.clone(), Int], number)).collect()
+        }
         Signatures::Generic(result_type) => {
             let of = known_type(name, first)?;
             let result = result_type(of).ok_or_else(|| invalid(format_args!("{name} does not take {of}")))?;
@@ -111,18 +132,24 @@ fn scalar_overloads(
     })
 }
 
-/// `of` is the type of the argument, if that is known. Only `min` and `max` need it.
+/// `of` is the type of the first argument, if that is known.
 fn aggregate_overloads(name: &str, aggregate: Aggregate, of: Option<&DataType>) -> Result<Vec<Overload>> {
     let operation = Operation::Aggregate(aggregate);
-    Ok(match aggregate {
-        Aggregate::Sum | Aggregate::Average => numeric(operation),
-        // A value of any type is assignable to a blob.
-        Aggregate::Count => vec![(operation, vec![Blob], BigInt)],
-        _ => {
-            let of = known_type(name, of)?;
-            vec![(operation, vec![of.clone()], of.clone())]
-        }
-    })
+    // A value of any type is assignable to a blob.
+    let of = match aggregate {
+        Aggregate::Sum | Aggregate::Average => return Ok(numeric(operation)),
+        Aggregate::Count | Aggregate::ApproxCountDistinct => &Blob,
+        _ => known_type(name, of)?,
+    };
+    let result = aggregate
+        .result_type(of)
+        .ok_or_else(|| invalid(format_args!("{name} takes numbers, and not {of}")))?;
+    let forms = match aggregate {
+        _ if aggregate.takes_fraction() => vec![vec![of.clone(), Double]],
+        _ if aggregate.is_timed() => vec![vec![of.clone()], vec![of.clone(), Blob]],
+        _ => vec![vec![of.clone()]],
+    };
+    Ok(forms.into_iter().map(|parameters| (operation, parameters, result.clone())).collect())
 }
 
 fn known_type<'a>(name: &str, argument: Option<&'a DataType>) -> Result<&'a DataType> {
@@ -175,7 +202,7 @@ fn arithmetic(operator: Arithmetic) -> Vec<Overload> {
 }
 
 /// The type in which two numbers are combined.
-fn wider(pair: &[DataType; 2]) -> DataType {
+pub fn wider(pair: &[DataType; 2]) -> DataType {
     let fractional = pair.iter().any(|number| matches!(number, Float | Double | Decimal));
     match (pair.iter().map(|number| number.fixed_width().unwrap_or(usize::MAX)).max(), fractional) {
         (Some(1), _) => TinyInt,

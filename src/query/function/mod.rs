@@ -4,7 +4,7 @@
 //! - `catalog` lists the overloads that a call, cast or operator may mean. The expression compiler picks one,
 //!   which is a [`Function`].
 //! - `aggregate` computes `count`, `sum` and the other aggregates.
-//! - `number`, `decimal`, `time` and `collection` do the arithmetic on wire values.
+//! - `number`, `decimal`, `time`, `text` and `collection` do the work on wire values.
 
 mod aggregate;
 mod catalog;
@@ -12,16 +12,19 @@ mod collection;
 mod decimal;
 mod number;
 mod scalar;
+mod text;
 mod time;
 
 use std::fmt::{self, Display};
 
-pub use self::aggregate::{Accumulator, Aggregate};
-pub use self::catalog::{addition, count_rows, overloads};
+pub use self::aggregate::{Accumulator, Aggregate, Aggregator};
+pub use self::catalog::{addition, cast, count_rows, overloads, wider};
 pub use self::collection::element;
-use self::number::{Math, Number};
+use self::number::Math;
+pub use self::number::Number;
 use self::scalar::{Call, ScalarFunction, Signatures};
-pub use self::time::millis;
+pub use self::text::PatternKind;
+pub use self::time::{buckets, floor_buckets, from_millis, millis};
 use super::Context;
 use crate::cql::ast::Arithmetic;
 use crate::error::{self, Detail, ErrorKind, Result};
@@ -30,7 +33,7 @@ use crate::types::number::float_text;
 use crate::types::{self, DataType};
 
 /// One overload of a function, cast or operator, with all its types known.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     pub name: String,
     pub operation: Operation,
@@ -39,7 +42,7 @@ pub struct Function {
 }
 
 /// What a function computes. The types of its parameters and result decide how.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Operation {
     /// A named function from the table in `scalar.rs`.
     Scalar(&'static ScalarFunction),
@@ -66,7 +69,39 @@ impl Function {
         if let Operation::Aggregate(aggregate) = self.operation { Some(aggregate) } else { None }
     }
 
-    /// Whether the result never falls as the first argument rises.
+    /// Whether this is the scalar function with that name, however the call spelt it.
+    pub fn is(&self, name: &str) -> bool {
+        matches!(self.operation, Operation::Scalar(scalar) if scalar.name == name)
+    }
+
+    /// For a function that tests a text against a pattern, the kind of that pattern.
+    pub fn pattern_kind(&self) -> Option<PatternKind> {
+        if let Operation::Scalar(scalar) = self.operation { scalar.pattern_kind } else { None }
+    }
+
+    pub fn is_in_cassandra(&self) -> bool {
+        match self.operation {
+            Operation::Scalar(scalar) => scalar.is_in_cassandra,
+            Operation::Aggregate(aggregate) => aggregate.is_in_cassandra(),
+            Operation::Arithmetic(_) => self.parameters[0] != DataType::TimeUuid,
+            _ => true,
+        }
+    }
+
+    /// Refuses arguments that are wrong whatever the rows are, such as a bad pattern. An argument is `None` if it is not
+    /// yet known.
+    pub fn check_constants(&self, arguments: &[Option<&[u8]>]) -> Result<()> {
+        let known = |from: usize| arguments[from..].iter().copied().collect::<Option<Vec<_>>>();
+        match (self.pattern_kind(), arguments) {
+            (Some(kind), _) if let Some(pattern) = known(1) => kind.compile(&pattern).map(drop),
+            (_, [Some(width), _, zone @ ..]) if self.is("time_bucket") => {
+                buckets(&self.result, width, zone.first().copied().flatten()).map(drop)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the result never falls as its time or first argument rises.
     pub fn is_monotonic(&self) -> bool {
         match self.operation {
             Operation::Scalar(scalar) => scalar.is_monotonic,

@@ -175,3 +175,47 @@ pub fn math(math: Math, number: Number, result: &DataType) -> Result<Vec<u8>, Fa
     };
     number.cast(result)
 }
+
+/// Rounds to a number of decimal places, which may be negative. A half goes away from zero.
+pub fn round(number: Number, places: i64, result: &DataType) -> Result<Vec<u8>, Failure> {
+    const PLACES_MAX: i64 = 400;
+    let places = places.clamp(-PLACES_MAX, PLACES_MAX);
+    match number {
+        Number::Float(_) | Number::Double(_) => {
+            let (double, power) = (number.double(), 10f64.powi(places.abs() as i32));
+            let rounded =
+                if places < 0 { (double / power).round() * power } else { (double * power).round() / power };
+            // The power overflows only if there are no digits to drop, or none to keep.
+            let fallback = if places < 0 && double.is_finite() { 0.0 } else { double };
+            Number::Double(if rounded.is_finite() { rounded } else { fallback }).cast(result)
+        }
+        _ => {
+            let exact = number.exact()?;
+            let places = places.min(decimal::bounded(&exact)?.fractional_digit_count());
+            let rounded = exact.with_scale_round(places, RoundingMode::HalfUp);
+            let rounded = if places < 0 { rounded.with_scale(0) } else { rounded };
+            let wire = Number::Exact(rounded.clone()).cast(result)?;
+            if Number::read(result, &wire).exact()? == rounded { Ok(wire) } else { Err(TOO_LARGE) }
+        }
+    }
+}
+
+impl Number {
+    /// The number that lies this share of the way to another, in wire form. An integer is rounded.
+    pub fn toward(self, other: Self, share: f64, data_type: &DataType) -> Result<Vec<u8>, Failure> {
+        match (&self, &other) {
+            // Only the step is a double, so that a large integer keeps its last digits.
+            (Self::Integer(from), Self::Integer(to)) => {
+                let step = (i128::from(*to) - i128::from(*from)) as f64 * share;
+                let is_negative = (*from as f64) + step < 0.0;
+                let step = if is_negative { (step - 0.5).ceil() } else { (step + 0.5).floor() };
+                Self::Integer((i128::from(*from) + step as i128) as i64)
+            }
+            _ => {
+                let double = self.double() + (other.double() - self.double()) * share;
+                Self::Double(if data_type.is_integer() { double.round() } else { double })
+            }
+        }
+        .cast(data_type)
+    }
+}

@@ -8,7 +8,8 @@
 //! ```text
 //! scalar("byte_count", Fixed(&[(&[Text], Int), (&[Blob], Int)]), |call| {
 //!     Ok(Some((call.arguments[0].len() as i32).to_be_bytes().to_vec()))
-//! }),
+//! })
+//! .added(),
 //! ```
 //!
 //! No other code changes. The parser, overload resolution and the suggestions in error messages all work from
@@ -17,11 +18,11 @@
 //!
 //! The body gets its arguments in wire form, and returns the wire form of the result, or `None` for null. It is
 //! not called if an argument is null, or is an empty number or time: the result is then null. The methods of
-//! [`ScalarFunction`] change that, and mark a function as fit for GROUP BY.
+//! [`ScalarFunction`] change that, and mark a function as monotonic or as one that Cassandra lacks.
 
-use self::Signatures::{Fixed, Generic, Numeric, OfPartitionKey, TextToAny};
+use self::Signatures::{Fixed, Generic, NumberAndInt, Numeric, OfPartitionKey, TextToAny};
 use super::number::{self, Math, Number};
-use super::{Accumulator, Aggregate, Function, time};
+use super::{Aggregate, Aggregator, Function, PatternKind, time};
 use crate::error::Result;
 use crate::query::Context;
 use crate::storage::PartitionKey;
@@ -35,6 +36,18 @@ pub static SCALAR_FUNCTIONS: &[ScalarFunction] = &[
     scalar("log", Numeric, |call| math(call, Math::Log)),
     scalar("log10", Numeric, |call| math(call, Math::Log10)),
     scalar("round", Numeric, |call| math(call, Math::Round)),
+    scalar("round", NumberAndInt, round_to_places).added(),
+    // Texts
+    scalar("length", Fixed(&[(&[Text], Int)]), |call| {
+        Ok(Some((text(call).chars().count() as u32).to_be_bytes().to_vec()))
+    })
+    .added(),
+    scalar("lower", Fixed(&[(&[Text], Text)]), |call| Ok(Some(text(call).to_lowercase().into()))).added(),
+    scalar("upper", Fixed(&[(&[Text], Text)]), |call| Ok(Some(text(call).to_uppercase().into()))).added(),
+    search("like", PatternKind::Like, &[(&[Text, Text], Boolean), (&[Text, Text, Text], Boolean)]),
+    search("ilike", PatternKind::Ilike, &[(&[Text, Text], Boolean), (&[Text, Text, Text], Boolean)]),
+    search("regexp_like", PatternKind::Regex, &[(&[Text, Text], Boolean)]),
+    search("has_word", PatternKind::Words, &[(&[Text, Text], Boolean)]),
     // Times
     scalar("now", Fixed(&[(&[], TimeUuid)]), now),
     scalar("current_timeuuid", Fixed(&[(&[], TimeUuid)]), now),
@@ -66,6 +79,19 @@ pub static SCALAR_FUNCTIONS: &[ScalarFunction] = &[
         |call| time::floor(&call.function.parameters, call.arguments).map(Some),
     )
     .monotonic(),
+    scalar(
+        "time_bucket",
+        Fixed(&[
+            (&[Duration, Timestamp], Timestamp),
+            (&[Duration, Timestamp, Text], Timestamp),
+            (&[Duration, TimeUuid], Timestamp),
+            (&[Duration, TimeUuid, Text], Timestamp),
+            (&[Duration, Date], Date),
+        ]),
+        time_bucket,
+    )
+    .monotonic()
+    .added(),
     // Collections
     scalar("map_keys", Generic(set_of_keys), |call| {
         Ok(Some(types::pack_elements(types::entries(call.arguments[0]).map(|entry| entry.0))))
@@ -98,6 +124,14 @@ pub struct ScalarFunction {
     pub is_monotonic: bool,
     pub takes_empty: bool,
     pub result_on_null: Option<&'static [u8]>,
+    pub is_in_cassandra: bool,
+    pub pattern_kind: Option<PatternKind>,
+}
+
+impl PartialEq for ScalarFunction {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
 }
 
 /// The types that a function takes and returns.
@@ -107,6 +141,8 @@ pub enum Signatures {
     Fixed(&'static [(&'static [DataType], DataType)]),
     /// Takes one number of any type, and returns the same type.
     Numeric,
+    /// The same, with an int as a second argument.
+    NumberAndInt,
     /// Takes one argument. This gives the result type for the argument's type, or `None` to refuse that type.
     Generic(fn(&DataType) -> Option<DataType>),
     /// Takes the columns of the table's partition key, and returns a bigint.
@@ -127,12 +163,40 @@ pub struct Call<'a> {
 }
 
 const fn scalar(name: &'static str, signatures: Signatures, body: Body) -> ScalarFunction {
-    ScalarFunction { name, signatures, body, is_monotonic: false, takes_empty: false, result_on_null: None }
+    ScalarFunction {
+        name,
+        signatures,
+        body,
+        is_monotonic: false,
+        takes_empty: false,
+        result_on_null: None,
+        is_in_cassandra: true,
+        pattern_kind: None,
+    }
+}
+
+/// A function that tests whether its first argument fits the pattern that the others give.
+const fn search(
+    name: &'static str,
+    kind: PatternKind,
+    forms: &'static [(&'static [DataType], DataType)],
+) -> ScalarFunction {
+    let body: Body = |call| {
+        let pattern =
+            call.function.pattern_kind().expect("a search has a pattern").compile(&call.arguments[1..])?;
+        Ok(Some(vec![pattern.matches(call.arguments[0]).into()]))
+    };
+    ScalarFunction { pattern_kind: Some(kind), ..scalar(name, Fixed(forms), body).added() }
 }
 
 impl ScalarFunction {
-    /// Declares that the result never falls as the first argument rises. GROUP BY takes only such functions of a
-    /// clustering column, because they keep the rows of a group adjacent.
+    /// Declares that Cassandra lacks the function, so that a query with it needs no ALLOW FILTERING.
+    const fn added(self) -> Self {
+        Self { is_in_cassandra: false, ..self }
+    }
+
+    /// Declares that the result never falls as its time rises. Such a function of a clustering column keeps the rows
+    /// of a group adjacent.
     const fn monotonic(self) -> Self {
         Self { is_monotonic: true, ..self }
     }
@@ -152,6 +216,25 @@ fn math(call: &Call, math: Math) -> Result<Option<Vec<u8>>> {
     let Call { function, arguments, .. } = call;
     let result = number::math(math, Number::read(&function.parameters[0], arguments[0]), &function.result);
     result.map(Some).map_err(|failure| function.failed(failure))
+}
+
+fn round_to_places(call: &Call) -> Result<Option<Vec<u8>>> {
+    let Call { function, arguments, .. } = call;
+    let (number, places) =
+        (Number::read(&function.parameters[0], arguments[0]), types::integer(arguments[1]));
+    let rounded = number::round(number, places.unwrap_or(0), &function.result);
+    rounded.map(Some).map_err(|failure| function.failed(failure))
+}
+
+fn text<'a>(call: &Call<'a>) -> std::borrow::Cow<'a, str> {
+    String::from_utf8_lossy(call.arguments[0])
+}
+
+fn time_bucket(call: &Call) -> Result<Option<Vec<u8>>> {
+    let Call { function, arguments, .. } = call;
+    let buckets = time::buckets(&function.result, arguments[0], arguments.get(2).copied())?;
+    let bucket = buckets.around(time::millis(&function.parameters[1], arguments[1]));
+    Ok(Some(time::from_millis(&function.result, bucket.start)))
 }
 
 fn now(call: &Call) -> Result<Option<Vec<u8>>> {
@@ -195,9 +278,11 @@ fn numeric_element_type(of: &DataType) -> Option<DataType> {
 }
 
 fn aggregate_elements(call: &Call, aggregate: Aggregate) -> Result<Option<Vec<u8>>> {
-    let mut accumulator = Accumulator::new(aggregate, &call.function.result);
-    types::elements(call.arguments[0]).try_for_each(|element| accumulator.add(element))?;
-    accumulator.finish()
+    let aggregator = Aggregator::new(aggregate, &call.function.result);
+    let (mut accumulator, mut result) = (aggregator.start(), Vec::new());
+    types::elements(call.arguments[0]).try_for_each(|element| aggregator.add(&mut accumulator, element))?;
+    aggregator.finish(&mut accumulator, 0.0, &mut result)?;
+    Ok(types::fields(&result).next().flatten().map(<[u8]>::to_vec))
 }
 
 fn token(call: &Call) -> Result<Option<Vec<u8>>> {

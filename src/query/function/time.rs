@@ -1,10 +1,14 @@
-//! Arithmetic on timestamps, dates and durations. The calendar is always that of UTC.
+//! Arithmetic on timestamps, dates and durations. The calendar is that of UTC, unless a bucket names a zone.
+
+use jiff::tz::TimeZone;
 
 use super::Failure;
 use crate::cql::ast::Arithmetic;
 use crate::env::UnixMicros;
 use crate::error::{Result, invalid};
-use crate::types::time::{EPOCH_DAY, MILLIS_PER_DAY, NANOS_PER_DAY, civil_from_days, days_from_civil};
+use crate::types::time::{
+    Buckets, EPOCH_DAY, MILLIS_PER_DAY, NANOS_PER_DAY, civil_from_days, days_from_civil, parse_zone,
+};
 use crate::types::{self, DataType, Duration, timeuuid};
 
 const NANOS_PER_MILLI: i64 = 1_000_000;
@@ -77,6 +81,33 @@ pub fn shift(data_type: &DataType, millis: i64, operator: Arithmetic, by: &[u8])
     check_precision(data_type, by)?;
     let shifted = advance(millis, by, if operator == Arithmetic::Add { 1 } else { -1 });
     Ok(from_millis(data_type, shifted.ok_or(OUT_OF_RANGE)?))
+}
+
+/// The buckets that `time_bucket` has for these arguments, and times of this type.
+pub fn buckets(data_type: &DataType, width: &[u8], zone: Option<&[u8]>) -> Result<Buckets> {
+    let width = Duration::from_wire(width)?;
+    ensure!(
+        *data_type != DataType::Date || fixed_millis(width) % MILLIS_PER_DAY == 0,
+        "the buckets of a date take whole days"
+    );
+    let zone = zone.map(String::from_utf8_lossy).map_or(Ok(TimeZone::UTC), |name| {
+        parse_zone(&name).ok_or_else(|| {
+            let name: String = name.chars().take(60).collect();
+            invalid(format_args!(
+                "there is no time zone {name:?}; name one as in 'Europe/Berlin' or '+05:30'"
+            ))
+        })
+    })?;
+    Buckets::new(width, zone).map_err(invalid)
+}
+
+/// The buckets of `floor(time, step)`, if it has the same as some `time_bucket` that counted from 1970.
+pub fn floor_buckets(data_type: &DataType, step: &[u8]) -> Option<Buckets> {
+    check_precision(data_type, Duration::from_wire(step).ok()?).ok()?;
+    buckets(data_type, step, None)
+        .ok()
+        .filter(|_| *data_type != DataType::Time)
+        .map(Buckets::counted_from_1970)
 }
 
 /// `floor(time, step[, start])` rounds a time down to a whole number of steps after `start`.

@@ -285,13 +285,20 @@ impl Restrictions {
         Ok(Some(slices))
     }
 
-    pub fn filter<'a>(&'a self, table: &'a Table, scope: &Scope<'a>) -> Result<Option<Filter<'a>>> {
+    /// The filter for the engine. The conditions of its external tests are appended to `computed`, by whose indexes they
+    /// are numbered.
+    pub fn filter<'a>(
+        &'a self,
+        table: &'a Table,
+        scope: &Scope<'a>,
+        computed: &mut Vec<&'a Term>,
+    ) -> Result<Option<Filter<'a>>> {
         match &self.filter[..] {
             [] => Ok(None),
-            [only] => filter(only, table, scope).map(Some),
+            [only] => filter(only, table, scope, computed).map(Some),
             all => all
                 .iter()
-                .map(|clause| filter(clause, table, scope))
+                .map(|clause| filter(clause, table, scope, computed))
                 .collect::<Result<_>>()
                 .map(|all| Some(Filter::All(all))),
         }
@@ -343,7 +350,7 @@ fn slices(clause: &Clause, table: &Table, scope: &Scope) -> Result<Vec<Slice>> {
                 Test::In(operands) | Test::NotIn(operands) => {
                     union.extend(one.listed(operands, table, scope)?.iter().map(row));
                 }
-                _ => unreachable!("containment is always a filter"),
+                _ => unreachable!("other tests are always filters"),
             }
         }
     }
@@ -390,9 +397,14 @@ pub fn inequality(
     })
 }
 
-fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result<Filter<'a>> {
-    let each = |clauses: &'a [Clause]| {
-        clauses.iter().map(|clause| filter(clause, table, scope)).collect::<Result<_>>()
+fn filter<'a>(
+    clause: &'a Clause,
+    table: &'a Table,
+    scope: &Scope<'a>,
+    computed: &mut Vec<&'a Term>,
+) -> Result<Filter<'a>> {
+    let mut each = |clauses: &'a [Clause]| {
+        clauses.iter().map(|clause| filter(clause, table, scope, computed)).collect::<Result<_>>()
     };
     let one = match clause {
         Clause::All(clauses) => return each(clauses).map(Filter::All),
@@ -424,6 +436,17 @@ fn filter<'a>(clause: &'a Clause, table: &'a Table, scope: &Scope<'a>) -> Result
         Test::Contains(term) => storage::Test::Contains(operand(term)?),
         Test::ContainsKey(term) => storage::Test::ContainsKey(operand(term)?),
         Test::Entry(key, value) => storage::Test::Entry { key: operand(key)?, value: operand(value)? },
+        Test::Matches { kind, pattern, is_negated } => {
+            let arguments = pattern.iter().map(|term| term.evaluate(scope)?.required("a pattern"));
+            let arguments = arguments.collect::<Result<Vec<_>>>()?;
+            let pattern = kind.compile(&Vec::from_iter(arguments.iter().map(|it| &**it)))?;
+            storage::Test::Matches { pattern, is_negated: *is_negated }
+        }
+        Test::Computed(term) => {
+            computed.push(term);
+            let columns = one.read_columns().into_iter().map(|column| &table.columns[column]);
+            return Ok(Filter::External(computed.len() - 1, columns.collect()));
+        }
     };
     Ok(Filter::Test(&columns[0], test))
 }

@@ -1,22 +1,14 @@
 //! Decides when a query must say ALLOW FILTERING.
 //!
 //! The engine could answer every such query. The rules here, with their special cases, are Cassandra's, so
-//! that a standard query that works here works there too. They are relaxed only for lastn's extensions, such
-//! as OR and ORDER BY across partitions.
+//! that a standard query that works here works there too. A query that Cassandra would refuse anyway is not
+//! checked at all.
 
 use super::{Clause, Restriction, Restrictions, Test};
 use crate::error::Result;
 use crate::schema::{Index, IndexTarget, Table};
 use crate::storage::Comparison;
 use crate::types::DataType;
-
-/// The parts of a query outside its WHERE clause that decide whether it may filter.
-#[derive(Clone, Copy)]
-pub struct FilteringOptions {
-    pub allow_filtering: bool,
-    /// The first column of ORDER BY.
-    pub ordered_by: Option<usize>,
-}
 
 /// Whether Cassandra could answer the restriction from this index.
 fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
@@ -42,18 +34,9 @@ fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
 }
 
 impl Restrictions {
-    pub fn check_filtering(&self, table: &Table, options: FilteringOptions) -> Result<()> {
-        let uses_extension = self.is_extended || options.ordered_by.is_some();
-        // IN means the same as an OR of equalities, so in a query that uses an extension, an index serves it
-        // too.
-        let serves_list = |index: &Index, one: &Restriction| {
-            uses_extension
-                && matches!(one.test, Test::In(_))
-                && index.column == table.columns[one.columns.start].id
-        };
-        let indexed = |one: &Restriction| {
-            table.indexes.iter().any(|index| supports(index, table, one) || serves_list(index, one))
-        };
+    /// For a query that uses none of lastn's additions. `is_ordered` says whether it has ORDER BY.
+    pub fn check_filtering(&self, table: &Table, allow_filtering: bool, is_ordered: bool) -> Result<()> {
+        let indexed = |one: &Restriction| table.indexes.iter().any(|index| supports(index, table, one));
         let on_clustering =
             |one: &Restriction| (table.partition_key_len..table.key_len()).contains(&one.columns.start);
         let slices: Vec<_> = self.prefix.iter().chain(self.range.iter().filter_map(Clause::as_one)).collect();
@@ -61,6 +44,10 @@ impl Restrictions {
         let has_index =
             self.partitions.iter().flatten().chain(slices.iter().chain(&filtered).copied()).any(indexed);
         let is_scan = self.partitions.is_empty();
+        // Cassandra cannot order the rows that it finds by an index.
+        if is_ordered && has_index && !filtered.is_empty() {
+            return Ok(());
+        }
 
         let lists_keys = |one: &&Restriction| {
             one.columns.start < table.partition_key_len && matches!(one.test, Test::In(_))
@@ -70,7 +57,7 @@ impl Restrictions {
             false => !self.is_one_partition(),
         };
         ensure!(
-            !has_index || filtered.is_empty() || !has_key_list || uses_extension,
+            !has_index || filtered.is_empty() || !has_key_list,
             "IN on the partition key goes with an index only in a query that has ORDER BY"
         );
         // Once an index serves a clustering column, Cassandra treats the restrictions on that column and on
@@ -80,34 +67,12 @@ impl Restrictions {
             served_from.is_some_and(|first| one.columns.start >= first) && !one.can_filter()
         };
         ensure!(
-            uses_extension
-                || !(is_scan || filtered.iter().any(|one| on_clustering(one)))
-                || !slices.iter().any(cannot_filter),
+            !(is_scan || filtered.iter().any(|one| on_clustering(one))) || !slices.iter().any(cannot_filter),
             "beside an index on a clustering column, a tuple takes only =; compare its columns one by one"
         );
-        if options.allow_filtering {
+        if allow_filtering {
             return Ok(());
         }
-        let on_ordering =
-            |one: &Restriction| Some(one.columns.start) == options.ordered_by && !one.is_containment();
-        let is_ordered_scan = options.ordered_by.is_some_and(|column| {
-            slices.iter().any(|one| on_ordering(one)) || self.prefix_end(table) == column
-        });
-        let mut unserved = None;
-        // An OR needs an index for each branch. An OR that lists the partitions needs none for its tests of
-        // key columns.
-        for clause in self.filter.iter().filter(|clause| clause.as_one().is_none()) {
-            clause.every(&mut |one| {
-                let names_key = self.partitions.len() > 1 && one.columns.start < table.key_len();
-                if !names_key && !indexed(one) && !on_ordering(one) {
-                    unserved = Some(one.columns.start);
-                }
-                unserved.is_none()
-            });
-        }
-        filtered.retain(|one| {
-            !on_ordering(one) && (self.partitions.len() < 2 || one.columns.start >= table.partition_key_len)
-        });
 
         // In a scan, a clustering slice counts as a filter too. Cassandra makes an exception for a query that
         // has a token range and whose other filters are all outside the key.
@@ -115,14 +80,10 @@ impl Restrictions {
             && filtered.iter().any(|one| one.columns.start >= table.key_len())
             && filtered.iter().all(|one| one.columns.start >= table.key_len())
             && !slices.iter().any(|one| indexed(one));
-        if (is_scan && !is_ordered_scan && !beside_index) || filtered.iter().any(|one| on_clustering(one)) {
+        if (is_scan && !beside_index) || filtered.iter().any(|one| on_clustering(one)) {
             filtered.extend(slices);
-            if self.range.iter().any(|clause| clause.as_one().is_none()) {
-                unserved = Some(table.partition_key_len);
-            }
         }
-        let unserved =
-            unserved.or_else(|| filtered.iter().find(|one| !indexed(one)).map(|one| one.columns.start));
+        let unserved = filtered.iter().find(|one| !indexed(one)).map(|one| one.columns.start);
         if let Some(column) = unserved.map(|index| &table.columns[index]) {
             let remedy = match column.is_key() {
                 true => "restrict the key columns before it with = or IN",
@@ -147,7 +108,7 @@ impl Restrictions {
         };
         let alone = matches!(filtered[..], [only] if only.columns.len() == 1);
         ensure!(
-            alone || self.is_extended || filtered.iter().all(attached),
+            alone || filtered.iter().all(attached),
             "a plain index serves one condition at a time; add ALLOW FILTERING, or create the indexes USING 'sai'"
         );
         Ok(())

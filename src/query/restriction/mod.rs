@@ -12,17 +12,20 @@
 //! and `bind` fills in the values on every run.
 
 mod bind;
+mod extended;
 mod filtering;
 mod relation;
+mod time_range;
 
 use std::ops::Range;
 
 pub use self::bind::{
     PartitionKeys, check_clustering, check_not_empty, check_product, inequality, partition_key,
 };
-pub use self::filtering::FilteringOptions;
-pub use self::relation::{comparison, contained_type, operands};
+pub use self::relation::operands;
+pub use self::time_range::{TimeRange, time_limits};
 use super::expression::{Compiler, Term};
+use super::function::PatternKind;
 use crate::cql::ast::Condition;
 use crate::error::Result;
 use crate::schema::Table;
@@ -31,7 +34,7 @@ use crate::storage::Comparison;
 /// One relation, on one column or on a tuple of them.
 #[derive(Clone, Debug)]
 pub struct Restriction {
-    /// The positions of its columns in `table.columns`.
+    /// The positions of its columns in `table.columns`. It is empty for a computed test.
     pub columns: Range<usize>,
     /// Whether its values are tuples. This is true of `(a) > (1)` too, although that has only one column.
     pub is_tuple: bool,
@@ -47,6 +50,14 @@ pub enum Test {
     Contains(Term),
     ContainsKey(Term),
     Entry(Term, Term),
+    /// A text search. `pattern` has the arguments after the text.
+    Matches {
+        kind: PatternKind,
+        pattern: Vec<Term>,
+        is_negated: bool,
+    },
+    /// Any other condition, which is evaluated on each row that the rest of the filter lets through.
+    Computed(Term),
 }
 
 /// The values after IN or NOT IN.
@@ -79,7 +90,7 @@ pub struct Restrictions {
     pub range: Vec<Clause>,
     /// The remaining clauses, which are tested on each row.
     pub filter: Vec<Clause>,
-    /// Whether the WHERE clause uses OR, != or NOT IN, which are lastn's extensions to CQL.
+    /// Whether the WHERE clause uses OR, NOT or another of lastn's additions to CQL.
     pub is_extended: bool,
 }
 
@@ -105,6 +116,20 @@ impl Restriction {
 
     fn is_negation(&self) -> bool {
         matches!(self.test, Test::Compare(Comparison::NotEqual, _) | Test::NotIn(_))
+    }
+
+    /// Whether it selects ranges of its columns' values, and so can bound a slice.
+    fn is_ordered(&self) -> bool {
+        matches!(self.test, Test::Compare(..) | Test::In(_) | Test::NotIn(_))
+    }
+
+    /// The positions of the columns that it reads.
+    pub fn read_columns(&self) -> Vec<usize> {
+        let mut columns = self.columns.clone().collect();
+        if let Test::Computed(term) = &self.test {
+            term.collect_columns(&mut columns);
+        }
+        columns
     }
 
     fn is_containment(&self) -> bool {
@@ -145,6 +170,24 @@ impl Clause {
         }
     }
 
+    /// Replaces the comparisons of tuples that cannot be tested on a row as they are. Returns whether there were any.
+    fn take_tuples_apart(&mut self, table: &Table) -> Result<bool> {
+        match self {
+            Self::All(all) | Self::Any(all) => {
+                all.iter_mut().try_fold(false, |any, clause| Ok(any | clause.take_tuples_apart(table)?))
+            }
+            Self::One(one) if one.can_filter() => Ok(false),
+            Self::One(Restriction { columns, test: Test::Compare(comparison, tuple), .. }) => {
+                *self =
+                    relation::row_comparison(table, &Vec::from_iter(columns.clone()), *comparison, tuple)?;
+                Ok(true)
+            }
+            Self::One(_) => refuse!(
+                "IN on a tuple of clustering columns needs = or IN on all the clustering columns before it"
+            ),
+        }
+    }
+
     fn count(&self) -> usize {
         match self {
             Self::One(_) => 1,
@@ -162,6 +205,16 @@ impl Clause {
     }
 }
 
+fn clause(compiler: &mut Compiler, condition: &Condition) -> Result<Clause> {
+    let mut each = |all: &[Condition]| all.iter().map(|one| clause(compiler, one)).collect::<Result<_>>();
+    match condition {
+        Condition::All(all) => each(all).map(Clause::All),
+        Condition::Any(any) => each(any).map(Clause::Any),
+        Condition::Relation(relation) => relation::clause(compiler, relation),
+        Condition::Other(expr) => extended::clause(compiler, expr, false),
+    }
+}
+
 /// The limit on the size of a WHERE clause. Planning compares every pair of relations, and a read may test
 /// each on every row.
 const RELATIONS_MAX: usize = 2000;
@@ -174,7 +227,14 @@ impl Restrictions {
         for condition in conditions {
             match relation::token(compiler, condition)? {
                 Some(token) => plan.add_token(token)?,
-                None => clauses.push(relation::clause(compiler, condition)?),
+                // Each part of an AND may bound a slice by itself. An `All` around it marks it as no plain relation.
+                None => match (condition, clause(compiler, condition)?) {
+                    (_, Clause::All(parts)) => {
+                        clauses.extend(parts.into_iter().map(|part| Clause::All(vec![part])))
+                    }
+                    (Condition::Other(_), one @ Clause::One(_)) => clauses.push(Clause::All(vec![one])),
+                    (_, clause) => clauses.push(clause),
+                },
             }
         }
         let count: usize = clauses.iter().map(Clause::count).sum();
@@ -194,11 +254,11 @@ impl Restrictions {
         plan.is_extended = plain.len() < clauses.len();
         plan.take_partitions(table, &mut clauses);
         plan.take_slices(table, &mut clauses);
-        ensure!(
-            clauses.iter().all(|clause| clause.every(&mut Restriction::can_filter)),
-            "a tuple of clustering columns needs = or IN on all the clustering columns before it"
-        );
+        for clause in &mut clauses {
+            plan.is_extended |= clause.take_tuples_apart(table)?;
+        }
         plan.filter = clauses;
+        compiler.planner.is_extension |= plan.is_extended;
         Ok(plan)
     }
 
@@ -249,7 +309,7 @@ impl Restrictions {
                 clauses.iter().position(lists_next).map(|at| clauses.remove(at))
             else {
                 let bounds_next = |clause: &mut Clause| {
-                    clause.every(&mut |one| one.columns.start == next && !one.is_containment())
+                    clause.every(&mut |one| one.columns.start == next && one.is_ordered())
                 };
                 self.range = clauses.extract_if(.., bounds_next).collect();
                 return;
@@ -261,7 +321,10 @@ impl Restrictions {
 
     /// Whether any restriction outside the partition list names a column that passes the test.
     pub fn restricts(&self, test: impl Fn(usize) -> bool) -> bool {
-        let misses = &mut |one: &Restriction| !one.columns.clone().any(&test);
+        let misses = &mut |one: &Restriction| match one.test {
+            Test::Computed(_) => !one.read_columns().into_iter().any(&test),
+            _ => !one.columns.clone().any(&test),
+        };
         !(self.prefix.iter().all(&mut *misses)
             && self.range.iter().chain(&self.filter).all(|clause| clause.every(misses)))
     }
@@ -270,7 +333,7 @@ impl Restrictions {
     pub fn can_pass_on(&self, has_value: &impl Fn(usize) -> bool) -> bool {
         fn can_pass(clause: &Clause, has_value: &impl Fn(usize) -> bool) -> bool {
             match clause {
-                Clause::One(one) => one.columns.clone().all(has_value),
+                Clause::One(one) => one.read_columns().into_iter().all(has_value),
                 Clause::All(all) => all.iter().all(|clause| can_pass(clause, has_value)),
                 Clause::Any(any) => any.iter().any(|clause| can_pass(clause, has_value)),
             }

@@ -12,29 +12,29 @@ use crate::storage::{ReadStats, SstableId, Visit};
 /// The most SSTables that get an event of their own. The map and the summary cover the others too.
 const NAMED_MAX: usize = 200;
 
-/// Adds up the counters of several reads of one table. An SSTable counts once, however many of the reads
+/// Adds up the counters of several reads of one table. In a trace, an SSTable counts once, however many of the reads
 /// opened it.
-#[derive(Default)]
-pub struct CombinedStats {
-    sum: ReadStats,
+pub struct SeveralReads<'a> {
+    stats: &'a mut ReadStats,
     /// For each SSTable, its position in the map, and the furthest that any of the reads went with it.
     visits: BTreeMap<SstableId, (usize, Visit)>,
 }
 
-impl CombinedStats {
-    pub fn add(&mut self, read: ReadStats) {
-        self.sum.sstables_checked += read.sstables_checked;
-        self.sum.blocks_read += read.blocks_read;
-        self.sum.bucket_requests += read.bucket_requests;
-        self.sum.rows_scanned += read.rows_scanned;
-        self.sum.tombstones_read += read.tombstones_read;
-        self.sum.index_pages_read += read.index_pages_read;
-        self.sum.index_entries_read += read.index_entries_read;
-        self.sum.memtable_rows_read += read.memtable_rows_read;
-        self.sum.deletion_lookups += read.deletion_lookups;
-        self.sum.directory_entries_read += read.directory_entries_read;
-        self.sum.bytes_decoded += read.bytes_decoded;
-        for (place, (id, visit)) in read.visits.into_iter().flatten().enumerate() {
+impl<'a> SeveralReads<'a> {
+    pub fn new(stats: &'a mut ReadStats) -> Self {
+        let mut reads = Self { stats, visits: BTreeMap::new() };
+        reads.take_visits();
+        reads
+    }
+
+    pub fn run<T>(&mut self, read: impl FnOnce(&mut ReadStats) -> T) -> T {
+        let outcome = read(self.stats);
+        self.take_visits();
+        outcome
+    }
+
+    fn take_visits(&mut self) {
+        for (place, (id, visit)) in self.stats.visits.iter_mut().flat_map(|all| all.drain(..)).enumerate() {
             let (_, known) = self.visits.entry(id).or_insert((place, Visit::OutsideSlice));
             *known = match (*known, visit) {
                 (Visit::Read { blocks: earlier }, Visit::Read { blocks }) => {
@@ -45,19 +45,17 @@ impl CombinedStats {
         }
     }
 
-    pub fn report(self, stats: &mut ReadStats) {
-        let mut visits: Vec<_> = self.visits.into_iter().collect();
-        visits.sort_by_key(|(_, (place, _))| *place);
-        *stats = ReadStats {
-            sstables_total: visits.len() as u64,
-            sstables_read: visits.iter().filter(|(_, (_, visit))| matches!(visit, Visit::Read { .. })).count()
-                as u64,
-            visits: stats
-                .visits
-                .is_some()
-                .then(|| visits.iter().map(|(id, (_, visit))| (*id, *visit)).collect()),
-            ..self.sum
-        };
+    pub fn finish(self) {
+        let stats = self.stats;
+        if let Some(all) = &mut stats.visits {
+            let mut visits: Vec<_> = self.visits.into_iter().collect();
+            visits.sort_by_key(|(_, (place, _))| *place);
+            *all = visits.into_iter().map(|(id, (_, visit))| (id, visit)).collect();
+            stats.sstables_total = all.len() as u64;
+            stats.sstables_read =
+                all.iter().filter(|(_, visit)| matches!(visit, Visit::Read { .. })).count() as u64;
+        }
+        stats.sstables_read = stats.sstables_read.min(stats.sstables_total);
     }
 }
 
@@ -119,7 +117,7 @@ fn describe(select: &Select) -> String {
         _ if !restrictions.tokens.is_empty() => format!("a token range of {name}"),
         _ => format!("all partitions of {name}"),
     }];
-    let shortcuts = select.shortcuts().is_some();
+    let shortcuts = select.has_shortcuts();
     if let (RowSource::Stored { order, .. }, false) = (&select.source, shortcuts) {
         let by = |column: usize, descending| {
             format!("{} {}", table.columns[column].name, if descending { "DESC" } else { "ASC" })
@@ -143,7 +141,7 @@ fn describe(select: &Select) -> String {
     let mut filtered = Vec::new();
     for clause in &restrictions.filter {
         clause.every(&mut |one| {
-            filtered.extend(one.columns.clone());
+            filtered.extend(one.read_columns());
             true
         });
     }
@@ -152,13 +150,15 @@ fn describe(select: &Select) -> String {
         "filtered on {}",
         names.map(|column| &*table.columns[column].name).collect::<Vec<_>>().join(" and ")
     );
+    let grouping =
+        select.grouping.iter().flat_map(|grouping| grouping.describe()).collect::<Vec<_>>().join(", ");
     let others = [
         (!restrictions.prefix.is_empty() || !restrictions.range.is_empty(), "sliced"),
         (!filtered.is_empty(), &filter),
         (select.distinct || select.per_partition_limit.is_some(), "limited in each partition"),
         (!select.sort.is_empty(), "sorted in memory"),
         (shortcuts, "aggregated from summaries and end rows"),
-        (select.grouping.is_some() && !shortcuts, "aggregated"),
+        (select.grouping.is_some() && !shortcuts, &grouping),
         (select.offset.is_some(), "from an offset"),
         (select.limit.is_some(), "stopping at the limit"),
     ];

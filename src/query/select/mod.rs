@@ -4,7 +4,8 @@
 //!
 //! 1. [`Select::page`] opens the paging state (`paging`).
 //! 2. `output` evaluates LIMIT and OFFSET.
-//! 3. `source` binds the WHERE clause and starts the read. It passes the limit down to the engine.
+//! 3. `source` binds the WHERE clause and starts the read. It passes the limit down to the engine. Rows that
+//!    the engine does not order go through `sort`.
 //! 4. `group` aggregates the rows, if the query has aggregates or GROUP BY.
 //! 5. `output` evaluates the selectors and appends each row to the page.
 //!
@@ -17,12 +18,13 @@ mod order;
 mod output;
 mod paging;
 mod plan;
+mod sort;
 mod source;
 
 use std::sync::Arc;
 
+use self::group::Grouping;
 use super::expression::{Scope, Term};
-use super::function::Aggregate;
 use super::restriction::Restrictions;
 use super::{ColumnSpecs, Context, Outcome, Page, Request, Response, Trace};
 use crate::env::UnixMicros;
@@ -31,14 +33,15 @@ use crate::schema::{ColumnId, Table};
 use crate::storage::ReadStats;
 use crate::types::DataType;
 
+const SELECTORS_MAX: usize = 4096;
 /// The most rows that the engine may hold for a sort by value.
 const SORT_ROWS_MAX: u64 = 1_000_000;
-/// The most bytes that a sort in the query layer may hold.
-const SORT_BYTES_MAX: usize = 64 << 20;
 /// A page ends early once it has this many bytes.
 const PAGE_BYTES_MAX: usize = 16 << 20;
 /// The size limit of a result that is not paged.
 const RESULT_BYTES_MAX: usize = 128 << 20;
+
+type Selectors = Vec<(Term, DataType)>;
 
 /// A planned SELECT.
 pub struct Select {
@@ -51,9 +54,9 @@ pub struct Select {
     /// engine orders.
     sort: Vec<SortKey>,
     grouping: Option<Grouping>,
-    /// The selected expressions. With grouping, their column numbers refer to `Grouping::aggregates`, and
+    /// The selected expressions. With grouping, their column numbers refer to the group row, and
     /// otherwise to the columns of `table`.
-    selectors: Vec<(Term, DataType)>,
+    selectors: Selectors,
     /// For SELECT JSON, the name of each selector as a JSON string.
     json_names: Option<Vec<String>>,
     pub columns: Arc<ColumnSpecs>,
@@ -91,26 +94,12 @@ enum Order {
     Value(Vec<(usize, bool)>),
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 struct SortKey {
     term: Term,
     data_type: DataType,
     descending: bool,
     nulls_first: bool,
-}
-
-struct Grouping {
-    /// The GROUP BY expressions. The rows of a group are adjacent and agree on these. With no keys, all rows
-    /// form one group.
-    keys: Vec<SortKey>,
-    aggregates: Vec<AggregateCall>,
-}
-
-/// One aggregate that is computed for each group.
-struct AggregateCall {
-    aggregate: Aggregate,
-    argument: Term,
-    data_type: DataType,
 }
 
 impl Select {

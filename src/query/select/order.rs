@@ -1,25 +1,27 @@
-//! Decides how an ORDER BY is met. From the cheapest way to the dearest:
+//! Compiles an ORDER BY, and decides how it is met for rows that are not grouped. From the cheapest way to the dearest:
 //!
 //! | the order is | the rows are |
 //! |---|---|
 //! | the clustering order or its reverse | read in that order, and merged across partitions |
 //! | by other stored columns | searched best first by the engine, which skips blocks by their bounds |
 //! | of a system table or subquery | sorted in memory before they are projected |
-//! | by an alias of a computed value, or of groups | sorted in memory after they are projected |
+//! | by a computed value | sorted in memory after they are projected |
 
-use super::{Order, SortKey};
-use crate::cql::ast::{self, Expr, Ordering};
-use crate::error::Result;
-use crate::query::expression::Term;
-use crate::query::lookup::column_index;
+use super::{Order, Selectors, SortKey};
+use crate::cql::ast::{self, Expr, LiteralKind};
+use crate::error::{Result, invalid};
+use crate::query::expression::{Compiler, Term, brief};
 use crate::query::restriction::Restrictions;
 use crate::schema::{Column, Table};
 use crate::types::DataType;
 
 /// The greatest LIMIT or OFFSET for which the engine is asked to sort by several columns.
 const FEW_ROWS: u64 = 10_000;
+/// The most items in an ORDER BY or a GROUP BY. Planning compares each with every other.
+pub const KEYS_MAX: usize = 256;
 
 /// Where the rows of a query are put in order.
+#[derive(Clone)]
 pub struct OrderPlan {
     /// The order to ask of the engine.
     pub order: Order,
@@ -29,75 +31,120 @@ pub struct OrderPlan {
     pub sorts_afterwards: bool,
 }
 
+impl OrderPlan {
+    pub fn by_engine(order: Order) -> Self {
+        Self { order, sort: Vec::new(), sorts_afterwards: false }
+    }
+
+    pub fn by_partition(reversed: bool, sorts_afterwards: bool) -> Self {
+        Self { sorts_afterwards, ..Self::by_engine(Order::Partition { reversed }) }
+    }
+}
+
+/// If an item of GROUP BY or ORDER BY is an integer, the selector that it counts to.
+pub fn numbered<'a>(expr: &Expr, selectors: &'a Selectors) -> Result<Option<&'a (Term, DataType)>> {
+    let Expr::Literal(ast::Literal { kind: LiteralKind::Integer, text }) = expr else { return Ok(None) };
+    let selector = text.parse::<usize>().ok().and_then(|number| selectors.get(number.checked_sub(1)?));
+    selector.map(Some).ok_or_else(|| invalid(format_args!("the query selects no column number {text}")))
+}
+
+/// Compiles ORDER BY. `names` are those of the result's columns.
+pub fn compile(
+    compiler: &mut Compiler,
+    query: &ast::Select,
+    names: &[String],
+    selectors: &Selectors,
+) -> Result<Vec<SortKey>> {
+    ensure!(query.order_by.len() <= KEYS_MAX, "ORDER BY takes {KEYS_MAX} items at most");
+    let (table, mut keys) = (compiler.table, Vec::<SortKey>::new());
+    // As in SQL, an alias comes before a column of the same name. But as in Cassandra, it cannot hide a clustering column.
+    let named = |name: &String| match table.column(name) {
+        Some(column) if table.clustering().contains(column) => None,
+        Some(_) => query.selectors.iter().position(|it| it.alias.as_ref() == Some(name)),
+        None => names.iter().position(|it| it == name),
+    };
+    for ast::SortKey { expr, descending } in &query.order_by {
+        let selected = match expr {
+            Expr::Column(name) => named(name).map(|at| &selectors[at]),
+            _ => numbered(expr, selectors)?,
+        };
+        let (term, data_type) = match selected {
+            Some(selector) => compiler.copy(selector),
+            None => compiler.selector(expr),
+        }?;
+        ensure!(
+            !data_type.is_multi_cell() && !data_type.contains(&|part| *part == DataType::Duration),
+            "{} is {data_type}, which has no order",
+            brief(expr)
+        );
+        // If ORDER BY names a column twice, the first mention gives its position and the last its direction.
+        match keys.iter_mut().find(|earlier| earlier.term == term) {
+            Some(earlier) => earlier.descending = *descending,
+            None => keys.push(SortKey { term, data_type, descending: *descending, nulls_first: false }),
+        }
+    }
+    Ok(keys)
+}
+
+/// The column and the direction of each key, if they are all plain columns.
+pub fn columns(keys: &[SortKey]) -> Option<Vec<(usize, bool)>> {
+    keys.iter()
+        .map(|key| if let Term::Column(at) = key.term { Some((at, key.descending)) } else { None })
+        .collect()
+}
+
+/// Whether Cassandra can give rows in the order that the query asks for.
+pub fn is_in_cassandra(
+    table: &Table,
+    query: &ast::Select,
+    restrictions: &Restrictions,
+    keys: &[SortKey],
+) -> bool {
+    let is_clustering = |it: &ast::SortKey| matches!(&it.expr, Expr::Column(name) if table.clustering().iter().any(|column| column.name == *name));
+    keys.is_empty()
+        || (!restrictions.partitions.is_empty()
+            && query.order_by.iter().all(is_clustering)
+            && columns(keys)
+                .is_some_and(|columns| follows_clustering(table, restrictions, &columns).is_some()))
+}
+
+/// Plans the order of a query without GROUP BY.
 pub fn choose(
     table: &Table,
     query: &ast::Select,
     restrictions: &Restrictions,
+    keys: &[SortKey],
     is_stored: bool,
-    is_grouped: bool,
+    aggregates_all_rows: bool,
 ) -> Result<OrderPlan> {
-    let by_engine = |order| Ok(OrderPlan { order, sort: Vec::new(), sorts_afterwards: false });
-    const UNORDERED: Order = Order::Partition { reversed: false };
-    let afterwards = |order| Ok(OrderPlan { order, sort: Vec::new(), sorts_afterwards: true });
-    if query.order_by.is_empty() {
-        return by_engine(UNORDERED);
+    if keys.is_empty() {
+        return Ok(OrderPlan::by_partition(false, false));
     }
-    let has_groups = !query.group_by.is_empty();
-    if table.partition_key_len == 0 && has_groups {
-        return afterwards(UNORDERED);
-    }
-    let aggregates_all_rows = is_grouped && !has_groups;
-    let may_sort = !aggregates_all_rows && (query.limit.is_some() || table.partition_key_len == 0);
-    let meaning =
-        |ordering| aliased(table, query, ordering).filter(|_| may_sort).map(|at| &query.selectors[at].expr);
-    let is_computed = |ordering| match meaning(ordering) {
-        Some(expr) => has_groups || !matches!(expr, Expr::Column(_)),
-        None => has_groups && may_sort && table.column(&ordering.column).is_none(),
-    };
-    if query.order_by.iter().any(is_computed) {
-        return afterwards(UNORDERED);
-    }
-    // If ORDER BY names a column twice, the first mention gives its position and the last its direction.
-    let mut orderings: Vec<(usize, &Ordering)> = Vec::new();
-    for ordering in &query.order_by {
-        let name = if let Some(Expr::Column(name)) = meaning(ordering) { name } else { &ordering.column };
-        let column = column_index(table, name)?;
-        match orderings.iter_mut().find(|(earlier, _)| *earlier == column) {
-            Some(earlier) => earlier.1 = ordering,
-            None => orderings.push((column, ordering)),
-        }
-    }
-    let clustering = follows_clustering(table, restrictions, &orderings);
+    let (columns, is_subquery) = (columns(keys), table.partition_key_len == 0);
+    let clustering = columns.as_ref().and_then(|columns| follows_clustering(table, restrictions, columns));
     ensure!(
         !aggregates_all_rows
-            || table.partition_key_len == 0
+            || (is_subquery && columns.is_some())
             || (clustering.is_some() && !restrictions.partitions.is_empty()),
         "an aggregate covers all rows, whatever the order and limit; to cover the first N, write \
          SELECT … FROM (SELECT … ORDER BY … LIMIT N)"
     );
     ensure!(
-        clustering.is_some() || query.limit.is_some() || table.partition_key_len == 0,
+        clustering.is_some() || query.limit.is_some() || is_subquery,
         "this order is not the clustering order or its reverse, so the rows must be sorted; add a LIMIT"
     );
-    let sort = || -> Result<Vec<_>> {
-        orderings.iter().map(|(at, it)| sort_key(*at, &table.columns[*at].data_type, it)).collect()
-    };
-    match clustering {
-        _ if !is_stored && has_groups => afterwards(UNORDERED),
-        _ if !is_stored => Ok(OrderPlan { order: UNORDERED, sort: sort()?, sorts_afterwards: false }),
+    let Some(columns) = columns else { return Ok(OrderPlan::by_partition(false, true)) };
+    Ok(match clustering {
+        _ if !is_stored => OrderPlan { sort: keys.to_vec(), ..OrderPlan::by_partition(false, false) },
         Some((reversed, _)) if restrictions.is_one_partition() || aggregates_all_rows => {
-            by_engine(Order::Partition { reversed })
+            OrderPlan::by_partition(reversed, false)
         }
-        Some((reversed, _)) if has_groups => afterwards(Order::Partition { reversed }),
-        Some((reversed, columns)) => by_engine(Order::Clustering { reversed, columns }),
-        None if !has_groups
-            && (orderings.len() == 1 || suits_the_engine(table, query, restrictions, &orderings)) =>
-        {
-            sort()?;
-            by_engine(Order::Value(orderings.iter().map(|(at, it)| (*at, it.descending)).collect()))
+        Some((reversed, columns)) => OrderPlan::by_engine(Order::Clustering { reversed, columns }),
+        None if columns.len() == 1 || suits_the_engine(table, query, restrictions, &columns) => {
+            OrderPlan::by_engine(Order::Value(columns))
         }
-        _ => afterwards(UNORDERED),
-    }
+        None => OrderPlan::by_partition(false, true),
+    })
 }
 
 /// Whether the engine should do a sort by several columns. It can skip blocks, but it holds more for each row
@@ -107,41 +154,29 @@ fn suits_the_engine(
     table: &Table,
     query: &ast::Select,
     restrictions: &Restrictions,
-    orderings: &[(usize, &Ordering)],
+    columns: &[(usize, bool)],
 ) -> bool {
     let is_small = |count: &Expr| matches!(count, Expr::Literal(literal) if literal.text.parse().is_ok_and(|rows: u64| rows <= FEW_ROWS));
     let clustering = table.partition_key_len..table.key_len();
     let has_null_keys = table.columns.iter().any(Column::is_static)
-        && orderings.iter().any(|(column, _)| clustering.contains(column));
+        && columns.iter().any(|(column, _)| clustering.contains(column));
     query.limit.iter().chain(&query.offset).all(is_small)
         && (restrictions.partitions.is_empty() || restrictions.is_one_partition())
         && !has_null_keys
 }
 
-/// The position of the selector whose alias the ordering names. As in Cassandra, an alias cannot hide a
-/// clustering column.
-pub fn aliased(table: &Table, query: &ast::Select, ordering: &Ordering) -> Option<usize> {
-    let is_clustering = table.clustering().iter().any(|column| column.name == ordering.column);
-    query
-        .selectors
-        .iter()
-        .position(|it| it.alias.as_ref() == Some(&ordering.column))
-        .filter(|_| !is_clustering)
-}
-
-/// Checks whether the order is the clustering order or its reverse. If so, returns whether it is reversed,
-/// and how many clustering columns it covers. A column that WHERE fixes to one value may be left out.
-fn follows_clustering(
+/// Checks whether an order by these columns is the clustering order or its reverse. If so, returns whether it is
+/// reversed, and how many clustering columns it covers. A column that WHERE fixes to one value may be left out.
+pub fn follows_clustering(
     table: &Table,
     restrictions: &Restrictions,
-    orderings: &[(usize, &Ordering)],
+    columns: &[(usize, bool)],
 ) -> Option<(bool, usize)> {
-    let is_reversed = |(column, ordering): &(usize, &Ordering)| {
-        table.columns[*column].is_descending() != ordering.descending
-    };
-    let reversed = is_reversed(orderings.first()?);
+    let is_reversed =
+        |(column, descending): &(usize, bool)| table.columns[*column].is_descending() != *descending;
+    let reversed = is_reversed(columns.first()?);
     let mut next = table.partition_key_len;
-    for ordering @ (column, _) in orderings {
+    for ordering @ (column, _) in columns {
         let follows = (next..table.key_len()).contains(column)
             && (next..*column).all(|skipped| restrictions.fixes(skipped));
         if !follows || is_reversed(ordering) != reversed {
@@ -150,18 +185,4 @@ fn follows_clustering(
         next = column + 1;
     }
     Some((reversed, next - table.partition_key_len))
-}
-
-pub fn sort_key(column: usize, data_type: &DataType, ordering: &Ordering) -> Result<SortKey> {
-    ensure!(
-        !data_type.is_multi_cell() && !data_type.contains(&|part| *part == DataType::Duration),
-        "{} is {data_type}, which has no order",
-        ordering.column
-    );
-    Ok(SortKey {
-        term: Term::Column(column),
-        data_type: data_type.clone(),
-        descending: ordering.descending,
-        nulls_first: false,
-    })
 }

@@ -95,6 +95,7 @@ impl Select {
             after: resumed.map(|(_, bookmark)| bookmark),
             offset: if resumed.is_some() { 0 } else { offset },
             limit: rows_max.min(limit - given),
+            total: limit - given,
             per_partition: if self.distinct { Some(1) } else { per_partition },
         };
         let emit = &mut |record: Record, bookmark: LazyBookmark| {

@@ -2,23 +2,25 @@
 
 use std::sync::Arc;
 
+use super::group::{self, Clauses};
 use super::order::{self, OrderPlan};
-use super::{AggregateCall, Grouping, RowSource, Select, SortKey};
+use super::{RowSource, SELECTORS_MAX, Select, Selectors, SortKey};
 use crate::cql::ast::{self, Expr, From};
 use crate::error::Result;
 use crate::query::expression::{Compiler, Term, label};
-use crate::query::function::Aggregate;
-use crate::query::lookup::{column_index, is_system, is_virtual};
+use crate::query::lookup::{is_system, is_virtual};
 use crate::query::planner::Planner;
-use crate::query::restriction::{FilteringOptions, Restrictions};
+use crate::query::restriction::Restrictions;
 use crate::query::{ColumnSpec, ColumnSpecs};
 use crate::schema::{Column, ColumnId, ColumnKind, Permission, Table};
 use crate::types::{self, DataType};
 
-const SELECTORS_MAX: usize = 4096;
-
 impl Select {
     pub fn plan(planner: &mut Planner, query: &ast::Select) -> Result<Self> {
+        planner.is_extension |= matches!(query.from, From::Subquery(_))
+            || query.offset.is_some()
+            || query.having.is_some()
+            || query.fill.is_some();
         let (table, source) = match &query.from {
             From::Table(name) => (planner.table(name, Permission::Select)?, None),
             From::Subquery(inner) => {
@@ -35,61 +37,36 @@ impl Select {
         let restrictions = Restrictions::plan(compiler, &query.conditions)?;
         let (mut names, mut selectors) = selectors(compiler, query)?;
         let shown = selectors.len();
-        let selected = columns_of(&selectors);
-        check_selection(&table, query, &restrictions, &selected)?;
+        check_selection(&table, query, &restrictions, &columns_of(&selectors))?;
 
-        let keys = group_keys(compiler, query, &restrictions)?;
-        let is_grouped = !keys.is_empty() || selectors.iter().any(|(term, _)| term.has_aggregate());
-        let aggregates_all_rows = is_grouped && keys.is_empty();
-        ensure!(
-            !aggregates_all_rows || query.per_partition_limit.is_none(),
-            "PER PARTITION LIMIT does not go with an aggregate of all rows; put it in a subquery"
-        );
-        let order_plan = order::choose(&table, query, &restrictions, source.is_none(), is_grouped)?;
-        if source.is_none() || (table.partition_key_len > 0 && !is_virtual(&table.keyspace)) {
-            let ordered_by =
-                query.order_by.first().and_then(|first| column_index(&table, &first.column).ok());
-            restrictions.check_filtering(
-                &table,
-                FilteringOptions { allow_filtering: query.allow_filtering, ordered_by },
-            )?;
+        let order_by = order::compile(compiler, query, &names, &selectors)?;
+        let clauses =
+            Clauses { query, restrictions: &restrictions, order_by: &order_by, is_stored: source.is_none() };
+        let groups = group::plan(compiler, &clauses, &selectors)?;
+        let order_plan = match &groups {
+            Some(groups) => groups.order.clone(),
+            None => order::choose(&table, query, &restrictions, &order_by, source.is_none(), false)?,
+        };
+        compiler.planner.is_extension |= !order::is_in_cassandra(&table, query, &restrictions, &order_by);
+        if !compiler.planner.is_extension && !is_virtual(&table.keyspace) {
+            restrictions.check_filtering(&table, query.allow_filtering, !order_by.is_empty())?;
         }
-        // A sort after projection can see only selected values. Any other column that it needs is added to
-        // the selectors here, and left out again by the outer query that sorts.
-        let mut final_sort = Vec::new();
-        for mention in query.order_by.iter().filter(|_| order_plan.sorts_afterwards) {
-            let ordering =
-                query.order_by.iter().rfind(|last| last.column == mention.column).unwrap_or(mention);
-            let by_name = || names[..shown].iter().position(|name| *name == ordering.column);
-            let index = order::aliased(&table, query, ordering)
-                .or_else(|| by_name().filter(|_| table.column(&ordering.column).is_none()));
-            if index.is_none() {
-                selectors.push(compiler.selector(&Expr::Column(ordering.column.clone()))?);
-            }
-            let index = index.unwrap_or(selectors.len() - 1);
-            // A partition with only statics gives a row whose clustering columns are null. In the table's own
-            // order, that row comes first.
-            let is_followed =
-                |it: &Column| it.name == ordering.column && it.is_descending() == ordering.descending;
-            let nulls_first = table.clustering().iter().any(is_followed);
-            final_sort
-                .push(SortKey { nulls_first, ..order::sort_key(index, &selectors[index].1, ordering)? });
-        }
+        let sorted_afterwards = order_by.iter().filter(|_| order_plan.sorts_afterwards);
+        let final_sort: Vec<_> =
+            sorted_afterwards.map(|key| select_key(&table, key, &mut selectors)).collect();
         names.resize(selectors.len(), String::new());
 
         let mut read = columns_of(&selectors);
-        keys.iter().for_each(|key| key.term.collect_columns(&mut read));
-        let sort = if table.partition_key_len == 0 && !keys.is_empty() {
-            keys.clone()
-        } else {
-            order_plan.sort.clone()
-        };
+        groups.iter().flat_map(|groups| groups.terms()).for_each(|term| term.collect_columns(&mut read));
+        let takes_static_rows = groups.as_ref().is_none_or(|groups| groups.takes_static_rows(&table));
         let mut select = Self {
-            source: source.unwrap_or_else(|| stored(&table, &restrictions, &order_plan, read)),
+            source: source
+                .unwrap_or_else(|| stored(&table, &restrictions, &order_plan, read, takes_static_rows)),
+            grouping: groups
+                .map(|groups| groups.finish(compiler, &clauses, &mut selectors, shown))
+                .transpose()?,
             restrictions,
-            sort,
-            grouping: is_grouped
-                .then(|| Grouping { keys, aggregates: extract_aggregates(&mut selectors, &table) }),
+            sort: order_plan.sort,
             columns: specs(&table, &names, &selectors),
             selectors,
             json_names: None,
@@ -161,7 +138,19 @@ impl Select {
     }
 }
 
-type Selectors = Vec<(Term, DataType)>;
+/// A sort after projection can see only selected values. This returns the key for such a sort, and adds its term to the
+/// selectors if need be. The outer query that sorts leaves it out again.
+fn select_key(table: &Table, key: &SortKey, selectors: &mut Selectors) -> SortKey {
+    let index = selectors.iter().position(|(term, _)| *term == key.term).unwrap_or_else(|| {
+        selectors.push((key.term.clone(), key.data_type.clone()));
+        selectors.len() - 1
+    });
+    // A partition with only statics gives a row whose clustering columns are null. In the table's own
+    // order, that row comes first.
+    let nulls_first = matches!(key.term, Term::Column(at)
+        if (table.partition_key_len..table.key_len()).contains(&at) && table.columns[at].is_descending() == key.descending);
+    SortKey { term: Term::Column(index), nulls_first, ..key.clone() }
+}
 
 fn selectors(compiler: &mut Compiler, query: &ast::Select) -> Result<(Vec<String>, Selectors)> {
     if query.selectors.is_empty() {
@@ -178,7 +167,12 @@ fn selectors(compiler: &mut Compiler, query: &ast::Select) -> Result<(Vec<String
         };
         Ok((selector.alias.clone().unwrap_or_else(|| label(named)), compiled))
     };
-    query.selectors.iter().map(compile).collect()
+    let (names, selectors): (Vec<_>, Selectors) =
+        query.selectors.iter().map(compile).collect::<Result<_>>()?;
+    for (written, selector) in query.selectors.iter().zip(&selectors) {
+        written.alias.iter().for_each(|alias| compiler.add_alias(alias, selector));
+    }
+    Ok((names, selectors))
 }
 
 fn specs(table: &Table, names: &[String], selectors: &[(Term, DataType)]) -> Arc<ColumnSpecs> {
@@ -200,6 +194,7 @@ fn stored(
     restrictions: &Restrictions,
     order_plan: &OrderPlan,
     mut read: Vec<usize>,
+    takes_static_rows: bool,
 ) -> RowSource {
     read.retain(|&column| column >= table.key_len());
     read.sort_unstable();
@@ -208,7 +203,8 @@ fn stored(
     RowSource::Stored {
         order: order_plan.order.clone(),
         wanted: (!is_all).then(|| read.iter().map(|&column| table.columns[column].id).collect()),
-        static_rows: restrictions.can_pass_on(&|column| is_per_partition(&table.columns[column])),
+        static_rows: takes_static_rows
+            && restrictions.can_pass_on(&|column| is_per_partition(&table.columns[column])),
     }
 }
 
@@ -234,7 +230,10 @@ fn check_selection(
         return Ok(());
     }
     if let Some(column) = per_row {
-        refuse!("DISTINCT takes only the partition key and static columns, and {} is neither", column.name);
+        refuse!(
+            "DISTINCT takes only the partition key and static columns, and {} is neither; use GROUP BY",
+            column.name
+        );
     }
     ensure!(
         query.order_by.is_empty() || query.limit.is_some() || restrictions.is_one_partition(),
@@ -254,96 +253,4 @@ fn check_selection(
         "DISTINCT must select the whole partition key, unless WHERE lists the partitions"
     );
     Ok(())
-}
-
-/// Compiles GROUP BY. A table's rows are grouped in the order in which they are read, so only a prefix of the
-/// primary key is allowed. A subquery's rows are sorted first, so any expression is.
-fn group_keys(
-    compiler: &mut Compiler,
-    query: &ast::Select,
-    restrictions: &Restrictions,
-) -> Result<Vec<SortKey>> {
-    let table = compiler.table;
-    let key = |(term, data_type)| SortKey { term, data_type, descending: false, nulls_first: false };
-    let mut keys: Vec<SortKey> = Vec::new();
-    for (at, expr) in query.group_by.iter().enumerate() {
-        let group = key(compiler.selector(expr)?);
-        ensure!(!group.term.has_aggregate(), "GROUP BY cannot take an aggregate");
-        if table.partition_key_len > 0 {
-            let is_last = at + 1 == query.group_by.len();
-            let column = match &group.term {
-                Term::Column(column) => Some(*column),
-                call => monotonic_column(call).filter(|column| is_last && *column >= table.partition_key_len),
-            };
-            let column = column.filter(|column| (keys.len()..table.key_len()).contains(column));
-            let Some(column) =
-                column.filter(|column| (keys.len()..*column).all(|skipped| restrictions.fixes(skipped)))
-            else {
-                refuse!(
-                    "GROUP BY takes the primary key's columns in order, and last, a function such as floor of a \
-                     clustering column; to group by {}, use a subquery",
-                    label(expr)
-                );
-            };
-            keys.extend(
-                (keys.len()..column).map(|at| key((Term::Column(at), table.columns[at].data_type.clone()))),
-            );
-        }
-        keys.push(group);
-    }
-    ensure!(
-        keys.is_empty() || keys.len() >= table.partition_key_len,
-        "GROUP BY must cover the whole partition key"
-    );
-    ensure!(
-        !query.distinct || keys.len() <= table.partition_key_len,
-        "DISTINCT cannot group by a clustering column"
-    );
-    Ok(keys)
-}
-
-/// The column that a term depends on, if it depends on only one and never falls as that column rises. Rows
-/// that agree on such a term, as on `floor(ts, 1h)`, are adjacent.
-fn monotonic_column(term: &Term) -> Option<usize> {
-    let (function, arguments) = match term {
-        Term::Column(column) => return Some(*column),
-        Term::Call(function, arguments) => (function, arguments),
-        _ => return None,
-    };
-    let (first, rest) = arguments.split_first()?;
-    let is_fixed = |argument: &Term| !argument.any(&mut |part| matches!(part, Term::Column(_)));
-    monotonic_column(first).filter(|_| function.is_monotonic() && rest.iter().all(is_fixed))
-}
-
-/// Moves the aggregates out of the selectors, and makes the selectors refer to them by position. A plain
-/// column becomes the aggregate `First`.
-///
-/// ```text
-/// before   selectors: sensor, max(v) - min(v)
-/// after    selectors: #0, #1 - #2     aggregates: first(sensor), max(v), min(v)
-/// ```
-fn extract_aggregates(selectors: &mut Selectors, table: &Table) -> Vec<AggregateCall> {
-    fn visit(term: &mut Term, table: &Table, aggregates: &mut Vec<AggregateCall>) {
-        let first = |data_type| (Aggregate::First, term.clone(), data_type);
-        let (aggregate, argument, data_type) = match &*term {
-            Term::Column(index) => first(table.columns[*index].data_type.clone()),
-            Term::CellTimes(times) => first(times.data_type()),
-            Term::Call(function, arguments) if let Some(aggregate) = function.aggregate() => (
-                aggregate,
-                arguments.first().cloned().unwrap_or(Term::Constant(None)),
-                function.result.clone(),
-            ),
-            _ => {
-                if let Term::Call(_, parts) | Term::Build(_, parts) = term {
-                    parts.iter_mut().for_each(|part| visit(part, table, aggregates));
-                }
-                return;
-            }
-        };
-        *term = Term::Column(aggregates.len());
-        aggregates.push(AggregateCall { aggregate, argument, data_type });
-    }
-    let mut aggregates = Vec::new();
-    selectors.iter_mut().for_each(|(term, _)| visit(term, table, &mut aggregates));
-    aggregates
 }

@@ -1,13 +1,13 @@
 //! Produces the input rows of a SELECT, from the engine, a system table or a subquery.
 //!
 //! The engine filters, orders and limits the rows of a stored table by itself. For the other two sources,
-//! this file does the same in memory.
+//! this file does the same in memory, and leaves the order to `sort`.
 
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use smallvec::SmallVec;
 
-use super::{Order, RowSource, SORT_BYTES_MAX, SORT_ROWS_MAX, Select, SortKey, paging};
+use super::{Order, RowSource, SORT_ROWS_MAX, Select, paging};
 use crate::error::Result;
 use crate::query::expression::{Record, Scope};
 use crate::query::restriction::{PartitionKeys, check_not_empty};
@@ -16,7 +16,7 @@ use crate::schema::{Column, ColumnId};
 use crate::storage::{
     self, Columns, PartitionKey, Partitions, Predicate, Read, ReadStats, Slice, SortColumn, clustering_key,
 };
-use crate::types::{self, Key};
+use crate::types;
 
 /// Builds the bookmark from which a source resumes after the current row. It is a closure because most rows
 /// never need one.
@@ -32,7 +32,22 @@ pub struct RowLimits<'a> {
     pub offset: u64,
     /// No more rows than this will be taken.
     pub limit: u64,
+    /// No more than this will be taken on this page and all later ones together.
+    pub total: u64,
     pub per_partition: Option<u64>,
+}
+
+impl RowLimits<'_> {
+    /// All the rows, or for DISTINCT the first of each partition.
+    pub fn all(distinct: bool) -> Self {
+        Self {
+            after: None,
+            offset: 0,
+            limit: u64::MAX,
+            total: u64::MAX,
+            per_partition: distinct.then_some(1),
+        }
+    }
 }
 
 /// Receives the projected rows of a query. It is either a page for the client, or the query around a
@@ -45,7 +60,7 @@ pub trait RowSink {
     fn finish_row(&mut self, position: LazyBookmark, is_last: bool) -> Result<ControlFlow<()>>;
 }
 
-type Row<'a> = SmallVec<[Bound<'a>; 16]>;
+pub type Row<'a> = SmallVec<[Bound<'a>; 16]>;
 
 impl Select {
     /// Passes the rows that match the WHERE clause to `emit`, in order.
@@ -90,7 +105,11 @@ impl Select {
         let (table, restrictions) = (&*self.table, &self.restrictions);
         // The order of these steps is Cassandra's. Once the result is known to be empty, the remaining values
         // are not validated.
-        let filter = restrictions.filter(table, scope)?;
+        let mut computed = Vec::new();
+        let filter = restrictions.filter(table, scope, &mut computed)?;
+        let external = |number: usize, found: storage::Found| {
+            computed[number].is_true(&scope.on(&Record::Stored(found, table)))
+        };
         let keys: PartitionKeys;
         let partitions = if restrictions.partitions.is_empty() {
             restrictions.token_range(scope)?.map(Partitions::Tokens)
@@ -114,6 +133,7 @@ impl Select {
         let sort_columns: Vec<_>;
         let mut read = Read {
             filter: filter.as_ref(),
+            external: Some(&external),
             per_partition_limit: limits.per_partition,
             offset: limits.offset,
             limit: limits.limit,
@@ -165,7 +185,7 @@ impl Select {
 
     /// Emits the rows of a system table or subquery that pass the restrictions. The caller applies the
     /// offset.
-    fn computed_rows(
+    pub(super) fn computed_rows(
         &self,
         scope: &Scope,
         limits: RowLimits,
@@ -173,10 +193,16 @@ impl Select {
         emit: Emit,
     ) -> Result<()> {
         self.with_read(scope, limits, &mut |read| {
-            let predicate = read.filter.map(Predicate::new);
+            let mut computed = Vec::new();
+            let predicate =
+                self.restrictions.filter(&self.table, scope, &mut computed)?.as_ref().map(Predicate::new);
             let emit_passing = &mut |row: &[Bound], bookmark: LazyBookmark| {
                 let value_of = |column: &Column| row[self.index_of(column.id)].bytes();
-                match predicate.as_ref().is_none_or(|predicate| predicate.accepts(value_of)) {
+                let external = |number: usize| computed[number].is_true(&scope.on(&Record::Computed(row)));
+                match predicate
+                    .as_ref()
+                    .map_or(Ok(true), |predicate| predicate.accepts(value_of, external))?
+                {
                     true => emit(Record::Computed(row), bookmark).map(Some),
                     false => Ok(None),
                 }
@@ -201,60 +227,11 @@ impl Select {
             .position(|column| column.id == id)
             .expect("filters name the table's own columns")
     }
-
-    /// Sorts the rows of a system table or subquery, and keeps only the best ones in memory while it reads.
-    /// The bookmark is a count of rows, so each page sorts again.
-    fn sorted_rows(&self, scope: &Scope, limits: RowLimits, stats: &mut ReadStats, emit: Emit) -> Result<()> {
-        let start =
-            limits.after.map(paging::split_count).transpose()?.map_or(limits.offset, |(start, _)| start);
-        let keep = usize::try_from(start.saturating_add(limits.limit)).unwrap_or(usize::MAX);
-        let mut rows: Vec<(Key, Vec<u8>)> = Vec::new();
-        let size = |(key, row): &(Key, Vec<u8>)| key.len() + row.len() + size_of::<(Key, Vec<u8>)>();
-        let (mut bytes, mut worst_kept) = (0, None);
-        self.computed_rows(scope, RowLimits { after: None, ..limits }, stats, &mut |record, _| {
-            let mut key = Key::new();
-            write_keys(&self.sort, &scope.on(&record), &mut key)?;
-            if worst_kept.as_ref().is_some_and(|worst| key >= *worst) {
-                return Ok(Continue(()));
-            }
-            let mut row = (key, Vec::new());
-            (0..self.table.columns.len()).for_each(|index| record.write_value(index, &mut row.1));
-            bytes += size(&row);
-            rows.push(row);
-            if rows.len() / 2 > keep {
-                rows.sort_by(|a, b| a.0.cmp(&b.0));
-                rows.truncate(keep);
-                (bytes, worst_kept) = (rows.iter().map(size).sum(), rows.last().map(|last| last.0.clone()));
-            }
-            ensure!(bytes <= SORT_BYTES_MAX, "sorting needs over {SORT_BYTES_MAX} bytes; add a LIMIT to the query or its subquery, or lower it");
-            Ok(Continue(()))
-        })?;
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
-        for (at, (_, row)) in rows.iter().enumerate().skip(start as usize) {
-            if emit(Record::Computed(&decode(row)), &|| paging::with_count(at as u64 + 1, &[]))?.is_break() {
-                break;
-            }
-        }
-        Ok(())
-    }
 }
 
-/// Appends the sort key of the scope's row, as bytes that compare in the order that `keys` ask for.
-pub fn write_keys(keys: &[SortKey], scope: &Scope, out: &mut Key) -> Result<()> {
-    for SortKey { term, data_type, descending, nulls_first } in keys {
-        let start = out.len();
-        match term.evaluate(scope)?.nullable("a sort key")? {
-            Some(value) => {
-                data_type.write_key(&value, out);
-                out[start..].iter_mut().filter(|_| *descending).for_each(|byte| *byte = !*byte);
-            }
-            None => out.push(if *nulls_first { 0x00 } else { 0xFF }),
-        }
-    }
-    Ok(())
-}
-
-fn decode(row: &[u8]) -> Row<'_> {
+/// The values of a row in wire form.
+#[inline]
+pub fn decode(row: &[u8]) -> Row<'_> {
     types::fields(row).map(Bound::from).collect()
 }
 

@@ -3,10 +3,10 @@
 use super::edit::element_key;
 use crate::cql::ast::{self, Accessor, LeftHandSide, Operator};
 use crate::error::Result;
-use crate::query::expression::{Compiler, Datum, Scope, Term};
+use crate::query::expression::{Compiler, Datum, Scope, Term, contained_type};
 use crate::query::function;
 use crate::query::lookup::{column_index, field_position};
-use crate::query::restriction::{Operands, contained_type, operands};
+use crate::query::restriction::{Operands, operands};
 use crate::schema::Column;
 use crate::types::{self, DataType};
 
@@ -61,10 +61,10 @@ impl ColumnCondition {
         ensure!(!column.is_key(), "{name} is part of the primary key; name it in WHERE, not in IF");
         let (part, operand_type, label) = match (&left.accessor, data_type) {
             (Accessor::Whole, _) if operator == Operator::Contains => {
-                (TestedPart::Whole, contained_type(column, false)?, format!("value({name})"))
+                (TestedPart::Whole, contained_type(name, &column.data_type, false)?, format!("value({name})"))
             }
             (Accessor::Whole, _) if operator == Operator::ContainsKey => {
-                (TestedPart::Whole, contained_type(column, true)?, format!("key({name})"))
+                (TestedPart::Whole, contained_type(name, &column.data_type, true)?, format!("key({name})"))
             }
             (Accessor::Whole, _) => (TestedPart::Whole, data_type, name.clone()),
             (

@@ -77,7 +77,10 @@ impl Write {
     fn check_keys(&self) -> Result<()> {
         let (table, keys) = (&self.table, &self.keys);
         let names = |columns: &[Column]| columns.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", ");
-        ensure!(!keys.is_extended, "OR, != and NOT IN are for SELECT; a write names its rows with = and IN");
+        ensure!(
+            !keys.is_extended,
+            "OR, !=, NOT and other expressions in WHERE are for SELECT; a write names its rows with = and IN"
+        );
         ensure!(
             !keys.partitions.is_empty(),
             "a write needs = or IN on the whole partition key: {}",

@@ -40,6 +40,8 @@ pub struct Options {
     pub cache_bytes: usize,
     /// How long each page of a query may take.
     pub query_timeout: Duration,
+    /// The memory that all running queries share for their groups and sorts.
+    pub query_memory_bytes: usize,
     /// The zone of a time that names none, such as `Europe/Lisbon`. The default is the machine's.
     pub timezone: Option<String>,
 }
@@ -47,8 +49,15 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let EngineOptions { memtable_bytes, cache_bytes, .. } = EngineOptions::default();
-        let query_timeout = Settings::default().query_timeout;
-        Self { sync_writes: true, memtable_bytes, cache_bytes, query_timeout, timezone: None }
+        let Settings { query_timeout, query_memory_bytes, .. } = Settings::default();
+        Self {
+            sync_writes: true,
+            memtable_bytes,
+            cache_bytes,
+            query_timeout,
+            query_memory_bytes,
+            timezone: None,
+        }
     }
 }
 
@@ -88,7 +97,8 @@ impl Database {
 
     /// Like [`Database::open`], with options.
     pub fn open_with(directory: impl AsRef<Path>, options: Options) -> Result<Self> {
-        let Options { sync_writes, memtable_bytes, cache_bytes, query_timeout, timezone } = options;
+        let Options { sync_writes, memtable_bytes, cache_bytes, query_timeout, query_memory_bytes, timezone } =
+            options;
         let timezone =
             timezone.map_or(Ok(TimeZone::system()), |name| TimeZone::get(&name)).map_err(error::config)?;
         let sync = if sync_writes { SyncMode::Group } else { SyncMode::Mapped };
@@ -97,7 +107,7 @@ impl Database {
             directory.as_ref(),
             Env::real(),
             engine,
-            Settings { timezone, query_timeout, ..Settings::default() },
+            Settings { timezone, query_timeout, query_memory_bytes, ..Settings::default() },
         )
     }
 

@@ -7,9 +7,10 @@ use std::ops::ControlFlow;
 
 use super::Engine;
 use crate::error::Result;
-use crate::schema::Column;
 use crate::storage::files::{bucket_reads_by_this_thread, bytes_decoded_by_this_thread};
-use crate::storage::read::{self, AggregateInput, ColumnBatch, Found, Outcome, Read, ReadStats, Sink};
+use crate::storage::read::{
+    self, AggregateInput, ColumnBatch, Found, Outcome, Read, ReadStats, Sink, Totalling,
+};
 use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
 
 /// A memtable is read a row at a time, and an SSTable a column at a time. A read that meets this many rows in
@@ -40,12 +41,12 @@ impl Engine {
     /// Folds the rows in any order, so that whole blocks can be taken at once. If a concurrent write spoils that, the
     /// fold calls `start` again and goes through the rows in order.
     ///
-    /// A caller that needs only the totals of some columns names them in `totalled`, and
-    /// then gets whole index pages at once.
+    /// A caller that needs only the totals of some columns says so with a [`Totalling`], and then gets whole
+    /// files and index pages at once.
     pub fn fold<T>(
         &self,
         read: &Read,
-        totalled: Option<&[&Column]>,
+        totalling: Option<&Totalling>,
         stats: &mut ReadStats,
         start: impl Fn() -> T,
         add: impl Fn(&mut T, AggregateInput) -> Result<()>,
@@ -53,7 +54,7 @@ impl Engine {
         let mut attempt = |any_order| {
             let mut total = start();
             let sink = &mut |input: AggregateInput| add(&mut total, input);
-            self.run(read, any_order, stats, Sink::Fold(totalled, sink))
+            self.run(read, any_order, stats, Sink::Fold(totalling, sink))
                 .map(|outcome| (outcome.is_overtaken, total))
         };
         match attempt(true)? {

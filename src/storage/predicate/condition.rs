@@ -14,12 +14,9 @@ use crate::storage::row::Slice;
 use crate::storage::sstable::block::{self, CellLocation};
 use crate::storage::sstable::encoding::{NumberType, Values};
 use crate::storage::sstable::vector::Vector;
-use crate::storage::sstable::{ValuePart, value_token};
+use crate::storage::sstable::{Probe, ValuePart};
 use crate::storage::summary::{BOUND_BYTES, Summary};
 use crate::types::{self, DataType, Key};
-
-/// With more values than this, probing an index's Bloom filter for each costs more than it saves.
-const MOST_TOKENS: usize = 64;
 
 /// With up to this many ranges of ordinals, each range takes one pass over the values. With more, each value is
 /// looked up among the ranges.
@@ -39,7 +36,7 @@ pub struct Condition<'a> {
     slices: Vec<Slice>,
     /// The ranges of ordinals that pass, if the column is numeric.
     ordinals: Option<(NumberType, Ranges)>,
-    tokens: OnceCell<Option<Vec<i64>>>,
+    probe: OnceCell<Option<Probe>>,
 }
 
 impl<'a> Condition<'a> {
@@ -62,11 +59,16 @@ impl<'a> Condition<'a> {
             },
             Test::In(operands) => points(operands),
             Test::NotIn(operands) => complement(&points(operands)),
-            Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } => vec![all],
+            Test::Matches { pattern, is_negated: false } if !pattern.prefix.is_empty() => {
+                // Without the two bytes that end it, a text's key form starts that of every longer text.
+                let key = column.data_type.key(pattern.prefix.as_bytes());
+                vec![Slice::prefixed(&key[..key.len() - 2])]
+            }
+            Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } | Test::Matches { .. } => vec![all],
         };
         let (is_assumable, ordinals) =
             (column.kind == ColumnKind::Regular, ordinals(&column.data_type, test));
-        Self { column, is_assumable, test: test.clone(), slices, ordinals, tokens: OnceCell::new() }
+        Self { column, is_assumable, test: test.clone(), slices, ordinals, probe: OnceCell::new() }
     }
 
     /// If both conditions are comparisons on one column, makes this one the `AND` of the two and returns true.
@@ -115,6 +117,7 @@ impl<'a> Condition<'a> {
                 let key = data_type.key(value);
                 Slice::find(&self.slices, &key, &key).is_some()
             }
+            (Test::Matches { pattern, is_negated }, _) => pattern.matches(value) != *is_negated,
             (Test::Contains(wanted), DataType::List { element, .. } | DataType::Set { element, .. }) => {
                 types::elements(value).any(|part| same(element, part, wanted))
             }
@@ -154,11 +157,14 @@ impl<'a> Condition<'a> {
                 let wire = &wire[rows.start * number_type.width()..rows.end * number_type.width()];
                 ranges.iter().fold(0, |bits, range| bits | number_type.select(wire, *range))
             }
-            _ => bits(rows.map(|row| match column.place(row) {
-                CellLocation::Absent => false,
-                CellLocation::Irregular(_) => true,
-                CellLocation::Plain(at) => self.accepts(column.values.get(at.into())),
-            })),
+            (Values::Dictionary(values, codes), _) => {
+                let mut accepted: SmallVec<[Option<bool>; 128]> = smallvec![None; values.len()];
+                select_plain(column, rows, |at| {
+                    let code = usize::from(codes[at]);
+                    *accepted[code].get_or_insert_with(|| self.accepts(values.get(code)))
+                })
+            }
+            (values, _) => select_plain(column, rows, |at| self.accepts(values.get(at))),
         }
     }
 
@@ -171,32 +177,27 @@ impl<'a> Condition<'a> {
         }
     }
 
-    /// The hashes to look for in an index's Bloom filter: a node whose filter has none of them has no match.
-    /// Returns `None` if a Bloom filter cannot answer this test.
-    pub(super) fn tokens(&self) -> Option<&[i64]> {
+    /// What to ask an index's Bloom filter: a node whose filter denies it has no match. Returns `None` if a Bloom
+    /// filter cannot answer this test.
+    pub(super) fn probe(&self) -> Option<&Probe> {
         let data_type = &self.column.data_type;
-        let whole = |operand: &Operand| value_token(ValuePart::Whole, data_type, operand);
-        let tokens = self.tokens.get_or_init(|| {
-            Some(match (&self.test, data_type) {
-                (Test::Contains(wanted), DataType::List { element, .. } | DataType::Set { element, .. })
-                | (Test::Contains(wanted), DataType::Map { value: element, .. }) => {
-                    vec![value_token(ValuePart::Element, element, wanted)]
-                }
-                (Test::ContainsKey(wanted), DataType::Map { key, .. }) => {
-                    vec![value_token(ValuePart::MapKey, key, wanted)]
-                }
-                (Test::Entry { value: wanted, .. }, DataType::Map { value, .. }) => {
-                    vec![value_token(ValuePart::Element, value, wanted)]
-                }
-                _ if data_type.is_multi_cell() => return None,
-                (Test::Compare(Comparison::Equal, operand), _) => vec![whole(operand)],
-                (Test::In(operands), _) if operands.len() <= MOST_TOKENS => {
-                    operands.iter().map(whole).collect()
-                }
-                _ => return None,
-            })
+        let one = |part, data_type, value: &Operand| Probe::values(part, data_type, [&**value].into_iter());
+        let probe = self.probe.get_or_init(|| match (&self.test, data_type) {
+            (Test::Contains(wanted), DataType::List { element, .. } | DataType::Set { element, .. })
+            | (
+                Test::Contains(wanted) | Test::Entry { value: wanted, .. },
+                DataType::Map { value: element, .. },
+            ) => one(ValuePart::Element, element, wanted),
+            (Test::ContainsKey(wanted), DataType::Map { key, .. }) => one(ValuePart::MapKey, key, wanted),
+            _ if data_type.is_multi_cell() => None,
+            (Test::Compare(Comparison::Equal, operand), _) => one(ValuePart::Whole, data_type, operand),
+            (Test::In(operands), _) => {
+                Probe::values(ValuePart::Whole, data_type, operands.iter().map(|it| &**it))
+            }
+            (Test::Matches { pattern, is_negated: false }, _) => pattern.probe.clone(),
+            _ => None,
         });
-        tokens.as_deref()
+        probe.as_ref()
     }
 
     /// How well the condition is likely to prune. The strongest condition of an `AND` becomes its driver.
@@ -204,18 +205,26 @@ impl<'a> Condition<'a> {
         let is_indexed = table.indexes.iter().any(|index| index.column == self.column.id);
         match &self.test {
             _ if !self.is_assumable => 0,
-            _ if is_indexed && self.tokens().is_some() => 4,
+            _ if is_indexed && self.probe().is_some() => 4,
             Test::Compare(Comparison::Equal, _) | Test::In(_) => 3,
-            Test::Compare(Comparison::NotEqual, _) | Test::NotIn(_) => 1,
-            Test::Compare(..) => 2,
+            Test::Compare(Comparison::NotEqual, _)
+            | Test::NotIn(_)
+            | Test::Matches { is_negated: true, .. } => 1,
+            Test::Compare(..) | Test::Matches { .. } => 2,
             Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } => 1,
         }
     }
 }
 
+/// Does what [`Condition::select`] does, with a test that takes the index of a plain value.
 #[inline]
-fn bits(rows: impl Iterator<Item = bool>) -> u64 {
-    rows.enumerate().fold(0, |bits, (index, passes)| bits | u64::from(passes) << index)
+fn select_plain(column: &block::Column, rows: Range<usize>, mut accepts: impl FnMut(usize) -> bool) -> u64 {
+    let passing = rows.map(|row| match column.place(row) {
+        CellLocation::Absent => false,
+        CellLocation::Irregular(_) => true,
+        CellLocation::Plain(at) => accepts(at.into()),
+    });
+    passing.enumerate().fold(0, |bits, (index, passes)| bits | u64::from(passes) << index)
 }
 
 #[inline]

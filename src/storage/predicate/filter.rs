@@ -1,7 +1,9 @@
 //! A filter as the query layer states it, before it is compiled into a [`Predicate`](super::Predicate).
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
+use super::pattern::Pattern;
 use crate::schema::Column;
 
 /// A value's wire bytes.
@@ -13,6 +15,9 @@ pub enum Filter<'a> {
     Any(Vec<Filter<'a>>),
     /// A test on a key, static or regular column. Null fails every test.
     Test(&'a Column, Test<'a>),
+    /// A test that only the caller can make, on a whole row: see [`Read::external`](crate::storage::Read::external).
+    /// It has a number that the caller chooses, and needs these columns.
+    External(usize, Vec<&'a Column>),
 }
 
 #[derive(Clone, Debug)]
@@ -23,6 +28,10 @@ pub enum Test<'a> {
     /// An element of a list or set, or a value of a map.
     Contains(Operand<'a>),
     ContainsKey(Operand<'a>),
+    Matches {
+        pattern: Arc<Pattern>,
+        is_negated: bool,
+    },
     /// `map[key] = value`
     Entry {
         key: Operand<'a>,

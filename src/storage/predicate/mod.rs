@@ -20,18 +20,23 @@
 //!   cell, may be pruned.
 //!
 //! A row that comes up is merged with the pruned sources, and is then tested with nothing assumed.
+//!
+//! An *external* test, such as `a IS NULL` or `a > b`, is made by the caller on that merged row. Until then it counts
+//! as true.
 
 mod condition;
 mod filter;
+mod pattern;
 
 pub use filter::{Comparison, Filter, Operand, Test};
+pub use pattern::Pattern;
 
 use std::ops::Range;
 
 use self::condition::Condition;
 use super::row::{PartitionKey, Row};
-use super::sstable::OpenBlock;
 use super::sstable::vector::Vector;
+use super::sstable::{OpenBlock, Probe};
 use super::summary::Summary;
 use crate::error::Result;
 use crate::schema::{Column, ColumnId, ColumnKind, Table};
@@ -42,12 +47,15 @@ pub struct Predicate<'a> {
     conditions: Vec<Condition<'a>>,
     /// The conditions that may be assumed: those on regular columns, except the drivers.
     assumable: ConditionSet,
+    /// The columns that the external tests need, or `None` if there is no such test.
+    external_columns: Option<Vec<&'a Column>>,
 }
 
 enum Node {
     All(Vec<Node>),
     Any(Vec<Node>),
     Condition(usize),
+    External(usize),
 }
 
 /// A set of a predicate's conditions, with one bit for each. All from number 63 on share the last bit, which can
@@ -73,6 +81,7 @@ impl Node {
     fn select<E>(&self, rows: u64, condition: &mut impl FnMut(usize) -> Result<u64, E>) -> Result<u64, E> {
         match self {
             Self::Condition(index) => Ok(condition(*index)? & rows),
+            Self::External(_) => Ok(rows),
             Self::All(nodes) => nodes
                 .iter()
                 .try_fold(rows, |left, node| if left == 0 { Ok(0) } else { node.select(left, condition) }),
@@ -91,6 +100,7 @@ impl Node {
     ) -> Result<()> {
         match self {
             Self::Condition(index) => condition(*index, selected),
+            Self::External(_) => Ok(()),
             Self::All(nodes) => nodes.iter().try_for_each(|node| node.keep_passing(selected, condition)),
             Self::Any(nodes) => {
                 let mut undecided = selected.to_vec();
@@ -111,6 +121,26 @@ impl Node {
         }
     }
 
+    /// Evaluates the tree for one row, external tests included.
+    fn decide(
+        &self,
+        condition: &mut impl FnMut(usize) -> bool,
+        external: &impl Fn(usize) -> Result<bool>,
+    ) -> Result<bool> {
+        let (nodes, decisive) = match self {
+            Self::Condition(index) => return Ok(condition(*index)),
+            Self::External(number) => return external(*number),
+            Self::All(nodes) => (nodes, false),
+            Self::Any(nodes) => (nodes, true),
+        };
+        for node in nodes {
+            if node.decide(condition, external)? == decisive {
+                return Ok(decisive);
+            }
+        }
+        Ok(!decisive)
+    }
+
     #[inline]
     fn holds(&self, mut condition: impl FnMut(usize) -> bool) -> bool {
         match self {
@@ -122,25 +152,40 @@ impl Node {
 
 impl<'a> Predicate<'a> {
     pub fn new(filter: &Filter<'a>) -> Self {
-        let mut conditions = Vec::new();
-        let root = compile(filter, &mut conditions);
+        let (mut conditions, mut external_columns) = (Vec::new(), None);
+        let root = compile(filter, &mut conditions, &mut external_columns);
         let assumable = conditions.iter().enumerate().filter(|(_, condition)| condition.is_assumable);
         let assumable =
             assumable.fold(ConditionSet(0), |set, (index, _)| set.union(ConditionSet::only(index)));
-        Self { root, conditions, assumable }
+        Self { root, conditions, assumable, external_columns }
     }
 
     /// Tests a row that does not come from storage, such as a subquery's.
-    pub fn accepts<'v>(&self, value_of: impl Fn(&Column) -> Option<&'v [u8]>) -> bool {
-        self.accepts_by(|condition| value_of(condition.column).is_some_and(|value| condition.accepts(value)))
+    pub fn accepts<'v>(
+        &self,
+        value_of: impl Fn(&Column) -> Option<&'v [u8]>,
+        external: impl Fn(usize) -> Result<bool>,
+    ) -> Result<bool> {
+        let test = |condition: &Condition| value_of(condition.column).is_some_and(|it| condition.accepts(it));
+        self.accepts_by(test, external)
     }
 
-    pub(super) fn accepts_by(&self, mut test: impl FnMut(&Condition) -> bool) -> bool {
-        self.root.holds(|index| test(&self.conditions[index]))
+    #[inline]
+    pub(super) fn accepts_by(
+        &self,
+        mut test: impl FnMut(&Condition) -> bool,
+        external: impl Fn(usize) -> Result<bool>,
+    ) -> Result<bool> {
+        self.root.decide(&mut |index| test(&self.conditions[index]), &external)
     }
 
     pub(super) fn columns(&self) -> impl Iterator<Item = &'a Column> {
-        self.conditions.iter().map(|condition| condition.column)
+        let external = self.external_columns.iter().flatten().copied();
+        self.conditions.iter().map(|condition| condition.column).chain(external)
+    }
+
+    pub(super) fn has_external(&self) -> bool {
+        self.external_columns.is_some()
     }
 
     /// Picks the drivers, from the schema alone. An order by value finds each row by its cell in the `sort_column`,
@@ -183,21 +228,21 @@ impl<'a> Predicate<'a> {
     /// Whether no condition is assumed, so that [`Self::select`] decides for good on a plain row that no other
     /// source holds.
     pub(super) fn is_exact(&self, assumed: ConditionSet) -> bool {
-        !(0..self.conditions.len()).any(|index| self.is_assumed(index, assumed))
+        !self.has_external() && !(0..self.conditions.len()).any(|index| self.is_assumed(index, assumed))
     }
 
     /// Whether a node may hold part of a matching row, and so must be opened. `may_hold` asks the node's Bloom
-    /// filter for a column whether it may hold any of some hashed values.
+    /// filter for a column whether it may hold what a probe asks for.
     pub(super) fn may_match(
         &self,
         summary: &Summary,
         assumed: ConditionSet,
-        mut may_hold: impl FnMut(ColumnId, &[i64]) -> Result<bool>,
+        mut may_hold: impl FnMut(ColumnId, &Probe) -> Result<bool>,
     ) -> Result<bool> {
         let selected = self.root.select(1, &mut |index| {
             let condition = &self.conditions[index];
             let mut in_filter =
-                || condition.tokens().map_or(Ok(true), |tokens| may_hold(condition.column.id, tokens));
+                || condition.probe().map_or(Ok(true), |probe| may_hold(condition.column.id, probe));
             Ok((self.is_assumed(index, assumed) || (condition.may_match(summary) && in_filter()?)).into())
         });
         selected.map(|selected| selected != 0)
@@ -259,9 +304,19 @@ impl<'a> Predicate<'a> {
     }
 }
 
-fn compile<'a>(filter: &Filter<'a>, conditions: &mut Vec<Condition<'a>>) -> Node {
+fn compile<'a>(
+    filter: &Filter<'a>,
+    conditions: &mut Vec<Condition<'a>>,
+    external_columns: &mut Option<Vec<&'a Column>>,
+) -> Node {
     match filter {
-        Filter::Any(filters) => Node::Any(filters.iter().map(|filter| compile(filter, conditions)).collect()),
+        Filter::Any(filters) => {
+            Node::Any(filters.iter().map(|filter| compile(filter, conditions, external_columns)).collect())
+        }
+        Filter::External(number, columns) => {
+            external_columns.get_or_insert_default().extend(columns);
+            Node::External(*number)
+        }
         Filter::Test(column, test) => {
             conditions.push(Condition::new(column, test));
             Node::Condition(conditions.len() - 1)
@@ -269,7 +324,7 @@ fn compile<'a>(filter: &Filter<'a>, conditions: &mut Vec<Condition<'a>>) -> Node
         Filter::All(filters) => {
             let mut nodes = Vec::with_capacity(filters.len());
             for filter in filters {
-                let node = compile(filter, conditions);
+                let node = compile(filter, conditions, external_columns);
                 // Two bounds on a column become one condition, so that they can drive together.
                 if let (Node::Condition(_), Some((new, earlier))) = (&node, conditions.split_last_mut())
                     && nodes
@@ -291,6 +346,7 @@ fn compile<'a>(filter: &Filter<'a>, conditions: &mut Vec<Condition<'a>>) -> Node
 fn drivers(node: &Node, conditions: &[Condition], table: &Table) -> (u8, Vec<usize>) {
     match node {
         Node::Condition(index) => (conditions[*index].strength(table), vec![*index]),
+        Node::External(_) => (0, Vec::new()),
         Node::All(nodes) => {
             let choices = nodes.iter().rev().map(|node| drivers(node, conditions, table));
             choices.max_by_key(|(strength, _)| *strength).unwrap_or_default()

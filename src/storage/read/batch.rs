@@ -11,17 +11,6 @@ use crate::storage::row::PartitionKey;
 use crate::storage::sstable::PlainRow;
 use crate::storage::sstable::encoding::Numbers;
 use crate::storage::sstable::page::Page;
-use crate::storage::sstable::vector::Totals;
-
-/// The input of an aggregate: rows, or totals that stand in for many rows.
-pub enum AggregateInput<'a> {
-    Rows(ColumnBatch<'a>),
-    /// The totals of `rows` rows, with an entry for each column that the aggregate asked for.
-    Totals {
-        rows: u64,
-        columns: &'a [Totals],
-    },
-}
 
 /// Rows of the result. There is at least one. Unless the read takes them in any order, they follow each other in one
 /// partition.
@@ -55,10 +44,27 @@ impl<'a> ColumnBatch<'a> {
         self.first
     }
 
-    /// Where an ordered read resumes after the last row.
-    pub fn bookmark(&self) -> Vec<u8> {
+    /// The last row of a batch from an ordered read.
+    pub fn last(&self) -> Found<'a> {
         debug_assert!(self.pieces.is_none());
-        self.row(self.selected.ilog2() as usize).bookmark()
+        self.row(self.selected.ilog2() as usize)
+    }
+
+    /// Splits a batch from an ordered read before the first row that fails a test. The first row is taken to pass, and
+    /// the rows that pass must all come before those that do not.
+    pub fn split_while(&self, mut passes: impl FnMut(Found) -> Result<bool>) -> Result<(Self, Option<Self>)> {
+        if self.selected == 1 || passes(self.last())? {
+            return Ok((self.clone(), None));
+        }
+        let mut end = 0;
+        for offset in offsets(self.selected).skip(1) {
+            end = offset;
+            if !passes(self.row(offset))? {
+                break;
+            }
+        }
+        let front = Self::new(self.first, self.selected & ((1 << end) - 1), None);
+        Ok((front, Some(Self::new(self.row(end), self.selected >> end, None))))
     }
 
     pub fn try_for_each(&self, mut visit: impl FnMut(Found) -> Result<()>) -> Result<()> {

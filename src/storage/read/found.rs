@@ -127,12 +127,18 @@ impl<'a> Found<'a> {
 
     /// Where to resume after this row. It names keys only, so it outlives flushes and restarts.
     pub fn bookmark(&self) -> Vec<u8> {
-        let mut out = vec![u8::from(self.row.is_some())];
+        let mut out = Vec::with_capacity(64);
+        out.push(self.row.is_some().into());
         out.put_bytes(self.partition.bytes());
         out.put_bytes(self.key().unwrap_or_default());
         out.put_varint(self.ordinal);
         out.put_bytes(self.sort_key);
         out
+    }
+
+    /// Where a read in the order of partitions resumes after all the rows of this row's partition.
+    pub fn bookmark_after_partition(&self) -> Vec<u8> {
+        Self { row: None, ..*self }.bookmark()
     }
 }
 

@@ -59,13 +59,14 @@
 //! | [`search`] | the frontier and its loop: *which* node or row comes next |
 //! | [`reader`] | access to the sources: *what* a node or row holds, and whether it may be pruned |
 //! | [`output`] | applies the offset and the limit, and passes rows to the caller |
-//! | [`request`], [`found`], [`batch`], [`stats`], [`selection`] | the request, the rows and counters that answer it, and a bit set of rows |
+//! | [`request`], [`found`], [`batch`], [`fold`], [`stats`], [`selection`] | the request, the rows, totals and counters that answer it, and a bit set of rows |
 //!
 //! To follow a simple read, start at [`run`]. Go on to `read_one` in `strategy/by_partition.rs`, `Search::next` in
 //! `search/mod.rs`, and `Search::open` in `search/descend.rs`. The rules above are in `reader/prune.rs` and
 //! `reader/overrides.rs`.
 
 mod batch;
+mod fold;
 mod found;
 mod output;
 mod reader;
@@ -75,7 +76,8 @@ mod selection;
 mod stats;
 mod strategy;
 
-pub use batch::{AggregateInput, ColumnBatch};
+pub use batch::ColumnBatch;
+pub use fold::{AggregateInput, TotalledRows, Totalling};
 pub use found::Found;
 pub use output::Sink;
 pub use request::{Columns, Order, Partitions, Read, SortColumn};

@@ -2,17 +2,17 @@
 
 use std::ops::ControlFlow;
 
-use super::batch::{AggregateInput, ColumnBatch};
+use super::batch::ColumnBatch;
+use super::fold::{AggregateInput, Totalling};
 use super::found::Found;
 use crate::error::Result;
-use crate::schema::Column;
 
 /// Receives a read's rows. A callback that returns `Break` ends the read.
 pub enum Sink<'s> {
     Rows(&'s mut dyn FnMut(Found) -> Result<ControlFlow<()>>),
     Batches(&'s mut dyn FnMut(ColumnBatch) -> Result<ControlFlow<()>>),
-    /// For an aggregate. If it names columns, it may be given their totals in place of rows.
-    Fold(Option<&'s [&'s Column]>, &'s mut dyn FnMut(AggregateInput) -> Result<()>),
+    /// For an aggregate. With a [`Totalling`], it may be given totals in place of rows.
+    Fold(Option<&'s Totalling<'s>>, &'s mut dyn FnMut(AggregateInput) -> Result<()>),
     /// Only the number of rows matters. A count runs as a read whose offset skips every row, so it shares the
     /// shortcuts of an offset.
     Count,

@@ -2,7 +2,9 @@
 
 use std::ops::RangeInclusive;
 
+use super::found::Found;
 use crate::env::UnixSeconds;
+use crate::error::Result;
 use crate::schema::{Column, Table};
 use crate::storage::{Budget, Filter, PartitionKey, Slice};
 
@@ -14,6 +16,8 @@ pub struct Read<'a> {
     pub slices: &'a [Slice],
     pub order: Order<'a>,
     pub filter: Option<&'a Filter<'a>>,
+    /// Makes the filter's [external](Filter::External) tests.
+    pub external: Option<ExternalTest<'a>>,
     /// The static and regular columns that the caller will look at, in any order; others may read
     /// as null. Key columns are always there, and the filter's and the order's are added.
     pub columns: Columns<'a>,
@@ -33,6 +37,9 @@ pub struct Read<'a> {
     pub now: UnixSeconds,
     pub budget: Budget,
 }
+
+/// Says whether a row passes the external test with this number.
+pub type ExternalTest<'a> = &'a dyn Fn(usize, Found) -> Result<bool>;
 
 #[derive(Clone)]
 pub enum Partitions<'a> {
@@ -76,6 +83,7 @@ impl<'a> Read<'a> {
             slices,
             order: Order::Partition { reversed: false },
             filter: None,
+            external: None,
             columns: Columns::All,
             static_rows: false,
             per_partition_limit: None,

@@ -31,8 +31,9 @@
 //! decoded alone.
 
 use super::block::{ABSENT, HAS_STATES, IRREGULAR, PLAIN};
-use super::encoding::{Strings, ValuesBuilder, compress, integers};
-use crate::schema::ColumnId;
+use super::encoding::{NumberType, Strings, ValuesBuilder, compress, integers};
+use super::totals::{FileTotals, Totals};
+use crate::schema::{Column, ColumnId};
 use crate::storage::codec::Encoder;
 use crate::storage::layout::Layout;
 use crate::storage::row::{PartitionKey, Row};
@@ -49,6 +50,8 @@ pub struct BlockBuilder {
     /// A builder for each column, indexed by column id.
     columns: Vec<ColumnBuilder>,
     summary: SummaryBuilder,
+    /// The totals of all the blocks that this builder has encoded.
+    pub totals: FileTotals,
     bytes: usize,
 }
 
@@ -102,6 +105,9 @@ impl BlockBuilder {
         self.kinds.push(i64::from(stamp.ttl_seconds) << 1 | i64::from(stamp.tombstone));
         self.deadlines.push(stamp.deadline.0.into());
         self.summary.add_row_times(token, row);
+        if !stamp.tombstone {
+            self.totals.live_until = self.totals.live_until.min(stamp.deadline);
+        }
         for (column, value) in layout.table.clustering().iter().zip(row.clustering()) {
             set_state(&mut self.columns, column.id, index, PLAIN).values.push(value);
             self.bytes += value.len();
@@ -135,6 +141,11 @@ impl BlockBuilder {
                     self.bytes += cell.path.len() + cell.value.len() + 4;
                     if let (false, Some(column)) = (cell.stamp.tombstone, layout.column(id)) {
                         self.summary.add_value(column, cell.value);
+                        if let Some(number_type) = totalled_type(column) {
+                            let ordinal = number_type.ordinal(cell.value);
+                            self.totals.add(id, ordinal.map(|ordinal| Totals::of(number_type, &[ordinal])));
+                            self.totals.live_until = self.totals.live_until.min(cell.stamp.deadline);
+                        }
                     }
                 }
             });
@@ -165,9 +176,21 @@ impl BlockBuilder {
                 plain.push(HAS_STATES);
                 integers::encode(&builder.states, &mut plain);
             }
-            builder.values.finish(column.map(|column| &column.data_type), series, &mut plain, |extreme| {
-                column.into_iter().for_each(|column| self.summary.add_value(column, extreme));
-            });
+            let numbers = builder.values.finish(
+                column.map(|column| &column.data_type),
+                series,
+                &mut plain,
+                |extreme| {
+                    column.into_iter().for_each(|column| self.summary.add_value(column, extreme));
+                },
+            );
+            if let Some(column) = column.filter(|column| plain_values > 0 && totalled_type(column).is_some())
+            {
+                self.totals.add(
+                    column.id,
+                    numbers.map(|(number_type, ordinals)| Totals::of(number_type, &ordinals)),
+                );
+            }
             if !builder.irregular.is_empty() {
                 builder.irregular.encode(&mut plain);
             }
@@ -194,6 +217,11 @@ impl BlockBuilder {
         }
         [&mut self.written, &mut self.kinds, &mut self.deadlines].into_iter().for_each(Vec::clear);
     }
+}
+
+/// The type of a column's numbers, if an SSTable stores its totals.
+fn totalled_type(column: &Column) -> Option<NumberType> {
+    NumberType::of(&column.data_type).filter(|_| !column.is_key())
 }
 
 /// Records a column's state in a row, and returns the column's builder.

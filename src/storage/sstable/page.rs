@@ -118,6 +118,21 @@ impl Page {
         from..partition_point(from..pieces.end, |index| compare_keys(self.firsts.get(index), end).is_lt())
     }
 
+    /// For each row of the page, the index of the first piece of its partition.
+    pub fn partition_of_each_row(&self) -> Vec<u32> {
+        let rows = self.blocks.iter().map(|block| block.summary.rows as usize).sum();
+        let (mut pieces, mut first) = (Vec::with_capacity(rows), 0);
+        for (index, (_, rows)) in self.locations.iter().enumerate() {
+            if self.tokens[index] != self.tokens[first]
+                || self.partitions.get(index) != self.partitions.get(first)
+            {
+                first = index;
+            }
+            pieces.resize(pieces.len() + rows.len(), first as u32);
+        }
+        pieces
+    }
+
     pub fn push_piece(&mut self, partition: &PartitionKey, first: &[u8], last: &[u8], rows: Range<u32>) {
         self.tokens.push(partition.token());
         self.partitions.push(partition.bytes());

@@ -8,6 +8,7 @@
 //! HEADER_BLOCKS   count: varint | (last partition key: bytes | extent) …
 //! HEADER_FILTER   Bloom filter
 //! KEY_INDEX       see key_index.rs
+//! TOTALS          see totals.rs
 //!
 //! position = partition key: bytes | clustering key: bytes
 //! ```
@@ -19,6 +20,7 @@ use super::bloom::Bloom;
 use super::encoding::{compress, decompress};
 use super::key_index::KeyLeafEntry;
 use super::tokens::Tokens;
+use super::totals::FileTotals;
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 use crate::storage::files::{Extent, Sections};
 use crate::storage::row::{PartitionKey, compare_keys};
@@ -37,6 +39,8 @@ pub mod section {
     pub const TABLE: u8 = 6;
     /// Only files of tiny partitions have this section.
     pub const KEY_INDEX: u8 = 7;
+    /// A file may lack this section.
+    pub const TOTALS: u8 = 8;
 }
 
 pub struct Root {
@@ -51,6 +55,7 @@ pub struct Root {
     pub header_filter: Bloom,
     /// Empty unless the file has a [key index](super::key_index).
     pub key_leaves: Vec<KeyLeafEntry>,
+    pub totals: Option<FileTotals>,
     /// The summaries of [`Self::page_groups`]. They are not stored.
     pub group_summaries: OnceLock<Vec<Summary>>,
 }
@@ -132,6 +137,7 @@ impl Root {
             + size_of_val(&self.header_blocks[..])
             + size_of_val(&self.key_leaves[..])
             + filters
+            + self.totals.as_ref().map_or(0, FileTotals::heap_bytes)
     }
 
     pub fn encode(&self, footer: &mut Sections) {
@@ -155,6 +161,9 @@ impl Root {
             }
         });
         footer.put(section::HEADER_FILTER, |out| out.extend_from_slice(self.header_filter.bytes()));
+        if let Some(totals) = &self.totals {
+            footer.put(section::TOTALS, |out| totals.encode(out));
+        }
         if !self.key_leaves.is_empty() {
             footer.put(section::KEY_INDEX, |out| KeyLeafEntry::encode_all(&self.key_leaves, out));
         }
@@ -172,6 +181,11 @@ impl Root {
             last_tokens: Self::last_tokens_of(&pages),
             pages,
             group_summaries: OnceLock::new(),
+            totals: footer
+                .find(section::TOTALS)
+                .ok()
+                .map(|mut it| FileTotals::decode(&mut it))
+                .transpose()?,
             row_filter: Bloom::decode(footer.find(section::ROW_FILTER)?.0)?,
             header_blocks: footer
                 .find(section::HEADER_BLOCKS)?

@@ -1,7 +1,8 @@
 //! A secondary index on one SSTable: a Bloom filter of one column's values for each index page and each
 //! block.
 //!
-//! A read that wants a certain value skips the pages and blocks whose filters lack it. The filters are in a
+//! A read that wants a certain value, word or substring skips the pages and blocks whose filters lack its
+//! [tokens](super::probe). The filters are in a
 //! side file, so that `CREATE INDEX` rewrites no SSTable.
 //!
 //! The file has two parts for each index page: one with the page's own filter, and one with those of its
@@ -10,11 +11,14 @@
 //! ```text
 //! part   = count: varint | filter: bytes …
 //! footer = section 1: count: varint | extent …
+//!          section 2, if it has the tokens of words and trigrams: the version of Unicode: [u8; 3]
 //! ```
 
+use std::collections::HashSet;
 use std::sync::OnceLock;
 
 use super::bloom::Bloom;
+use super::probe::{Probe, ValuePart, add_text_tokens, value_token};
 use super::{Entry, Scanner, Sstable};
 use crate::error::Result;
 use crate::schema::{Column, ColumnId, ColumnKind};
@@ -23,27 +27,14 @@ use crate::storage::codec::{Decoder, Encoder};
 use crate::storage::files::{Extent, FileKind, FileWriter, Sections, StoredFile};
 use crate::storage::layout::Layout;
 use crate::storage::row::{PartitionKey, Row, collection};
-use crate::types::{self, DataType, Key};
+use crate::types::{self, DataType};
 
 const FALSE_POSITIVE_RATE: f64 = 0.005;
 const EXTENTS: u8 = 1;
+const TEXT: u8 = 2;
+const UNICODE_VERSION: [u8; 3] = [char::UNICODE_VERSION.0, char::UNICODE_VERSION.1, char::UNICODE_VERSION.2];
 
-/// Which part of a column's value a token stands for. The discriminants are hashed into the stored filters,
-/// so they must not change.
-#[derive(Clone, Copy)]
-pub enum ValuePart {
-    Whole = 0,
-    Element = 1,
-    MapKey = 2,
-}
-
-/// The hash under which a value is in a filter. It is made from the key form, so that values which compare as
-/// equal have the same hash.
-pub fn value_token(facet: ValuePart, data_type: &DataType, value: &[u8]) -> i64 {
-    let mut key = Key::from_slice(&[facet as u8]);
-    data_type.write_key(value, &mut key);
-    types::token(&key)
-}
+type TokenSet = HashSet<i64, foldhash::fast::RandomState>;
 
 /// Identifies a node of an SSTable's index: the whole file, an index page or a block.
 #[derive(Clone, Copy)]
@@ -57,19 +48,25 @@ pub enum IndexNode {
 pub struct ValueFilter {
     pub column: ColumnId,
     pub file: StoredFile,
-    extents: OnceLock<Vec<Extent>>,
+    footer: OnceLock<Footer>,
+}
+
+struct Footer {
+    extents: Vec<Extent>,
+    /// The version of Unicode by which texts were folded and split into words, if they were.
+    unicode_version: Option<[u8; 3]>,
 }
 
 impl ValueFilter {
     pub fn new(column: ColumnId, file: StoredFile) -> Self {
-        Self { column, file, extents: OnceLock::new() }
+        Self { column, file, footer: OnceLock::new() }
     }
 
     pub fn build(sstable: &Sstable, layout: &Layout, column: &Column) -> Result<Self> {
         let mut file = FileWriter::new(sstable.file.store(), FileKind::ValueFilter);
         let mut extents = Vec::new();
         let mut scanner = Scanner::new(sstable, layout)?;
-        let mut page: Vec<Vec<i64>> = Vec::new();
+        let mut page: Vec<TokenSet> = Vec::new();
         loop {
             scanner.advance()?;
             let current = scanner.current();
@@ -77,13 +74,13 @@ impl ValueFilter {
                 continue;
             }
             if !page.is_empty() && (current.is_none() || scanner.block_position().0 > extents.len() / 2) {
-                extents.push(file.append(&encode_filters(&mut [page.concat()]))?);
-                extents.push(file.append(&encode_filters(&mut page))?);
+                extents.push(file.append(&encode_filters(&[page.iter().flatten().copied().collect()]))?);
+                extents.push(file.append(&encode_filters(&page))?);
                 page.clear();
             }
             let Some((partition, Entry::Row(row))) = current else { break };
             let block = scanner.block_position().1;
-            page.resize(block + 1, Vec::new());
+            page.resize_with(block + 1, TokenSet::default);
             add_row(layout, column, partition, row, &mut page[block]);
         }
         let mut footer = Sections::default();
@@ -91,54 +88,65 @@ impl ValueFilter {
             out.put_varint(extents.len() as u64);
             extents.iter().for_each(|extent| extent.encode(out));
         });
-        Ok(Self { column: column.id, file: file.finish(footer)?, extents: extents.into() })
+        footer.put(TEXT, |out| out.extend(UNICODE_VERSION));
+        let known = Footer { extents, unicode_version: Some(UNICODE_VERSION) };
+        Ok(Self { column: column.id, file: file.finish(footer)?, footer: known.into() })
     }
 
-    /// Whether the rows in `index_node` may have a value with any of these tokens. The file as a whole has no
+    /// Whether the rows in `index_node` may have what the probe asks for. The file as a whole has no
     /// filter.
-    pub fn may_hold(&self, index_node: IndexNode, tokens: &[i64], budget: Budget) -> Result<bool> {
+    pub fn may_hold(&self, index_node: IndexNode, probe: &Probe, budget: Budget) -> Result<bool> {
         let (part, index) = match index_node {
             IndexNode::File => return Ok(true),
             IndexNode::Page(page) => (2 * page, 0),
             IndexNode::Block(page, block) => (2 * page + 1, block),
         };
-        let Some(extent) = self.extents(budget)?.get(part) else { return Ok(true) };
+        let footer = self.footer(budget)?;
+        // Other versions of Unicode have other letters, but all agree on ASCII.
+        if let Probe::Text { is_ascii, .. } = probe
+            && !footer.unicode_version.is_some_and(|version| *is_ascii || version == UNICODE_VERSION)
+        {
+            return Ok(true);
+        }
+        let Some(extent) = footer.extents.get(part) else { return Ok(true) };
         let decode = |stored: Vec<u8>| Decoder(&stored).list(|input| Bloom::decode(input.bytes()?));
         let bytes = |filters: &Vec<Bloom>| {
             filters.iter().map(|filter| size_of::<Bloom>() + filter.bytes().len()).sum()
         };
         let filters = self.file.load(*extent, budget, decode, bytes)?;
-        Ok(filters.get(index).is_none_or(|filter| tokens.iter().any(|token| filter.may_hold(*token))))
+        Ok(filters.get(index).is_none_or(|filter| match probe {
+            Probe::AnyValue(tokens) => tokens.iter().any(|token| filter.may_hold(*token)),
+            Probe::Text { tokens, .. } => tokens.iter().all(|token| filter.may_hold(*token)),
+        }))
     }
 
     pub fn verify(&self) -> Result<()> {
         let budget = Budget::UNLIMITED;
-        self.extents(budget)?.iter().try_for_each(|extent| self.file.read(*extent, budget).map(drop))
+        self.footer(budget)?.extents.iter().try_for_each(|extent| self.file.read(*extent, budget).map(drop))
     }
 
-    fn extents(&self, budget: Budget) -> Result<&[Extent]> {
-        if let Some(extents) = self.extents.get() {
-            return Ok(extents);
+    fn footer(&self, budget: Budget) -> Result<&Footer> {
+        if let Some(footer) = self.footer.get() {
+            return Ok(footer);
         }
-        let extents =
-            self.file.footer(budget)?.find(EXTENTS).and_then(|mut input| input.list(Extent::decode));
+        let sections = self.file.footer(budget)?;
+        let extents = sections.find(EXTENTS).and_then(|mut input| input.list(Extent::decode));
         let extents = extents.map_err(|_| self.file.malformed(self.file.bytes))?;
-        Ok(self.extents.get_or_init(|| extents))
+        let unicode_version = sections.find(TEXT).ok().and_then(|input| input.0.try_into().ok());
+        Ok(self.footer.get_or_init(|| Footer { extents, unicode_version }))
     }
 }
 
-fn encode_filters(token_sets: &mut [Vec<i64>]) -> Vec<u8> {
+fn encode_filters(token_sets: &[TokenSet]) -> Vec<u8> {
     let mut out = Vec::new();
     out.put_varint(token_sets.len() as u64);
     for tokens in token_sets {
-        tokens.sort_unstable();
-        tokens.dedup();
-        out.put_bytes(Bloom::new(tokens, FALSE_POSITIVE_RATE).bytes());
+        out.put_bytes(Bloom::new(&Vec::from_iter(tokens.iter().copied()), FALSE_POSITIVE_RATE).bytes());
     }
     out
 }
 
-fn add_row(layout: &Layout, column: &Column, partition: &PartitionKey, row: &Row, tokens: &mut Vec<i64>) {
+fn add_row(layout: &Layout, column: &Column, partition: &PartitionKey, row: &Row, tokens: &mut TokenSet) {
     let key_value = match column.kind {
         ColumnKind::PartitionKey { position } => partition.value(position, layout.table.partition_key_len),
         ColumnKind::Clustering { position, .. } => row.clustering_value(position),
@@ -150,7 +158,10 @@ fn add_row(layout: &Layout, column: &Column, partition: &PartitionKey, row: &Row
     {
         let parts: Vec<_> = match data_type {
             _ if !data_type.is_multi_cell() => {
-                tokens.push(value_token(ValuePart::Whole, data_type, value));
+                let is_new = tokens.insert(value_token(ValuePart::Whole, data_type, value));
+                if is_new && matches!(data_type, DataType::Text | DataType::Ascii) {
+                    add_text_tokens(value, tokens);
+                }
                 if data_type.is_collection() { types::elements(value).collect() } else { Vec::new() }
             }
             DataType::Map { .. } => collection::entry(value).map(Some).into(),
@@ -164,7 +175,7 @@ fn add_row(layout: &Layout, column: &Column, partition: &PartitionKey, row: &Row
                 | DataType::Set { element, .. } => (ValuePart::Element, element),
                 _ => continue,
             };
-            tokens.push(value_token(facet, part_type, part.unwrap_or_default()));
+            tokens.insert(value_token(facet, part_type, part.unwrap_or_default()));
         }
     }
 }

@@ -158,6 +158,7 @@ impl<'a> SstableWriter<'a> {
             last_tokens: Root::last_tokens_of(&self.pages),
             pages: self.pages,
             group_summaries: Default::default(),
+            totals: Some(self.block.totals),
             row_filter: Bloom::new(&self.row_tokens, self.layout.table.options.bloom_filter_fp_chance),
             header_blocks: self.header_blocks,
             header_filter: Bloom::new(&self.header_tokens, HEADER_FALSE_POSITIVE_RATE),

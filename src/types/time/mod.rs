@@ -3,6 +3,7 @@
 //! CQL's dates reach far beyond the years ±9999 that `jiff` supports, so this module shifts a date by whole
 //! cycles of 400 years before it asks `jiff`.
 
+mod buckets;
 mod parse;
 mod zone;
 
@@ -10,6 +11,7 @@ use jiff::civil::Date;
 use jiff::tz::TimeZone;
 use jiff::{SignedDuration, Timestamp};
 
+pub use buckets::Buckets;
 pub use parse::{DateOrder, DateTimeText, parse_date, parse_time, parse_timestamp, time_of_day};
 pub use zone::{local_offset, parse_zone, zone_name};
 

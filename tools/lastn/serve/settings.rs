@@ -83,6 +83,9 @@ pub struct Settings {
     /// Memory for blocks and index pages
     #[arg(help_heading = "Limits", long, env = "LASTN_CACHE_SIZE", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     cache_size: usize,
+    /// Memory that all running queries share for their groups and sorts
+    #[arg(help_heading = "Limits", long, env = "LASTN_QUERY_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
+    query_memory: usize,
     /// Threads that serve connections [default: one for each core]
     #[arg(help_heading = "Limits", long, env = "LASTN_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -167,6 +170,7 @@ impl Settings {
             data_center: self.data_center.clone(),
             timezone: self.timezone.clone().unwrap_or_else(TimeZone::system),
             query_timeout: self.query_timeout,
+            query_memory_bytes: self.query_memory,
             slow_query: self.slow_query,
         }
     }

@@ -4,23 +4,29 @@
 //! takes the type that its place requires: `1` is a `bigint` in `SET big = 1`, and a `float` in
 //! `SET ratio = 1`.
 
+mod aggregate;
+mod logic;
 mod overload;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 
+use self::logic::coalesced;
 use self::overload::literal_can_be;
 use super::label::{brief, counts_rows};
 use super::{CellTimes, Datum, Term, build, label};
 use crate::cql::ast::{CellTime, Expr, Literal, LiteralKind};
 use crate::error::{Result, invalid};
 use crate::query::Bound;
-use crate::query::function::{Function, Operation};
+use crate::query::function::{self, Function, Operation};
 use crate::query::lookup::{column_index, field_position};
 use crate::query::planner::Planner;
 use crate::query::typing::{Assignability, is_assignable, resolve_type};
 use crate::schema::Table;
 use crate::types::{DataType, UserType};
+
+/// Each use of an alias copies its term. This bounds the parts of all those copies.
+const COPIED_PARTS_MAX: usize = 100_000;
 
 /// Compiles the expressions of one statement on one table.
 pub struct Compiler<'a, 'p> {
@@ -34,6 +40,9 @@ pub struct Compiler<'a, 'p> {
     assignabilities: HashMap<(*const Expr, DataType), Assignability>,
     /// Cached results of `natural_type`, by the address of the expression.
     natural_types: HashMap<*const Expr, Option<DataType>>,
+    /// The selectors that have names. Expressions that are compiled later may use them where no column has the name.
+    aliases: HashMap<String, (Term, DataType)>,
+    copied_parts: usize,
 }
 
 impl<'a, 'p> Compiler<'a, 'p> {
@@ -44,6 +53,43 @@ impl<'a, 'p> Compiler<'a, 'p> {
             selecting: false,
             assignabilities: HashMap::new(),
             natural_types: HashMap::new(),
+            aliases: HashMap::new(),
+            copied_parts: 0,
+        }
+    }
+
+    pub fn add_alias(&mut self, name: &str, selector: &(Term, DataType)) {
+        self.aliases.entry(name.to_owned()).or_insert_with(|| selector.clone());
+    }
+
+    fn alias(&self, name: &str) -> Option<&(Term, DataType)> {
+        self.aliases.get(name).filter(|_| self.table.column(name).is_none())
+    }
+
+    /// A copy of a selector, for a clause that refers to it.
+    pub fn copy(&mut self, selector: &(Term, DataType)) -> Result<(Term, DataType)> {
+        selector.0.any(&mut |part| {
+            self.copied_parts +=
+                if let Term::Constant(Some(value)) = part { 1 + value.len() / 64 } else { 1 };
+            false
+        });
+        ensure!(
+            self.copied_parts <= COPIED_PARTS_MAX,
+            "the query uses its aliases too often; select them in a subquery"
+        );
+        Ok(selector.clone())
+    }
+
+    /// Like [`Self::value`], for what a SELECT compares a column with. There, `now()` may stand for a timestamp.
+    pub fn comparand(&mut self, expr: &Expr, data_type: &DataType, name: &dyn Display) -> Result<Term> {
+        let is_now = matches!(expr, Expr::Call(function, _) if function.name == "now");
+        let is_timestamp = is_now && *data_type == DataType::Timestamp;
+        match is_timestamp.then(|| function::cast(&DataType::TimeUuid, data_type)).flatten() {
+            Some(cast) => {
+                self.planner.is_extension = true;
+                Ok(self.value(expr, &DataType::TimeUuid, name)?.cast(cast))
+            }
+            None => self.value(expr, data_type, name),
         }
     }
 
@@ -74,6 +120,7 @@ impl<'a, 'p> Compiler<'a, 'p> {
         name: &dyn Display,
     ) -> Result<(Term, DataType)> {
         match expr {
+            Expr::Column(column) if let Some(selector) = self.alias(column).cloned() => self.copy(&selector),
             Expr::Column(column) => {
                 let index = column_index(self.table, column)?;
                 Ok((Term::Column(index), self.table.columns[index].data_type.clone()))
@@ -88,6 +135,17 @@ impl<'a, 'p> Compiler<'a, 'p> {
             }
             Expr::Cast(value, to) if self.selecting && self.natural_type(value).as_ref() == Some(to) => {
                 self.compile(value, None, name)
+            }
+            Expr::Compare(..)
+            | Expr::Between(..)
+            | Expr::IsNull(_)
+            | Expr::Not(_)
+            | Expr::And(_)
+            | Expr::Or(_)
+            | Expr::Case(_) => self.logic(expr, wanted),
+            Expr::Call(..) if coalesced(expr).is_some() => self.logic(expr, wanted),
+            Expr::Narrowed { call, is_distinct, filter } => {
+                self.narrowed(call, *is_distinct, filter.as_deref())
             }
             Expr::CountRows | Expr::Call(..) | Expr::Cast(..) | Expr::Negate(_) | Expr::Arithmetic(..) => {
                 self.call(expr, wanted)
@@ -179,9 +237,8 @@ impl<'a, 'p> Compiler<'a, 'p> {
     }
 
     fn call(&mut self, expr: &Expr, wanted: Option<&DataType>) -> Result<(Term, DataType)> {
-        let function = self.resolve_overload(expr, wanted)?;
-        let aggregates = function.aggregate().is_some();
-        ensure!(self.selecting || !aggregates, "{} can only be selected", function.name);
+        let mut function = self.resolve_overload(expr, wanted)?;
+        self.planner.is_extension |= !function.is_in_cassandra();
         let given = if counts_rows(expr) { Vec::new() } else { expr.children() };
         let mut arguments = Vec::new();
         for (at, (argument, parameter)) in given.into_iter().zip(&function.parameters).enumerate() {
@@ -191,11 +248,21 @@ impl<'a, 'p> Compiler<'a, 'p> {
                 &format_args!("arg{at}(system.{})", function.name),
             )?);
         }
-        ensure!(
-            !aggregates || !arguments.iter().any(Term::has_aggregate),
-            "one aggregate cannot take another; use a subquery"
-        );
         let result = function.result.clone();
+        if let Some(aggregate) = function.aggregate() {
+            return Ok((self.aggregate(expr, (function, aggregate), arguments)?, result));
+        }
+        if let (Operation::Arithmetic(_), [DataType::TimeUuid, _]) =
+            (function.operation, &function.parameters[..])
+            && let Some(cast) = function::cast(&DataType::TimeUuid, &result)
+        {
+            let time = arguments.remove(0).cast(cast);
+            arguments.insert(0, time);
+            function.parameters[0] = DataType::Timestamp;
+        }
+        let constants =
+            arguments.iter().map(|it| if let Term::Constant(value) = it { value.as_deref() } else { None });
+        function.check_constants(&constants.collect::<Vec<_>>())?;
         Ok((Term::Call(function.into(), arguments), result))
     }
 
@@ -236,6 +303,17 @@ impl<'a, 'p> Compiler<'a, 'p> {
         let times = CellTimes { kind, value, is_multi_cell: value_type.is_multi_cell() };
         let data_type = times.data_type();
         Ok((Term::CellTimes(times.into()), data_type))
+    }
+}
+
+/// The type of what CONTAINS, or CONTAINS KEY, looks for in the value with this name.
+pub fn contained_type<'t>(name: &str, data_type: &'t DataType, is_key: bool) -> Result<&'t DataType> {
+    match (data_type, is_key) {
+        (DataType::Map { key: part, .. }, true)
+        | (DataType::Map { value: part, .. }, false)
+        | (DataType::List { element: part, .. } | DataType::Set { element: part, .. }, false) => Ok(part),
+        (other, true) => refuse!("CONTAINS KEY needs a map, and {name} is {other}"),
+        (other, false) => refuse!("CONTAINS needs a collection, and {name} is {other}"),
     }
 }
 

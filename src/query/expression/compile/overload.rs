@@ -8,7 +8,7 @@
 //! abs(?)    a marker weakly matches every number type, so as a selector this is refused as ambiguous
 //! ```
 
-use super::{Compiler, part_type};
+use super::{Compiler, coalesced, part_type};
 use crate::cql::ast::{Expr, Literal, LiteralKind};
 use crate::error::Result;
 use crate::query::expression::label::{brief, counts_rows};
@@ -19,7 +19,7 @@ use crate::query::typing::{Assignability, is_assignable, resolve_type, type_assi
 use crate::types::{DataType, number};
 
 /// The type that a literal has when nothing else decides.
-fn literal_type(Literal { kind, text }: &Literal) -> DataType {
+pub fn literal_type(Literal { kind, text }: &Literal) -> DataType {
     let loses_digits = || {
         let rounded =
             text.parse::<f64>().ok().and_then(|double| number::parse_decimal(&format!("{double:e}")));
@@ -69,7 +69,7 @@ impl Compiler<'_, '_> {
     }
 
     /// Like `natural_type`, but a literal counts as the type that it has when nothing else decides.
-    fn likely_type(&mut self, expr: &Expr) -> Option<DataType> {
+    pub(super) fn likely_type(&mut self, expr: &Expr) -> Option<DataType> {
         match expr {
             Expr::Literal(literal) => Some(literal_type(literal)),
             Expr::List(_) | Expr::Set(_) | Expr::Map(_) | Expr::Tuple(_) => {
@@ -89,7 +89,19 @@ impl Compiler<'_, '_> {
         };
         match expr {
             Expr::Null | Expr::Literal(_) | Expr::Marker(_) => None,
-            Expr::Column(name) => Some(self.table.column(name)?.data_type.clone()),
+            Expr::Column(name) => {
+                let column = self.table.column(name).map(|column| &column.data_type);
+                column.or_else(|| self.alias(name).map(|(_, data_type)| data_type)).cloned()
+            }
+            Expr::Compare(..)
+            | Expr::Between(..)
+            | Expr::IsNull(_)
+            | Expr::Not(_)
+            | Expr::And(_)
+            | Expr::Or(_) => Some(DataType::Boolean),
+            Expr::Case(_) => self.type_of_choice(expr),
+            Expr::Call(..) if coalesced(expr).is_some() => self.type_of_choice(expr),
+            Expr::Narrowed { call, .. } => self.natural_type(call),
             Expr::List(all) => Some(DataType::list(common(&mut all.iter())?, true)),
             Expr::Set(all) => Some(DataType::set(common(&mut all.iter())?, true)),
             Expr::Map(entries) => {
@@ -156,11 +168,19 @@ impl Compiler<'_, '_> {
             return Ok(function::count_rows());
         }
         let arguments = call.children();
-        let first = if let Expr::Call(..) = call {
-            arguments.first().and_then(|first| self.likely_type(first))
-        } else {
-            None
+        let first = match (call, arguments.first()) {
+            (Expr::Call(..), Some(first)) => self.likely_type(first),
+            (Expr::Arithmetic(..), Some(first @ (Expr::Call(..) | Expr::Column(_)))) => {
+                self.natural_type(first)
+            }
+            _ => None,
         };
+        // An unknown column is a likelier mistake than what its lack of a type would be reported as.
+        if let (None, Some(Expr::Column(name))) = (&first, arguments.first())
+            && self.alias(name).is_none()
+        {
+            column_index(self.table, name)?;
+        }
         let overloads = function::overloads(call, first.as_ref(), wanted, self.table)?;
         let wanted = wanted.filter(|_| !self.selecting && overloads.len() > 1);
         let (mut exact, mut possible) = (Vec::new(), Vec::new());
@@ -201,9 +221,11 @@ impl Compiler<'_, '_> {
         }
         for argument in &arguments {
             match argument {
-                Expr::Column(name) => _ = column_index(self.table, name)?,
-                Expr::Call(..) if self.selecting && self.natural_type(argument).is_none() => {
-                    self.resolve_overload(argument, None)?;
+                Expr::Column(name) if self.alias(name).is_none() => _ = column_index(self.table, name)?,
+                Expr::Call(..) | Expr::Case(_) | Expr::Narrowed { .. }
+                    if self.selecting && self.natural_type(argument).is_none() =>
+                {
+                    self.compile(argument, None, &"[selection]")?;
                 }
                 _ => {}
             }

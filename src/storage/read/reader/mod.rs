@@ -71,6 +71,8 @@ pub struct Reader<'a> {
     has_met_damaged_directory: bool,
     /// The summary of each memtable, taken when the first is needed.
     memtable_summaries: OnceCell<Vec<Summary>>,
+    /// The read's slices as ranges of the first clustering column, once a page that they cut has needed them.
+    leading_ranges: OnceCell<Option<Vec<(i64, i64)>>>,
     /// The work done since the budget was last checked.
     steps: u64,
     /// The count of tombstones in `stats` when this read began.
@@ -121,6 +123,7 @@ impl<'a> Reader<'a> {
             sources: Sources::default(),
             has_met_damaged_directory: false,
             memtable_summaries: OnceCell::new(),
+            leading_ranges: OnceCell::new(),
             steps: 0,
             scratch: Row::default(),
         }
@@ -138,6 +141,10 @@ impl<'a> Reader<'a> {
         let end_of =
             |slice: Option<&Slice>, end: fn(&Slice) -> &_| slice.map(end).cloned().unwrap_or_default();
         Slice { start: end_of(first, |slice| &slice.start), end: end_of(last, |slice| &slice.end) }
+    }
+
+    pub fn wants_keys_of(&self, rows: &Summary) -> bool {
+        rows.rows > 0 && Slice::find(self.read.slices, &rows.first, &rows.last).is_some()
     }
 
     /// Whether any of the read's partitions may lie between these tokens.
@@ -333,7 +340,8 @@ impl<'a> Reader<'a> {
         }
         self.stats.tombstones_read += if row.has_cells() { dead_cells } else { 1 };
         Ok(row.has_cells()
-            && (self.predicate.is_none() || self.accepts(self.found(partition, Some(RowRef::Merged(row))))))
+            && (self.predicate.is_none()
+                || self.accepts(self.found(partition, Some(RowRef::Merged(row))))?))
     }
 
     /// Drops the cells that are tombstones, expired, or under a partition or range deletion. Returns their number.
@@ -366,42 +374,48 @@ impl<'a> Reader<'a> {
         }
     }
 
-    pub fn accepts(&self, found: Found) -> bool {
-        self.accepts_assuming(found, |_| false)
+    pub fn accepts(&self, found: Found) -> Result<bool> {
+        let external = |number| self.read.external.map_or(Ok(true), |test| test(number, found));
+        self.accepts_assuming(found, |_| false, external)
     }
 
     /// Whether any row of a partition could pass the filter, judging by the partition's key and statics.
-    pub fn may_accept_rows_of(&self, partition: &PartitionState) -> bool {
+    pub fn may_accept_rows_of(&self, partition: &PartitionState) -> Result<bool> {
         let is_in_rows = |kind| matches!(kind, ColumnKind::Regular | ColumnKind::Clustering { .. });
-        self.accepts_assuming(self.found(partition, None), is_in_rows)
+        self.accepts_assuming(self.found(partition, None), is_in_rows, |_| Ok(true))
     }
 
-    fn accepts_assuming(&self, found: Found, is_assumed: impl Fn(ColumnKind) -> bool) -> bool {
+    fn accepts_assuming(
+        &self,
+        found: Found,
+        is_assumed: impl Fn(ColumnKind) -> bool,
+        external: impl Fn(usize) -> Result<bool>,
+    ) -> Result<bool> {
         let mut scratch = Vec::new();
-        self.predicate.as_ref().is_none_or(|predicate| {
-            predicate.accepts_by(|condition| {
+        let Some(predicate) = &self.predicate else { return Ok(true) };
+        predicate.accepts_by(
+            |condition| {
                 is_assumed(condition.column.kind)
                     || found
                         .value(condition.column, &mut scratch)
                         .is_some_and(|value| condition.accepts(value))
-            })
-        })
+            },
+            external,
+        )
     }
 
     /// Completes the statistics. If the read was tombstone-heavy, returns the SSTables in which it met tombstones.
     pub fn finish(self, returned: u64) -> Option<Vec<SstableId>> {
         self.stats.rows_returned += returned;
-        if let Some(visits) = &mut self.stats.visits {
-            let unvisited =
-                |summary: &Summary| match Slice::find(self.read.slices, &summary.first, &summary.last) {
-                    Some(_) if summary.rows > 0 => Visit::LimitReached,
-                    _ => Visit::OutsideSlice,
-                };
+        if self.stats.visits.is_some() {
+            let unvisited = |summary: &Summary| {
+                if self.wants_keys_of(summary) { Visit::LimitReached } else { Visit::OutsideSlice }
+            };
             let mut all: Vec<_> =
                 self.version.sstables.iter().map(|s| (s, unvisited(&s.meta.summary))).collect();
             self.sources.iter().for_each(|source| all[source.index].1 = source.visit);
             all.sort_by_key(|(sstable, _)| sstable.meta.lifetime().oldest_write);
-            *visits = all.into_iter().map(|(sstable, visit)| (sstable.id(), visit)).collect();
+            self.stats.visits = Some(all.into_iter().map(|(sstable, visit)| (sstable.id(), visit)).collect());
         }
         let tombstone_heavy =
             self.sources.iter().filter(|source| source.met_tombstones).map(|source| source.sstable.id());

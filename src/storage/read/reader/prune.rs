@@ -22,7 +22,7 @@ use crate::storage::memtable::{Arrival, Arrivals, Memtable};
 use crate::storage::predicate::{ConditionSet, Predicate};
 use crate::storage::read::Visit;
 use crate::storage::row::Slice;
-use crate::storage::sstable::IndexNode;
+use crate::storage::sstable::{IndexNode, Probe};
 use crate::storage::summary::Summary;
 
 /// If an SSTable overlaps more others than this, all conditions are assumed for it, without a look at the rest.
@@ -79,9 +79,9 @@ impl<'a> Reader<'a> {
     /// columns.
     pub fn may_match(&self, id: SourceId, summary: &Summary, index_node: IndexNode) -> Result<bool> {
         let source = &self.sources[id];
-        let may_hold = |column, tokens: &[i64]| {
+        let may_hold = |column, probe: &Probe| {
             let filter = source.sstable.value_filters.iter().find(|filter| filter.column == column);
-            filter.map_or(Ok(true), |filter| filter.may_hold(index_node, tokens, self.read.budget))
+            filter.map_or(Ok(true), |filter| filter.may_hold(index_node, probe, self.read.budget))
         };
         self.predicate
             .as_ref()

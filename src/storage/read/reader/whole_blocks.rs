@@ -11,7 +11,7 @@ use super::Reader;
 use super::nodes::SharedBlock;
 use super::sources::SourceId;
 use crate::error::Result;
-use crate::storage::predicate::ConditionSet;
+use crate::storage::predicate::{ConditionSet, Predicate};
 use crate::storage::read::found::RowRef;
 use crate::storage::read::output::Output;
 use crate::storage::read::selection::{Selection, by_word};
@@ -66,6 +66,7 @@ impl<'a> Reader<'a> {
         let summary = &entry.summary;
         output.is_unordered
             && self.wanted_statics.is_empty()
+            && !self.predicate.as_ref().is_some_and(Predicate::has_external)
             && self.wants_all_tokens(summary.first_token, summary.last_token)
             && !self.sources[source].mask.touches(&summary.lifetime)
             && Slice::find(self.exclusive_keys(source), &summary.first, &summary.last).is_some()

@@ -1,9 +1,10 @@
-//! Counts and totals all the rows under an index page at once, from its [column
-//! vectors](crate::storage::sstable::vector).
+//! Counts and totals the rows of a whole SSTable from its stored totals, or those under an index page from its
+//! [column vectors](crate::storage::sstable::vector).
 //!
 //! That is exact if the rows are all live and all have [exclusive keys](super::exclusive), since none of them then
-//! needs a merge.
+//! needs a merge. The read may want only a part of a page: some of its partitions, or ranges of its times.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
@@ -14,15 +15,59 @@ use super::sources::SourceId;
 use crate::error::Result;
 use crate::schema::Column;
 use crate::storage::predicate::Predicate;
-use crate::storage::read::AggregateInput;
+use crate::storage::read::fold::KeyValue;
 use crate::storage::read::output::{Output, Sink};
-use crate::storage::row::Slice;
+use crate::storage::read::{AggregateInput, Partitions, TotalledRows, Totalling, Visit};
+use crate::storage::row::{Slice, partition_point, write_clustering};
 use crate::storage::sstable::IndexNode;
+use crate::storage::sstable::encoding::NumberType;
+use crate::storage::sstable::page::Page;
 use crate::storage::sstable::root::PageEntry;
-use crate::storage::sstable::vector::{Vector, count_selected};
+use crate::storage::sstable::vector::{RowGroups, Vector, count_selected};
+use crate::storage::summary::Summary;
+use crate::types::Key;
+
+/// With more slices than this, a page that lies partly outside them is opened. Each takes a pass over the page.
+const MOST_SLICES: usize = 16;
+
+/// The rows of a page that are in the result: those in `rows` whose flag is set, or all of them without flags.
+struct PageRows<'p> {
+    rows: Range<usize>,
+    selected: Option<Vec<bool>>,
+    /// The page is loaded only if the read needs to know its partitions.
+    page: Option<&'p Page>,
+}
 
 impl Reader<'_> {
-    /// Gives the output the count or the totals of a page's rows that pass the filter. Returns false if the page
+    /// Gives the output the stored totals of an SSTable, if the read wants all its rows. Returns whether it did.
+    pub fn take_sstable(&mut self, source: SourceId, output: &mut Output) -> Result<bool> {
+        let Sink::Fold(Some(totalling), take) = &mut output.sink else { return Ok(false) };
+        let summary = &self.sources[source].sstable.meta.summary;
+        if !totalling.keys.is_empty()
+            || self.predicate.is_some()
+            || totalling.totalled.iter().any(|(column, _)| column.is_key())
+            || !self.wants_all_tokens(summary.first_token, summary.last_token)
+            || !self.are_all_live(source, summary)
+            || !Slice::any_covers(self.exclusive_keys(source), &summary.first, &summary.last)
+        {
+            return Ok(false);
+        }
+        let root = self.root(source)?;
+        let stored = root.totals.as_ref().filter(|totals| self.read.now < totals.live_until);
+        let totals = totalling.totalled.iter().map(|(column, _)| stored?.of(column.id));
+        let Some(totals) = totals.collect() else { return Ok(false) };
+        take(AggregateInput::Totals(&TotalledRows {
+            rows: summary.rows,
+            totals,
+            ..TotalledRows::default()
+        }))?;
+        output.returned += summary.rows;
+        self.sources.note_exclusive_rows(source);
+        self.sources.note(source, Visit::Counted);
+        self.step(8).map(|()| true)
+    }
+
+    /// Gives the output the count or the totals of a page's rows that are in the result. Returns false if the page
     /// must be opened instead.
     pub fn take_page(
         &mut self,
@@ -30,44 +75,92 @@ impl Reader<'_> {
         (index, entry): (usize, &PageEntry),
         output: &mut Output,
     ) -> Result<bool> {
-        let totalled = match output.sink {
-            Sink::Count if self.predicate.is_some() => &[],
-            Sink::Fold(Some(columns), _) => columns,
+        let (count_only, summary, read) = (Totalling::default(), &entry.summary, self.read);
+        let totalling = match output.sink {
+            Sink::Count if self.predicate.is_some() => &count_only,
+            Sink::Fold(Some(totalling), _) => totalling,
             _ => return Ok(false),
         };
-        let filtered = self.predicate.iter().flat_map(Predicate::columns);
-        let mut columns: SmallVec<[&Column; 4]> = filtered.chain(totalled.iter().copied()).collect();
-        columns.sort_unstable_by_key(|column| column.id);
-        columns.dedup_by_key(|column| column.id);
-        let summary = &entry.summary;
-        if !columns.iter().all(|column| Vector::is_made_for(column))
-            || !self.wants_all_tokens(summary.first_token, summary.last_token)
-            || !self.are_all_live(source, summary)
-            || !Slice::any_covers(self.exclusive_keys(source), &summary.first, &summary.last)
+        if self.predicate.as_ref().is_some_and(Predicate::has_external) || !self.are_all_live(source, summary)
         {
             return Ok(false);
         }
+        let is_whole = Slice::any_covers(self.exclusive_keys(source), &summary.first, &summary.last);
+        if !is_whole && !self.can_take_part(source, summary) {
+            return Ok(false);
+        }
+        let leading = read.table.clustering().first().filter(|_| !is_whole);
+        let keys = totalling.keys.iter().map(|(column, _)| *column);
+        let mut columns: SmallVec<[&Column; 4]> = (self.predicate.iter().flat_map(Predicate::columns))
+            .chain(keys.clone().filter(|column| !column.is_partition_key()))
+            .chain(totalling.totalled.iter().map(|(column, _)| *column))
+            .chain(leading)
+            .collect();
+        columns.sort_unstable_by_key(|column| column.id);
+        columns.dedup_by_key(|column| column.id);
+        if !columns.iter().all(|column| Vector::is_made_for(column)) {
+            return Ok(false);
+        }
+        let needs_page = keys.clone().any(Column::is_partition_key)
+            || !self.wants_all_tokens(summary.first_token, summary.last_token);
+        let page = needs_page.then(|| self.sources[source].sstable.page(entry, read.budget)).transpose()?;
+        self.stats.index_pages_read += u64::from(needs_page);
+        let rows = page.as_ref().map_or(0..summary.rows as usize, |page| self.wanted_rows(page));
+        if rows.is_empty() {
+            return Ok(true);
+        }
         let Some(vectors) = self.vectors(source, index, entry, &columns)? else { return Ok(false) };
-        let vectors = vectors.iter().map(|it| Option::as_ref(it).filter(|it| self.read.now < it.live_until));
+        let vectors = vectors.iter().map(|it| Option::as_ref(it).filter(|it| read.now < it.live_until));
         let Some(vectors) = vectors.collect::<Option<SmallVec<[&Vector; 4]>>>() else { return Ok(false) };
         let vector_of = |wanted: &Column| vectors[columns.partition_point(|column| column.id < wanted.id)];
+        if rows.end as u64 > summary.rows {
+            return Err(self.sources[source].sstable.file.malformed(entry.extent.offset));
+        }
 
-        let charge = || self.read.budget.charge(&mut self.steps, 1 + summary.rows / 128);
+        let pass_steps = 1 + summary.rows / 128;
+        let charge = || read.budget.charge(&mut self.steps, pass_steps);
         let select =
             |predicate: &Predicate| predicate.select_in_vectors(summary.rows as usize, &vector_of, charge);
-        let selected = self.predicate.as_ref().map(select).transpose()?;
-        let rows = selected.as_deref().map_or(summary.rows, count_selected);
-        if let Sink::Fold(_, take) = &mut output.sink {
-            let totals = totalled.iter().map(|column| vector_of(column).totals(selected.as_deref()));
-            take(AggregateInput::Totals { rows, columns: &totals.collect::<SmallVec<[_; 4]>>() })?;
-            output.returned += rows;
-        } else {
-            output.skip = output.skip.saturating_sub(rows);
+        let mut selected = self.predicate.as_ref().map(select).transpose()?;
+        if let Some((leading, ranges)) = leading.zip(self.leading_ranges.get().and_then(Option::as_ref)) {
+            vector_of(leading)
+                .keep_within(ranges, selected.get_or_insert_with(|| vec![true; summary.rows as usize]));
         }
+        let passes = if selected.is_some() || !totalling.keys.is_empty() { columns.len() as u64 } else { 0 };
+        self.stats.rows_scanned += rows.len() as u64;
+        let groups =
+            give(PageRows { rows, selected, page: page.as_deref() }, summary, totalling, &vector_of, output)?;
         self.sources.note_exclusive_rows(source);
         self.sources.count_blocks(source, vectors.first().map_or(0, |vector| vector.blocks), self.stats);
-        self.stats.rows_scanned += summary.rows;
-        self.step(8 + totalled.len() as u64 * selected.map_or(0, |_| summary.rows / 128)).map(|()| true)
+        self.step(8 + groups + passes * pass_steps).map(|()| true)
+    }
+
+    /// Whether the rows of a page that lie in the read's slices are all exclusive, and can be told from the others by
+    /// their first clustering column alone.
+    fn can_take_part(&mut self, source: SourceId, summary: &Summary) -> bool {
+        let (read, own) = (self.read, Slice::inclusive(&summary.first, &summary.last));
+        let ranges = || ordinal_ranges(read.table.clustering().first()?, read.slices);
+        if self.leading_ranges.get_or_init(ranges).is_none() {
+            return false;
+        }
+        let exclusive = self.exclusive_keys(source);
+        let mut wanted =
+            read.slices.iter().map(|slice| slice.intersection(&own)).filter(|part| !part.is_empty());
+        wanted.all(|part| exclusive.iter().any(|keys| keys.start <= part.start && part.end <= keys.end))
+    }
+
+    /// The rows of a page whose partitions are in the read's range of tokens.
+    fn wanted_rows(&self, page: &Page) -> Range<usize> {
+        let Partitions::Tokens(tokens) = &self.read.partitions else {
+            unreachable!("only scans are unordered")
+        };
+        let first_row = |is_before: &dyn Fn(i64) -> bool| {
+            let piece = partition_point(0..page.pieces(), |index| is_before(page.piece(index).token));
+            let earlier = page.blocks.iter().take_while(|block| block.pieces.end <= piece);
+            let within = if piece < page.pieces() { page.piece(piece).rows.start } else { 0 };
+            earlier.map(|block| block.summary.rows as usize).sum::<usize>() + within
+        };
+        first_row(&|token| token < *tokens.start())..first_row(&|token| token <= *tokens.end())
     }
 
     /// Returns the page's vectors for these columns, or `None` if they are not yet worth making. Making them reads
@@ -86,7 +179,12 @@ impl Reader<'_> {
         }
         let (page, mut wanted) = (sstable.page(entry, budget)?, 0);
         for (number, block) in page.blocks.iter().enumerate() {
-            wanted += usize::from(self.may_match(source, &block.summary, IndexNode::Block(index, number))?);
+            let Summary { first, last, first_token, last_token, .. } = &block.summary;
+            wanted += usize::from(
+                self.wants_tokens(*first_token, *last_token)
+                    && Slice::find(self.read.slices, first, last).is_some()
+                    && self.may_match(source, &block.summary, IndexNode::Block(index, number))?,
+            );
         }
         if 2 * (page.blocks_scanned.fetch_add(wanted, Ordering::Relaxed) + wanted) < page.blocks.len() {
             return Ok(None);
@@ -96,4 +194,98 @@ impl Reader<'_> {
         page.blocks_scanned.store(0, Ordering::Relaxed);
         sstable.make_vectors(entry, &page, columns, self.layout, budget).map(Some)
     }
+}
+
+/// Gives the output the count or the totals of the rows. Returns the number of groups that they made.
+fn give<'v>(
+    PageRows { rows, mut selected, page }: PageRows,
+    summary: &Summary,
+    totalling: &Totalling,
+    vector_of: &impl Fn(&Column) -> &'v Vector,
+    output: &mut Output,
+) -> Result<u64> {
+    let count = selected.as_ref().map_or(rows.len() as u64, |flags| count_selected(&flags[rows.clone()]));
+    let Sink::Fold(_, take) = &mut output.sink else {
+        output.skip = output.skip.saturating_sub(count);
+        return Ok(0);
+    };
+    output.returned += count;
+    if count == 0 {
+        return Ok(0);
+    }
+    if totalling.keys.is_empty() {
+        if (rows.len() as u64) < summary.rows {
+            let flags = selected.get_or_insert_with(|| vec![true; summary.rows as usize]);
+            flags[..rows.start].fill(false);
+            flags[rows.end..].fill(false);
+        }
+        let totals =
+            totalling.totalled.iter().map(|(column, _)| vector_of(column).totals(selected.as_deref()));
+        let all = TotalledRows { rows: count, totals: totals.collect(), ..TotalledRows::default() };
+        return take(AggregateInput::Totals(&all)).map(|()| 1);
+    }
+
+    let mut groups = RowGroups::new(rows, selected.as_deref());
+    let page = page.filter(|_| totalling.keys.iter().any(|(column, _)| column.is_partition_key()));
+    let pieces = page.map(Page::partition_of_each_row);
+    pieces.iter().for_each(|pieces| groups.split_by_numbers(pieces));
+    let keys = totalling.keys.iter().filter(|(column, _)| !column.is_partition_key());
+    keys.clone().for_each(|(column, buckets)| groups.split(vector_of(column), *buckets));
+    let sizes = groups.sizes();
+    let totalled = totalling.totalled.iter();
+    let totals: SmallVec<[_; 4]> =
+        totalled.map(|(column, statistic)| groups.totals(vector_of(column), *statistic, &sizes)).collect();
+
+    let keys: SmallVec<[_; 2]> = keys.map(|(column, _)| (column.id, vector_of(column))).collect();
+    let (mut group, mut known_piece, mut given) = (TotalledRows::default(), None, 0);
+    for (number, size) in sizes.iter().enumerate().filter(|(_, size)| size.rows > 0) {
+        let sample = size.sample as usize;
+        if let Some((page, pieces)) = page.zip(pieces.as_ref())
+            && known_piece.replace(pieces[sample]) != Some(pieces[sample])
+        {
+            group.partition = page.piece(pieces[sample] as usize).partition_key();
+        }
+        group.rows = size.rows.into();
+        group.totals.clear();
+        totals.iter().for_each(|all| group.totals.push(all[number]));
+        group.values.clear();
+        for (column, vector) in &keys {
+            group.values.push((*column, vector.value(sample, KeyValue::Number, KeyValue::Borrowed)));
+        }
+        take(AggregateInput::Totals(&group))?;
+        given += 1;
+    }
+    Ok(given)
+}
+
+/// The values of a table's first clustering column that the slices select, as inclusive ranges. Returns `None` unless
+/// the column has 64-bit integers or timestamps, and each slice has all the rows with such a value or none.
+fn ordinal_ranges(column: &Column, slices: &[Slice]) -> Option<Vec<(i64, i64)>> {
+    if NumberType::of(&column.data_type) != Some(NumberType::I64) || slices.len() > MOST_SLICES {
+        return None;
+    }
+    // Inverting its bits reverses an integer's order, so places rise with the keys in either direction.
+    let value_at = |place: i128| if column.is_descending() { !(place as i64) } else { place as i64 };
+    let key_at = |place: i128| {
+        let mut key = Key::new();
+        write_clustering(column, &value_at(place).to_be_bytes(), &mut key);
+        key
+    };
+    let first_place_from = |position: &Key| {
+        let (mut low, mut high) = (i128::from(i64::MIN), i128::from(i64::MAX) + 1);
+        while low < high {
+            let middle = low + (high - low) / 2;
+            (low, high) = if key_at(middle) < *position { (middle + 1, high) } else { (low, middle) };
+        }
+        (low == i64::MIN.into() || Slice::after(&key_at(low - 1)) <= *position).then_some(low)
+    };
+    let mut ranges = Vec::new();
+    for slice in slices {
+        let (start, end) = (first_place_from(&slice.start)?, first_place_from(&slice.end)?);
+        if start < end {
+            let (first, last) = (value_at(start), value_at(end - 1));
+            ranges.push((first.min(last), first.max(last)));
+        }
+    }
+    Some(ranges)
 }

@@ -1,7 +1,7 @@
 //! Takes the search one level down an SSTable's tree.
 //!
 //! [`Search::open`] does the cheapest thing that is exact. It prunes a node, or counts its rows from its summary,
-//! or totals a whole page. Only otherwise does it read the node, and put its children or a cursor into the
+//! or totals a whole file or page. Only otherwise does it read the node, and put its children or a cursor into the
 //! frontier.
 
 use std::ops::Range;
@@ -61,9 +61,15 @@ impl<'a> Search<'a> {
         {
             return Ok(());
         }
-        if let (TreeNodes::Pages(_, root), true) = (nodes, output.is_unordered)
-            && self.reader.take_page(source, (index, &root.pages[index]), output)?
-        {
+        let is_totalled = match nodes {
+            _ if !output.is_unordered => false,
+            TreeNodes::Sstables(_) => self.reader.take_sstable(source, output)?,
+            TreeNodes::Pages(_, root) => {
+                self.reader.take_page(source, (index, &root.pages[index]), output)?
+            }
+            _ => false,
+        };
+        if is_totalled {
             return Ok(());
         }
         let within = span.map(|span| (&span.partition.key, &span.keys));

@@ -99,7 +99,7 @@ impl<'a> Search<'a> {
         self.reader.stats.rows_scanned += 1;
         self.reader.load_statics(partition)?;
         let is_tested = |source: SourceId| self.reader.sources[source].is_filter_exact;
-        Ok(self.current[0].source().is_some_and(is_tested) || self.reader.accepts(self.found(partition)))
+        Ok(self.current[0].source().is_some_and(is_tested) || self.reader.accepts(self.found(partition))?)
     }
 
     /// Merges the versions of the current row into `self.row`, and returns whether the row is in the result.

@@ -37,6 +37,13 @@ impl<'a> Search<'a> {
         let mut sstables: Vec<_> = version.overlapping(self.keys.clone(), false).collect();
         let mut kinds = Vec::new();
         for (index, memtable) in view.memtables.iter().enumerate() {
+            // An aggregate over a range of old times need not list the partitions that have new rows.
+            if output.is_unordered
+                && !memtable.has_headers()
+                && !self.reader.wants_keys_of(&memtable.summary())
+            {
+                continue;
+            }
             match (output.is_unordered && output.is_count())
                 .then(|| self.reader.count_memtable(index))
                 .flatten()

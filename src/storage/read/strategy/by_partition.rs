@@ -73,7 +73,7 @@ fn read_partition(
     }
     if search.reader.predicate.is_some() {
         search.reader.load_statics(partition)?;
-        if !search.reader.may_accept_rows_of(partition) {
+        if !search.reader.may_accept_rows_of(partition)? {
             return Ok(());
         }
     }
@@ -98,5 +98,5 @@ pub fn is_static_row(search: &mut Search, partition: &PartitionState) -> Result<
     let reader = &mut search.reader;
     Ok(reader.wants_static_rows()
         && reader.has_statics(partition)?
-        && reader.accepts(reader.found(partition, None)))
+        && reader.accepts(reader.found(partition, None))?)
 }

@@ -19,7 +19,7 @@ const NOT_SCALED: u8 = 0xFF;
 impl NumberType {
     /// Encodes values by their ordinals. `series` has the number of values in each partition.
     pub fn encode(self, ordinals: &[i64], series: &[usize], out: &mut Vec<u8>) {
-        if !matches!(self, Self::F32 | Self::F64) {
+        if !self.is_float() {
             return integers::encode_series(ordinals, series, out);
         }
         let scaled = POWERS_OF_TEN.iter().enumerate().find_map(|(decimals, power)| {
@@ -36,20 +36,13 @@ impl NumberType {
 
     /// Returns the wire bytes of the values, end to end.
     pub fn decode(self, count: usize, input: &mut Decoder, integers: impl ReadIntegers) -> Decoded<Vec<u8>> {
-        let decimals = if matches!(self, Self::F32 | Self::F64) { input.byte()? } else { NOT_SCALED };
+        let decimals = if self.is_float() { input.byte()? } else { NOT_SCALED };
         let mut values = integers(count, input)?;
         if decimals != NOT_SCALED {
             let power = *POWERS_OF_TEN.get(usize::from(decimals)).ok_or(Malformed)?;
             values.iter_mut().for_each(|value| *value = self.unscale(*value, power));
         }
         Ok(self.wire(&values))
-    }
-
-    fn float(self, ordinal: i64) -> f64 {
-        match self {
-            Self::F32 => f32::from_bits(flip_32(ordinal as i32) as u32).into(),
-            _ => f64::from_bits(flip_64(ordinal) as u64),
-        }
     }
 
     /// The ordinal of the float `scaled / power`.

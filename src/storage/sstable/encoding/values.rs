@@ -91,21 +91,21 @@ impl ValuesBuilder {
     /// Encodes the values and resets the builder. `series` has the number of values in each partition.
     ///
     /// For the block's summary, `extreme` is called with the least and the greatest value. It may be called
-    /// with others too.
+    /// with others too. Returns the type and the ordinals of the values, if they are stored as numbers.
     pub fn finish(
         &mut self,
         data_type: Option<&DataType>,
         series: &[usize],
         out: &mut Vec<u8>,
         extreme: impl FnMut(&[u8]),
-    ) {
+    ) -> Option<(NumberType, Vec<i64>)> {
         let strings = &self.strings;
         let numbers = data_type.and_then(NumberType::of).and_then(|number_type| {
             Some((number_type, number_type.ordinals(strings.all_of_length(number_type.width())?)?))
         });
-        if let Some((number_type, ordinals)) = numbers {
-            out.push(number_type as u8);
-            number_type.encode(&ordinals, series, out);
+        if let Some((number_type, ordinals)) = &numbers {
+            out.push(*number_type as u8);
+            number_type.encode(ordinals, series, out);
             if let Some((least, greatest)) =
                 ordinals.iter().copied().min().zip(ordinals.iter().copied().max())
             {
@@ -134,6 +134,7 @@ impl ValuesBuilder {
             }
         }
         self.strings.clear();
+        numbers
     }
 }
 

@@ -11,11 +11,15 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use smallvec::SmallVec;
+
+pub use self::groups::{RowGroups, Statistic};
 use super::Sstable;
 use super::block::Block;
 use super::encoding::{NumberType, Strings, Values};
 use super::page::Page;
 use super::root::PageEntry;
+use super::totals::Totals;
 use crate::env::UnixSeconds;
 use crate::error::Result;
 use crate::schema::{Column, ColumnKind};
@@ -56,6 +60,9 @@ macro_rules! with_codes {
     };
 }
 
+// This comes after the macro, which it uses.
+mod groups;
+
 trait Code: Copy + Ord + Default + Into<u64> + TryFrom<u64> {
     const MAX: Self;
 }
@@ -72,28 +79,6 @@ enum Coding {
     Offset(NumberType, i64),
     /// A code is an index into the distinct values.
     Dictionary(Strings),
-}
-
-/// The count, sum, minimum and maximum of some values of a column of numbers.
-#[derive(Clone, Copy, Default)]
-pub struct Totals {
-    pub count: u64,
-    /// The sum is meaningful only for signed integers.
-    pub sum: i128,
-    /// The ordinals of the least and the greatest value.
-    extremes: Option<(NumberType, [i64; 2])>,
-}
-
-impl Totals {
-    /// Whether vectors can give totals for this column.
-    pub fn are_kept_for(column: &Column) -> bool {
-        Vector::is_made_for(column) && NumberType::of(&column.data_type).is_some()
-    }
-
-    /// The wire form of the least value or the greatest.
-    pub fn extreme(&self, is_greatest: bool) -> Option<Vec<u8>> {
-        self.extremes.map(|(number_type, both)| number_type.wire(&[both[usize::from(is_greatest)]]))
-    }
 }
 
 /// How many of the flags are set.
@@ -138,7 +123,7 @@ impl Vector {
                 self.keep_codes(|code| accepted[code as usize], selected);
             }
             Coding::Offset(number_type, _) => {
-                self.keep_ordinals(|ordinal| accepts(&number_type.wire(&[ordinal])), selected);
+                self.keep_ordinals(|ordinal| accepts(&number_type.wire_of(ordinal)), selected);
             }
         }
     }
@@ -166,7 +151,32 @@ impl Vector {
         let (count, extremes) =
             (count_selected(&selected), extremes.map(|it| base.wrapping_add_unsigned(it)));
         let sum = sum + i128::from(base) * i128::from(count);
-        Totals { count, sum, extremes: (count > 0).then_some((number_type, extremes)) }
+        let float = |code: u64| number_type.float(base.wrapping_add_unsigned(code));
+        let float_sum = match number_type.is_float() {
+            true => with_codes!(&self.codes, codes => float_total(codes, &selected, float)),
+            false => 0.0,
+        };
+        Totals { count, sum, float_sum, extremes: (count > 0).then_some((number_type, extremes)) }
+    }
+
+    /// The wire form of a row's value, passed to one function if it is a number and to the other if not.
+    #[inline]
+    pub fn value<'a, T>(
+        &'a self,
+        row: usize,
+        number: impl Fn(SmallVec<[u8; 8]>) -> T,
+        other: impl Fn(&'a [u8]) -> T,
+    ) -> Option<T> {
+        fn code<C: Code>(codes: &[C], row: usize) -> u64 {
+            codes[row].into()
+        }
+        let code = with_codes!(&self.codes, codes => code(codes, row));
+        (self.present.get(row) != Some(&false)).then(|| match &self.coding {
+            Coding::Offset(number_type, base) => {
+                number(number_type.wire_of(base.wrapping_add_unsigned(code)))
+            }
+            Coding::Dictionary(values) => other(values.get(code as usize)),
+        })
     }
 
     fn heap_bytes(&self) -> usize {
@@ -224,6 +234,10 @@ fn total<C: Code>(codes: &[C], selected: &[bool]) -> (i128, [u64; 2]) {
         .fold((0u64, 0u64), |(high, low), code: u64| (high + (code >> 32), low + (code & 0xFFFF_FFFF)));
     let extremes = [or(C::MAX).fold(C::MAX, C::min), or(C::default()).fold(C::default(), C::max)];
     ((i128::from(high) << 32) + i128::from(low), extremes.map(Into::into))
+}
+
+fn float_total<C: Code>(codes: &[C], selected: &[bool], float: impl Fn(u64) -> f64) -> f64 {
+    codes.iter().zip(selected).map(|(code, flag)| if *flag { float((*code).into()) } else { 0.0 }).sum()
 }
 
 impl Sstable {

@@ -1,0 +1,58 @@
+//! The patterns of `LIKE`, `ILIKE`, `regexp_like` and `has_word`, compiled from their arguments.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::storage::Pattern;
+
+/// Compiling a pattern takes far longer than matching a row, so each thread keeps the last few.
+const KEPT_PATTERNS: usize = 16;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PatternKind {
+    Like,
+    Ilike,
+    Regex,
+    Words,
+}
+
+struct Kept {
+    kind: PatternKind,
+    text: Vec<u8>,
+    escape: Option<char>,
+    pattern: Arc<Pattern>,
+}
+
+thread_local! {
+    static KEPT: RefCell<VecDeque<Kept>> = RefCell::default();
+}
+
+impl PatternKind {
+    /// `arguments` are the pattern and, for LIKE, perhaps its escape character.
+    pub fn compile(self, arguments: &[&[u8]]) -> Result<Arc<Pattern>> {
+        let escape = arguments.get(1).map(|escape| {
+            let escape = String::from_utf8_lossy(escape);
+            ensure!(escape.chars().count() == 1, "ESCAPE takes one character");
+            Ok(escape.chars().next())
+        });
+        let (text, escape) = (arguments[0], escape.transpose()?.flatten());
+        KEPT.with_borrow_mut(|kept| {
+            if let Some(known) =
+                kept.iter().find(|it| (it.kind, &*it.text, it.escape) == (self, text, escape))
+            {
+                return Ok(known.pattern.clone());
+            }
+            let source = String::from_utf8_lossy(text);
+            let pattern = Arc::new(match self {
+                Self::Like | Self::Ilike => Pattern::like(&source, escape, self == Self::Ilike),
+                Self::Regex => Pattern::regex(&source),
+                Self::Words => Pattern::words(&source),
+            }?);
+            kept.truncate(KEPT_PATTERNS - 1);
+            kept.push_front(Kept { kind: self, text: text.to_vec(), escape, pattern: pattern.clone() });
+            Ok(pattern)
+        })
+    }
+}
