@@ -84,9 +84,9 @@ pub mod unstable {
         pub use crate::storage::{
             AggregateInput, ArchiveOptions, ArchiveRole, Batch, Budget, Cell, ColumnBatch, Columns,
             Comparison, Cut, Engine, EngineOptions, Entry, Filter, Found, Inspection, MANIFEST_FILE,
-            NOTABLE_CLOCK_ERROR, Operand, Order, PartitionKey, Partitions, Read, ReadStats, Row, Sizes,
-            Slice, SortColumn, SstableInfo, Stamp, Statistic, StoredNode, SyncMode, Test, Totalling, Visit,
-            WriteTime, clustering_key, collection, salvage, verify,
+            NOTABLE_CLOCK_ERROR, Operand, Order, PartitionKey, Partitions, Pattern, Read, ReadStats, Row,
+            Sizes, Slice, SortColumn, SstableInfo, Stamp, Statistic, StoredNode, SyncMode, Test, Totalling,
+            Visit, WriteTime, clustering_key, collection, salvage, verify,
         };
     }
     pub mod stream {

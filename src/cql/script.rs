@@ -6,14 +6,15 @@ use super::{TokenKind, tokens};
 #[rustfmt::skip]
 pub const KEYWORDS: &[&str] = &[
     "ADD", "ALL", "ALLOW", "ALTER", "AND", "APPLY", "AS", "ASC", "AUTHORIZE", "BATCH", "BEGIN", "BETWEEN",
-    "BY", "CAST", "CLUSTER", "CLUSTERING", "COMPACT", "CONTAINS", "COUNTER", "CREATE", "CUSTOM", "DEFAULT",
-    "DELETE", "DESC", "DESCRIBE", "DISTINCT", "DROP", "ENTRIES", "EXISTS", "FALSE", "FILTERING", "FLUSH",
-    "FROM", "FROZEN", "FULL", "GRANT", "GROUP", "IF", "IN", "INDEX", "INSERT", "INTO", "JSON", "KEY", "KEYS",
-    "KEYSPACE", "KEYSPACES", "LIMIT", "LIST", "LOGIN", "MODIFY", "NOT", "NULL", "OF", "OFFSET", "ON", "OR",
-    "ORDER", "PARTITION", "PASSWORD", "PER", "PERMISSIONS", "PRIMARY", "RENAME", "REVOKE", "ROLE", "ROLES",
-    "SCHEMA", "SELECT", "SET", "STATIC", "SUPERUSER", "TABLE", "TABLES", "TIMESTAMP", "TO", "TOKEN", "TRUE",
-    "TRUNCATE", "TTL", "TYPE", "TYPES", "UNLOGGED", "UNSET", "UPDATE", "USE", "USING", "VALUES", "WHERE",
-    "WITH", "WRITETIME",
+    "BY", "CASE", "CAST", "CLUSTER", "CLUSTERING", "COMPACT", "CONTAINS", "COUNTER", "CREATE", "CUSTOM",
+    "DEFAULT", "DELETE", "DESC", "DESCRIBE", "DISTINCT", "DROP", "ELSE", "END", "ENTRIES", "ESCAPE", "EXISTS",
+    "FALSE", "FILL", "FILTER", "FILTERING", "FLUSH", "FROM", "FROZEN", "FULL", "GRANT", "GROUP", "HAVING",
+    "IF", "ILIKE", "IN", "INDEX", "INSERT", "INTO", "IS", "JSON", "KEY", "KEYS", "KEYSPACE", "KEYSPACES",
+    "LIKE", "LIMIT", "LIST", "LOGIN", "MODIFY", "NOT", "NULL", "OF", "OFFSET", "ON", "OR", "ORDER",
+    "PARTITION", "PASSWORD", "PER", "PERMISSIONS", "PRIMARY", "RENAME", "REVOKE", "ROLE", "ROLES", "ROLLUP",
+    "SCHEMA", "SELECT", "SET", "STATIC", "SUPERUSER", "TABLE", "TABLES", "THEN", "TIMESTAMP", "TO", "TOKEN",
+    "TRUE", "TRUNCATE", "TTL", "TYPE", "TYPES", "UNLOGGED", "UNSET", "UPDATE", "USE", "USING", "VALUES",
+    "WHEN", "WHERE", "WITH", "WRITETIME",
 ];
 
 /// Whether the text may set a password, and so must stay out of logs, traces and history. It errs

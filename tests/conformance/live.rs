@@ -110,6 +110,21 @@ struct Comparison {
     lastn: Observation,
 }
 
+/// Whether Cassandra refused a grouping or a tuple that lastn has answered. It cannot be asked for those rows in another
+/// way, so `tests/command/summaries.py` checks such answers against DuckDB.
+fn is_beyond_cassandra(question: &Question, cassandra: &Observation, lastn: &Observation) -> bool {
+    let says = |starts: &[&str]| starts.iter().any(|start| cassandra.message.starts_with(start));
+    let groups = question.text.contains(" GROUP BY ")
+        && says(&["Group by ", "Order by ", "ORDER BY ", "Unsupported order by"]);
+    let tuples = says(&[
+        "Multi-column relations can only",
+        "Clustering columns must appear",
+        "Multicolumn ",
+        "Multi-column slice",
+    ]);
+    question.text.starts_with("SELECT") && error_code(&lastn.lines).is_none() && (groups || tuples)
+}
+
 impl Round {
     fn start(seed: u64, keyspace: &str) -> Self {
         let (generator, mut cassandra, mut lastn) = (Generator::new(seed), Peer::cassandra(), Local::start());
@@ -161,6 +176,9 @@ impl Round {
         let (cassandra, lastn) = (self.cassandra.ask(question), self.lastn.ask(question));
         let verdict = judge(question, &cassandra.lines, &lastn.lines);
         match verdict {
+            _ if is_beyond_cassandra(question, &cassandra, &lastn) => {
+                Comparison { verdict: Verdict::Addition, cassandra, lastn }
+            }
             Verdict::Addition => self.compare_order(question, lastn),
             _ => Comparison { verdict, cassandra, lastn },
         }
@@ -177,7 +195,12 @@ impl Round {
         }
         let unordered = Unordered::of(&unpaged, &self.generator.table);
         let cassandra = self.cassandra.ask(&unordered.question);
-        Comparison { verdict: unordered.judge(&cassandra, &lastn), cassandra, lastn }
+        let is_beyond = is_beyond_cassandra(question, &cassandra, &lastn);
+        Comparison {
+            verdict: if is_beyond { Verdict::Addition } else { unordered.judge(&cassandra, &lastn) },
+            cassandra,
+            lastn,
+        }
     }
 
     /// Prints a script that shows the difference, with as few of the writes as a short search can find.

@@ -3,7 +3,7 @@
 use crate::local::Local;
 use crate::peer::{Question, error_code};
 use crate::script::{self, Script, Step, marked};
-use crate::verdict::{Verdict, judge};
+use crate::verdict::{Verdict, is_addition, judge};
 
 #[test]
 fn from_the_memtable() {
@@ -29,10 +29,7 @@ fn deliberate_differences_are_documented() {
             let place = format!("{}:{}", script.path.display(), step.line);
             match &difference.documented_as {
                 Some(words) => assert!(page.contains(words), "{place}: not in docs/differences.md"),
-                None => {
-                    let verdict = judge(&step.question, &step.recorded, &difference.answer);
-                    assert_eq!(verdict, Verdict::Addition, "{place}");
-                }
+                None => assert!(is_addition(&step.question, &step.recorded, &difference.answer), "{place}"),
             }
             assert_ne!(difference.answer, step.recorded, "{place}: no longer differs");
         }

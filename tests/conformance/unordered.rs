@@ -3,7 +3,7 @@
 //! This shows that the rest of the query is allowed, and that the rows are true ones. The order itself is
 //! checked against a naive evaluation, in `tests/cql/model.rs`.
 
-use crate::generator::{Role, Table};
+use crate::generator::Table;
 use crate::peer::{Observation, Question, error_code};
 use crate::verdict::{Verdict, judge};
 
@@ -18,7 +18,7 @@ impl Unordered {
     pub fn of(ordered: &Question, table: &Table) -> Self {
         let (query, rest) = ordered.text.split_once(" ORDER BY ").expect("no other addition is generated");
         let end = [" PER PARTITION ", " LIMIT "].into_iter().find_map(|clause| rest.find(clause));
-        let (order, rest) = rest.split_at(end.expect("such an order has a limit"));
+        let rest = &rest[end.expect("such an order has a limit")..];
         let mut question = Question { text: format!("{query}{rest}"), ..ordered.clone() };
         let keeps_rows = [" GROUP BY ", " PER PARTITION ", "count(", "min(", "max(", "sum(", "avg("]
             .iter()
@@ -31,9 +31,8 @@ impl Unordered {
             _ => question.text.insert_str(start, "100"),
         }
 
-        let conditions = query.split_once(" WHERE ").map_or("", |parts| parts.1);
-        let conditions = conditions.split(" GROUP BY ").next().unwrap_or_default();
-        if lifts_filtering(conditions, order, table) && !rest.ends_with(" ALLOW FILTERING") {
+        // A query with such an order needs none.
+        if !rest.ends_with(" ALLOW FILTERING") {
             question.text += " ALLOW FILTERING";
         }
         Self { question, keeps_rows, has_indexes: !table.indexes.is_empty() }
@@ -57,18 +56,6 @@ impl Unordered {
             false => Verdict::Different,
         }
     }
-}
-
-/// A condition on the first column of the order needs no ALLOW FILTERING, nor does one on the clustering column before
-/// it, nor IN on an indexed column.
-fn lifts_filtering(conditions: &str, order: &str, table: &Table) -> bool {
-    let first = order.split(' ').next().unwrap_or_default();
-    let lists =
-        |name| conditions.contains(&format!("{name} IN ")) || conditions.contains(&format!("({name}) IN "));
-    let clustering = table.columns_of(&[Role::Clustering]);
-    conditions.contains(first)
-        || clustering.windows(2).any(|pair| pair[1].name == first && conditions.contains(&pair[0].name))
-        || table.columns.iter().any(|column| table.is_indexed(&column.name) && lists(&column.name))
 }
 
 /// ORDER BY goes with any WHERE, so also with those that Cassandra refuses only once an index exists.

@@ -30,6 +30,15 @@ pub fn judge(question: &Question, cassandra: &[String], lastn: &[String]) -> Ver
     }
 }
 
+/// Whether a script may mark a statement as an addition. A SELECT takes any expression in any clause, so its words do not
+/// tell, but Cassandra must have refused it as wrong. The script then holds lastn to one answer.
+pub fn is_addition(question: &Question, cassandra: &[String], lastn: &[String]) -> bool {
+    let is_answered =
+        matches!((error_code(cassandra), error_code(lastn)), (Some(SYNTAX_ERROR | INVALID), None));
+    (is_answered && question.text.starts_with("SELECT"))
+        || judge(question, cassandra, lastn) == Verdict::Addition
+}
+
 /// What lastn adds to CQL, by how far Cassandra gets with it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Addition {

@@ -352,6 +352,8 @@ impl History {
                 (0..self.random.u8(2..4)).map(|_| self.condition(columns, depth + 1)).collect(),
             ),
             3..5 => Condition::Any((0..2).map(|_| self.condition(columns, depth + 1)).collect()),
+            11 if column > 2 => Condition::IsNull(column),
+            9 | 10 if column == 4 => Condition::Matches(operands[0], self.random.u8(..4) == 0),
             _ if SETS.contains(&column) => Condition::Contains(column, operands[0]),
             5 => Condition::In(column, operands),
             6 => Condition::NotIn(column, operands),
@@ -415,6 +417,19 @@ impl History {
             Condition::In(column, values) => (column, Test::In(operands(column, values))),
             Condition::NotIn(column, values) => (column, Test::NotIn(operands(column, values))),
             Condition::Contains(column, value) => (column, Test::Contains(operand(column, value))),
+            Condition::IsNull(column) => {
+                return Filter::External(*column, vec![&self.table.columns[*column]]);
+            }
+            Condition::Matches(value, is_negated) => {
+                let text = String::from_utf8(wire(4, *value)).unwrap();
+                let pattern = match value % 4 {
+                    0 => Pattern::like(&text.replace("summary", "s_m%"), None, false),
+                    1 => Pattern::like(&text.to_uppercase().replace("LONGER", "%"), None, true),
+                    2 => Pattern::regex(&format!("^{text}$")),
+                    _ => Pattern::words(&text),
+                };
+                (&4, Test::Matches { pattern: pattern.unwrap().into(), is_negated: *is_negated })
+            }
         };
         Filter::Test(&self.table.columns[*column], test)
     }
@@ -442,7 +457,10 @@ impl History {
                 |c: &usize| found.value(&table.columns[*c], &mut Vec::new()).map(|bytes| unwire(*c, bytes));
             query.columns.iter().map(|column| value(column).unwrap_or_default()).collect()
         };
+        let is_null =
+            |column: usize, found: Found| Ok(found.value(&table.columns[column], &mut Vec::new()).is_none());
         let read = Read {
+            external: Some(&is_null),
             order: match query.sort {
                 Sort::Partition { reversed } => Order::Partition { reversed },
                 Sort::Clustering { reversed, columns } => Order::Clustering { reversed, columns },
@@ -475,7 +493,7 @@ impl History {
                         last = found.bookmark();
                         sink(found).map(drop)
                     })?;
-                    assert_eq!(last, batch.bookmark());
+                    assert_eq!(last, batch.last().bookmark());
                     Ok(ControlFlow::Continue(()))
                 };
                 engine.read_batches(&page, stats, &mut take).unwrap();

@@ -50,6 +50,10 @@ pub enum Condition {
     In(usize, Vec<i32>),
     NotIn(usize, Vec<i32>),
     Contains(usize, i32),
+    /// An external test.
+    IsNull(usize),
+    /// A text search in `b` that only this value fits, or with `true` all the others.
+    Matches(i32, bool),
 }
 
 #[derive(Clone, Debug)]
@@ -103,6 +107,8 @@ impl Condition {
             Self::In(column, operands) => row[*column].iter().any(|value| operands.contains(value)),
             Self::NotIn(column, operands) => row[*column].iter().any(|value| !operands.contains(value)),
             Self::Contains(column, element) => row[*column].contains(element),
+            Self::IsNull(column) => row[*column].is_empty(),
+            Self::Matches(wanted, is_negated) => row[4].iter().any(|value| (value == wanted) != *is_negated),
         }
     }
 }

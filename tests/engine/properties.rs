@@ -83,7 +83,7 @@ fn counts_and_totals_of_whole_pages_equal_the_naive_ones() {
         );
     }
     let rows = coverage.totalled_rows;
-    assert!(rows > 5000 || seeds(120).count() == 1, "only {rows} rows came as totals");
+    assert!(rows > 15_000 || seeds(120).count() == 1, "only {rows} rows came as totals");
 }
 
 #[test]

@@ -31,7 +31,10 @@ pub fn clause(compiler: &mut Compiler, expr: &Expr, is_negated: bool) -> Result<
         Expr::Compare(left, operator, value) if value.is_constant() && **value != Expr::Null => {
             match (left.unbracketed(), negated(*operator)) {
                 (Expr::Column(name), Some(operator)) => compare(name, operator, value),
-                (Expr::Tuple(parts), Some(operator)) if let Some(names) = column_names(parts) => {
+                (Expr::Tuple(parts), Some(operator))
+                    if let Some(names) = column_names(parts)
+                        && inverse(operator).is_some() =>
+                {
                     on_tuple(compiler, &names, operator, value)
                 }
                 _ => computed(compiler, expr, is_negated),
