@@ -3,6 +3,7 @@
 use std::f64::consts::TAU;
 use std::fs::File;
 use std::io::{BufWriter, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::Result;
@@ -59,7 +60,7 @@ impl Hosts {
         Self { size, metrics }
     }
 
-    fn millis(&self, tick: usize) -> i64 {
+    pub fn millis(&self, tick: usize) -> i64 {
         *END_MILLIS - (self.size.ticks - tick) as i64 * self.size.tick_seconds * 1000
     }
 
@@ -69,6 +70,11 @@ impl Hosts {
             .into_iter()
             .chain(metrics)
             .collect()
+    }
+
+    /// What all hosts reported at these ticks, in the order of [`Self::metrics`].
+    pub fn reports(&self, ticks: Range<usize>) -> &[Metrics] {
+        &self.metrics[ticks.start * self.size.hosts..ticks.end * self.size.hosts]
     }
 
     pub fn last_points(&self) -> Vec<Row> {

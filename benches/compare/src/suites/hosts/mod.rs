@@ -34,7 +34,7 @@ struct Ours {
 }
 
 async fn time_query(plan: &Plan, server: &Server, hosts: &Hosts, query: &Query) -> Result<Round> {
-    let statement = server.prepare(query.cql).await?;
+    let statement = server.prepare(&query.cql()).await?;
     let markers = statement.get_variable_col_specs().len();
     let host_of = |number| pick(number, hosts.size.hosts);
     let run = async |number| server.pages(&statement, vec![host_name(host_of(number)); markers]).await;

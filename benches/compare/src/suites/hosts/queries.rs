@@ -1,20 +1,24 @@
 //! The queries of the hosts suite, and how their answers are judged. A new query is one more entry of [`QUERIES`].
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use lastn::Value;
 
-use crate::hosts::{Hosts, for_each_metric};
+use crate::hosts::{Hosts, Metrics, for_each_metric, host_name};
 use crate::peers::columnar::Peer::{self, ClickHouse, DuckDb, QuestDb};
-use crate::workload::Row;
+use crate::workload::{END_MILLIS, HOUR_MILLIS, Row};
 
 pub const PEERS: &[Peer] = &[ClickHouse, DuckDb, QuestDb];
 
-/// In the texts, `?` stands for a host that is picked at random.
+const MINUTE_MILLIS: i64 = 60_000;
+
+/// In the texts, `?` stands for a host that is picked at random, and `{in the hour}` for a test that `ts` is in
+/// [`asked_hour`].
 pub struct Query {
     pub measure: &'static str,
-    pub cql: &'static str,
+    cql: &'static str,
     /// Ways to write it, each with the peers that try it. A peer's fastest stands.
     sql: &'static [(&'static [Peer], &'static str)],
     /// The right rows, from the generated ones. It is given the host that was picked.
@@ -94,7 +98,122 @@ pub const QUERIES: &[Query] = &[
         target: 5.0,
         is_flat_per_host: false,
     },
+    // These are the latest five minutes that have rows. On the wide size they lie ten minutes apart.
+    Query {
+        measure: "`max(m0)` of the last five minutes",
+        cql: "SELECT time_bucket(1m, ts) AS b, max(m0) FROM hosts GROUP BY b ORDER BY b DESC LIMIT 5",
+        sql: &[
+            (
+                PEERS,
+                "SELECT date_trunc('minute', ts) AS b, max(m0) FROM hosts GROUP BY b ORDER BY b DESC LIMIT 5",
+            ),
+            (
+                &[ClickHouse, DuckDb],
+                "SELECT date_trunc('minute', ts) AS b, max(m0) FROM hosts WHERE ts >= (SELECT min(b) FROM \
+                 (SELECT DISTINCT date_trunc('minute', ts) AS b FROM hosts ORDER BY b DESC LIMIT 5)) \
+                 GROUP BY b ORDER BY b DESC",
+            ),
+            (
+                &[ClickHouse],
+                "SELECT toStartOfMinute(ts) AS b, max(m0) FROM hosts GROUP BY b ORDER BY b DESC LIMIT 5 \
+                 SETTINGS optimize_aggregation_in_order = 1",
+            ),
+            (&[QuestDb], "SELECT ts, max(m0) FROM hosts SAMPLE BY 1m ORDER BY ts DESC LIMIT 5"),
+        ],
+        answer: |hosts, _| {
+            let row = |(minute, ticks): (i64, Range<usize>)| {
+                let greatest = hosts.reports(ticks).iter().map(|metrics| i32::from(metrics[0])).max();
+                vec![Value::Timestamp(minute), greatest.map_or(Value::Null, Value::Int)]
+            };
+            buckets(hosts, MINUTE_MILLIS).into_iter().rev().take(5).map(row).collect()
+        },
+        matching: Matching::InOrder,
+        target: 2.0,
+        is_flat_per_host: false,
+    },
+    // CQL's `avg` of integers is an integer, so lastn is asked for `mean`, which is the peers' `avg`.
+    Query {
+        measure: "`avg(m0)` and `count(*)` by minute, over an hour",
+        cql: "SELECT time_bucket(1m, ts) AS b, mean(m0), count(*) FROM hosts WHERE {in the hour} \
+              GROUP BY b ORDER BY b",
+        sql: &[
+            (
+                PEERS,
+                "SELECT date_trunc('minute', ts) AS b, avg(m0), count(*) FROM hosts WHERE {in the hour} \
+                 GROUP BY b ORDER BY b",
+            ),
+            (&[QuestDb], "SELECT ts, avg(m0), count(*) FROM hosts WHERE {in the hour} SAMPLE BY 1m"),
+        ],
+        answer: |hosts, _| {
+            let row = |(minute, ticks): (i64, Range<usize>)| {
+                let reports = hosts.reports(ticks);
+                vec![Value::Timestamp(minute), mean_m0(reports.iter()), Value::BigInt(reports.len() as i64)]
+            };
+            let minutes = buckets(hosts, MINUTE_MILLIS).into_iter();
+            minutes.filter(|(minute, _)| asked_hour().contains(minute)).map(row).collect()
+        },
+        matching: Matching::InOrder,
+        target: 1.0,
+        is_flat_per_host: false,
+    },
+    Query {
+        measure: "`avg(m0)` by host and hour",
+        cql: "SELECT host, time_bucket(1h, ts) AS b, mean(m0) FROM hosts GROUP BY host, b",
+        sql: &[
+            (PEERS, "SELECT host, date_trunc('hour', ts) AS b, avg(m0) FROM hosts GROUP BY host, b"),
+            (
+                &[ClickHouse],
+                "SELECT host, toStartOfHour(ts) AS b, avg(m0) FROM hosts GROUP BY host, b \
+                 SETTINGS optimize_aggregation_in_order = 1",
+            ),
+            (&[QuestDb], "SELECT host, ts, avg(m0) FROM hosts SAMPLE BY 1h"),
+        ],
+        answer: |hosts, _| {
+            let mut rows = Vec::new();
+            for (hour, ticks) in buckets(hosts, HOUR_MILLIS) {
+                let reports = hosts.reports(ticks);
+                rows.extend((0..hosts.size.hosts).map(|host| {
+                    let mean = mean_m0(reports[host..].iter().step_by(hosts.size.hosts));
+                    vec![Value::Text(host_name(host)), Value::Timestamp(hour), mean]
+                }));
+            }
+            rows
+        },
+        matching: Matching::InAnyOrder,
+        target: 1.0,
+        is_flat_per_host: false,
+    },
 ];
+
+/// The last hour but one, in milliseconds. Every size has rows on both sides of it.
+fn asked_hour() -> Range<i64> {
+    *END_MILLIS - 2 * HOUR_MILLIS..*END_MILLIS - HOUR_MILLIS
+}
+
+/// Writes out `{in the hour}`, with times in the form that the engine reads as UTC.
+fn with_hour(text: &str, time_format: &str) -> String {
+    let literal = |millis| {
+        let time = jiff::Timestamp::from_millisecond(millis).expect("the hour is a recent one");
+        time.strftime(time_format).to_string()
+    };
+    let Range { start, end } = asked_hour();
+    text.replace("{in the hour}", &format!("ts >= '{}' AND ts < '{}'", literal(start), literal(end)))
+}
+
+/// The start of each bucket that has rows, with the ticks that fall in it.
+fn buckets(hosts: &Hosts, width_millis: i64) -> BTreeMap<i64, Range<usize>> {
+    let mut buckets = BTreeMap::new();
+    for tick in 0..hosts.size.ticks {
+        let start = hosts.millis(tick) / width_millis * width_millis;
+        buckets.entry(start).or_insert(tick..tick).end = tick + 1;
+    }
+    buckets
+}
+
+fn mean_m0<'a>(reports: impl ExactSizeIterator<Item = &'a Metrics>) -> Value {
+    let count = reports.len() as f64;
+    Value::Double(reports.map(|metrics| f64::from(metrics[0])).sum::<f64>() / count)
+}
 
 /// A value in a form that every engine agrees on, whatever type it gave a number.
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -121,10 +240,17 @@ fn cells(rows: &[Row]) -> Vec<Vec<Cell<'_>>> {
 }
 
 impl Query {
+    pub fn cql(&self) -> String {
+        with_hour(self.cql, "%Y-%m-%dT%H:%M:%SZ")
+    }
+
     pub fn sql_for(&self, peer: Peer) -> Vec<String> {
         let last_metrics = for_each_metric(|name| format!("argMax({name}, ts)"));
         let forms = self.sql.iter().filter(|(peers, _)| peers.contains(&peer));
-        forms.map(|(_, text)| text.replace("{last metrics}", &last_metrics)).collect()
+        // ClickHouse reads a time in the zone of the column, and the others have no zone but UTC.
+        forms
+            .map(|(_, text)| with_hour(&text.replace("{last metrics}", &last_metrics), "%Y-%m-%dT%H:%M:%S"))
+            .collect()
     }
 
     /// Every engine is held to the generated rows, so all return the same, and lastn is checked when it runs alone.
