@@ -1,5 +1,6 @@
 //! The `lastn` command, used as a person would.
 
+mod chart;
 #[path = "../common/mod.rs"]
 mod common;
 mod docs;

@@ -215,3 +215,40 @@ fn a_password_is_asked_for_and_not_shown() {
     assert!(!shown.contains("same"), "{shown}");
     assert!(terminal.shell.wait().unwrap().success());
 }
+
+#[test]
+fn a_chart_fits_the_window_and_tells_series_apart_by_colour() {
+    let bench = Bench::new();
+    let row = |n: usize| format!("{},2026-01-01T00:{:02}Z,{n}\n", ["a", "b\x1b[2J"][n % 2], n / 2);
+    let import = ["import", "ks.t", "-", "--columns", "host,ts,ms", "--create", "--key", "host,ts"];
+    bench.pipe((0..60).map(row).collect::<String>(), &import).ok();
+    let mut terminal = Terminal::open(&bench);
+    terminal.press("FORMAT CH\t\r").answer("The format is chart.");
+    terminal.press("SELECT * FROM t;\r").expect("\x1b[36mms: a\x1b[0m");
+    let chart = terminal.answer("(60 rows, ");
+    assert!(chart.contains("\x1b[33mms: b\\u{1b}[2J\x1b[0m") && !chart.contains("\x1b[2J"), "{chart:?}");
+    let plain = without_colour(&chart);
+    assert_eq!(plain.matches(" 0 ┤").count(), 1, "the series share one panel:\n{plain}");
+    assert_eq!(plain.lines().map(|line| line.chars().count()).max(), Some(COLUMNS), "{plain}");
+}
+
+#[test]
+fn the_words_of_summaries_are_completed() {
+    let bench = Bench::new();
+    let mut terminal = Terminal::open(&bench);
+    for (typed, completed) in [
+        ("SELECT time_b", "SELECT time_bucket("),
+        ("SELECT 1, approx_p", "approx_percentile("),
+        ("SELECT * FROM t WHERE has_", "has_word("),
+        ("SELECT * FROM t WHERE note ILI", "ILIKE "),
+        ("SELECT * FROM t GROUP BY b HAV", "HAVING "),
+        ("SELECT * FROM t GROUP BY b FILL(pre", "FILL(previous "),
+        ("CREATE ROLL", "CREATE ROLLUP "),
+        ("drop roll", "drop rollup "),
+        ("HELP GR", "HELP GROUP "),
+    ] {
+        let line = without_colour(&terminal.press(&format!("{typed}\t§")).expect("§"));
+        assert!(line.contains(completed), "{line:?}");
+        terminal.press("\x03").answer("\r\n");
+    }
+}

@@ -1,9 +1,10 @@
-//! Shows results and messages: colours, tables, CSV and JSON, and traces.
+//! Shows results and messages: colours, tables, charts, CSV and JSON, and traces.
 //!
 //! A stored value or a name can contain escape sequences, which a terminal would obey. So text from a user, a
 //! file or the server goes through `escape` first, and colour is added afterwards. Only CSV and JSON that go
 //! to a pipe or a file are left exact.
 
+mod chart;
 mod records;
 mod screen;
 mod style;
@@ -17,6 +18,7 @@ use std::io::Write;
 use lastn::unstable::ingest;
 use lastn::unstable::types::DataType;
 
+pub use chart::Chart;
 pub use records::{RecordFormat, RecordWriter};
 pub use screen::Screen;
 pub use style::{Style, takes_colour};

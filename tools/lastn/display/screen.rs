@@ -42,6 +42,15 @@ impl Screen {
         Some((usize::from(size.ws_col).max(20), usize::from(size.ws_row).max(5)))
     }
 
+    /// The width and height that a chart may fill. In a pipe they come from `COLUMNS` and `LINES`, which `watch`
+    /// sets, or are those of a classic terminal.
+    pub fn drawing_size(&self) -> (usize, usize) {
+        let variable = |name, default: usize| {
+            std::env::var(name).ok().and_then(|text| text.parse().ok()).unwrap_or(default).clamp(20, 1000)
+        };
+        self.size().unwrap_or_else(|| (variable("COLUMNS", 80), variable("LINES", 24)))
+    }
+
     pub fn paint(&self, style: Style, text: impl Display) -> String {
         style.paint(text, self.colour)
     }

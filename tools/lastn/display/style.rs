@@ -6,6 +6,15 @@ use anstream::stream::RawStream;
 use anstream::{AutoStream, ColorChoice};
 use anstyle::AnsiColor;
 
+pub const SERIES_COLOURS: [AnsiColor; 6] = [
+    AnsiColor::Cyan,
+    AnsiColor::Yellow,
+    AnsiColor::Magenta,
+    AnsiColor::Green,
+    AnsiColor::Red,
+    AnsiColor::BrightBlue,
+];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
     Plain,
@@ -16,6 +25,8 @@ pub enum Style {
     Warning,
     Keyword,
     Number,
+    /// A line or a set of bars in a chart, by its number.
+    Series(usize),
 }
 
 impl Style {
@@ -31,6 +42,7 @@ impl Style {
             Self::Warning => AnsiColor::Yellow.on_default(),
             Self::Keyword => AnsiColor::Cyan.on_default(),
             Self::Number => AnsiColor::Magenta.on_default(),
+            Self::Series(number) => SERIES_COLOURS[number % SERIES_COLOURS.len()].on_default(),
         };
         format!("{style}{text}{style:#}")
     }

@@ -149,7 +149,7 @@ fn fit(natural: &[usize], room: Option<usize>) -> (Vec<usize>, Vec<Range<usize>>
     (widths, blocks)
 }
 
-fn pad(text: &str, width: usize, to_the_right: bool) -> String {
+pub(super) fn pad(text: &str, width: usize, to_the_right: bool) -> String {
     let spaces = " ".repeat(width.saturating_sub(text.width()));
     if to_the_right { spaces + text } else { format!("{text}{spaces}") }
 }

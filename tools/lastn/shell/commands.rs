@@ -117,7 +117,7 @@ impl Shell {
             "PAGING" => {
                 self.page_rows.map_or("Paging is off.".into(), |rows| format!("Pages have {rows} rows."))
             }
-            "FORMAT" => format!("The format is {}.", ["table", "csv", "json"][self.format as usize]),
+            "FORMAT" => format!("The format is {}.", ["table", "csv", "json", "chart"][self.format as usize]),
             "CONSISTENCY" => format!("Consistency is {}.", self.client.consistency.name()),
             _ => format!(
                 "Serial consistency is {}.",

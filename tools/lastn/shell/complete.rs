@@ -1,4 +1,4 @@
-//! Finds the keywords and names that Tab can complete to.
+//! Finds the keywords, functions and names that Tab can complete to.
 //!
 //! An unfinished statement does not parse, so this goes by the few words before the cursor.
 
@@ -8,7 +8,7 @@ use lastn::unstable::client::Consistency;
 use lastn::unstable::cql::{self, KEYWORDS, Token, TokenKind, quote_name};
 
 use super::commands::COMMANDS;
-use super::script;
+use super::{help, script};
 use crate::catalog::{SchemaNames, TableName};
 use crate::statement::words;
 
@@ -18,8 +18,15 @@ const STARTERS: [&str; 16] = [
     "REVOKE", "SELECT", "TRUNCATE", "UPDATE", "USE",
 ];
 /// The keywords that a table's name can follow.
-const BEFORE_TABLE: [&str; 10] =
-    ["COMPACT", "COPY", "DESCRIBE", "EXISTS", "FLUSH", "FROM", "INTO", "ON", "TABLE", "TRUNCATE"];
+const BEFORE_TABLE: [&str; 11] =
+    ["COMPACT", "COPY", "DESCRIBE", "EXISTS", "FLUSH", "FROM", "INTO", "ON", "ROLLUP", "TABLE", "TRUNCATE"];
+/// The aggregates, and the functions that summaries and searches use.
+#[rustfmt::skip]
+const FUNCTIONS: [&str; 23] = [
+    "approx_count_distinct", "approx_percentile", "avg", "coalesce", "count", "delta", "first", "has_word",
+    "last", "length", "lower", "max", "mean", "min", "now", "percentile", "rate", "regexp_like", "round",
+    "stddev", "sum", "time_bucket", "upper",
+];
 
 fn name_of(token: &Token) -> String {
     if token.kind == TokenKind::QuotedName { token.unquoted() } else { token.text.to_lowercase() }
@@ -84,15 +91,21 @@ fn table_of(statement: &[Token], keyspace: Option<&str>) -> Option<TableName> {
 fn keywords_after(before: &[Token]) -> Option<Vec<&'static str>> {
     let upper: Vec<_> = before.iter().map(|word| word.text.to_ascii_uppercase()).collect();
     Some(match upper.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        [] | ["HELP"] => [&STARTERS[..], &COMMANDS].concat(),
+        [] => [&STARTERS[..], &COMMANDS].concat(),
+        ["HELP"] => help::topics().collect(),
         ["TRACING" | "EXPAND" | "TIMING" | "PAGING"] => vec!["ON", "OFF"],
-        ["FORMAT"] => vec!["TABLE", "CSV", "JSON"],
+        ["FORMAT"] => vec!["TABLE", "CSV", "JSON", "CHART"],
         ["CONSISTENCY"] => Consistency::NAMES.into(),
-        ["CREATE" | "ALTER" | "DROP"] => vec!["INDEX", "KEYSPACE", "ROLE", "TABLE", "TYPE"],
+        ["CREATE" | "DROP"] => vec!["INDEX", "KEYSPACE", "ROLE", "ROLLUP", "TABLE", "TYPE"],
+        ["ALTER"] => vec!["KEYSPACE", "ROLE", "TABLE", "TYPE"],
         ["INSERT"] => vec!["INTO"],
         [.., "ALLOW"] => vec!["FILTERING"],
         [.., "ORDER" | "GROUP"] => vec!["BY"],
         [.., "PRIMARY"] => vec!["KEY"],
+        [.., "IS"] => vec!["NOT", "NULL"],
+        [.., "IS", "NOT"] => vec!["NULL"],
+        [.., "FILTER", "("] => vec!["WHERE"],
+        [.., "FILL", "("] => vec!["LINEAR", "NULL", "PREVIOUS"],
         [.., "*"] => vec!["FROM"],
         _ => return None,
     })
@@ -113,7 +126,7 @@ pub fn complete(
     let before = words(&text[statement_start..start]);
     let statement = words(&text[statement_start..]);
 
-    let mut choices = BTreeSet::new();
+    let (mut choices, mut functions) = (BTreeSet::new(), &[][..]);
     let keywords = keywords_after(&before).unwrap_or_else(|| {
         choices = names.candidates(&before, &statement, keyspace);
         let wants_name =
@@ -123,7 +136,10 @@ pub fn complete(
                 vec!["KEYSPACES", "SCHEMA", "TABLES", "TYPES"]
             }
             _ if wants_name || typed.is_empty() => Vec::new(),
-            _ => KEYWORDS.into(),
+            _ => {
+                functions = &FUNCTIONS;
+                KEYWORDS.into()
+            }
         }
     });
     let fits = |choice: &String| {
@@ -133,14 +149,20 @@ pub fn complete(
             .starts_with(&typed.trim_start_matches('"').to_lowercase())
     };
     choices.retain(fits);
-    // Where a value or a column is due, a column that fits is likelier than any keyword.
+    // Where a value or a column is due, a column that fits is likelier than any keyword or function.
     let wants_column = before.last().is_some_and(|last| {
-        ["SELECT", "WHERE", "AND", "OR", "BY", "SET", ",", "("].iter().any(|it| last.is(it))
+        ["SELECT", "WHERE", "AND", "OR", "BY", "HAVING", "NOT", "WHEN", "THEN", "ELSE", "SET", ",", "("]
+            .iter()
+            .any(|it| last.is(it))
     });
-    if choices.is_empty() || !wants_column {
+    let has_column = !choices.is_empty();
+    if !has_column || !wants_column {
         let in_lower_case = typed.contains(|c: char| c.is_ascii_lowercase());
         let cased = |keyword: &str| if in_lower_case { keyword.to_lowercase() } else { keyword.into() } + " ";
         choices.extend(keywords.into_iter().map(cased).filter(fits));
+    }
+    if wants_column && !has_column {
+        choices.extend(functions.iter().map(|name| format!("{name}(")).filter(fits));
     }
     (start, choices.into_iter().collect())
 }

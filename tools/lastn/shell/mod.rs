@@ -61,6 +61,8 @@ enum Format {
     Csv,
     /// One object a line
     Json,
+    /// Lines over time, or bars with labels
+    Chart,
 }
 
 struct Shell {

@@ -12,7 +12,7 @@ use lastn::{ErrorKind, Result};
 use super::{Format, Shell, prompt};
 use crate::connect::{Client, PAGE_ROWS, Row};
 use crate::display::trace::{Event, Trace};
-use crate::display::{self, RecordFormat, RecordWriter, Style, Table, TextColumn, count, escape};
+use crate::display::{self, Chart, RecordFormat, RecordWriter, Style, Table, TextColumn, count, escape};
 
 /// How long to wait for a trace, since Cassandra writes it some time after it answers.
 const TRACE_WAIT: Duration = Duration::from_secs(10);
@@ -20,6 +20,8 @@ const TRACE_WAIT: Duration = Duration::from_secs(10);
 enum ResultLayout {
     Table(Table),
     Records(RecordWriter),
+    /// Gathers the rows, and is drawn after the last page.
+    Chart(Chart),
     /// What DESCRIBE gives: statements, or names under their keyspace.
     Description {
         keyspace: String,
@@ -33,9 +35,11 @@ impl Shell {
         self.screen.set_pauses(self.at_prompt && self.page_rows.is_some());
         let (mut layout, mut state, mut rows, mut waited) = (None, None, 0, Duration::ZERO);
         let mut traces = Vec::new();
+        // A chart needs every row before it shows anything, so small pages would only slow it.
+        let page_rows = self.page_rows.filter(|_| self.format != Format::Chart).unwrap_or(PAGE_ROWS);
         loop {
             let parameters = Parameters {
-                page_size: Some(self.page_rows.unwrap_or(PAGE_ROWS)),
+                page_size: Some(page_rows),
                 paging_state: state.as_deref(),
                 serial_consistency: self.serial_consistency,
                 tracing: self.tracing && !describes,
@@ -59,13 +63,14 @@ impl Shell {
                 }
             }
             state = reply.paging_state().map(Vec::from);
+            self.show_chart(&mut layout, state.is_none())?;
             if state.is_none() {
                 break;
             }
         }
         let time = self.timing.then(|| format!("{:.1} ms", waited.as_secs_f64() * 1000.0));
         match (layout, time) {
-            (Some(ResultLayout::Table(_)), time) => {
+            (Some(ResultLayout::Table(_) | ResultLayout::Chart(_)), time) => {
                 let time = time.map(|time| format!(", {time}")).unwrap_or_default();
                 self.screen.line("")?;
                 self.remark(&self.screen.paint(Style::Dim, format_args!("({}{time})", count(rows, "row"))))?;
@@ -90,14 +95,16 @@ impl Shell {
         let layout = layout.get_or_insert_with(|| match self.format {
             Format::Csv => ResultLayout::Records(RecordWriter::new(RecordFormat::csv(self.for_spreadsheet))),
             Format::Json => ResultLayout::Records(RecordWriter::new(RecordFormat::JsonLines)),
-            Format::Table if describes && position("name").is_some() => {
+            Format::Table | Format::Chart if describes && position("name").is_some() => {
                 ResultLayout::Description { keyspace: String::new() }
             }
             Format::Table => ResultLayout::Table(Table::new(text_columns(columns), self.expand)),
+            Format::Chart => ResultLayout::Chart(Chart::new(columns, &self.client.zone)),
         });
         let screen = &mut self.screen;
         match layout {
             ResultLayout::Table(table) => table.draw(&text_rows(reply, &self.client.zone), screen)?,
+            ResultLayout::Chart(chart) => reply.rows().for_each(|values| chart.add_row(&values)),
             ResultLayout::Records(writer) => {
                 writer
                     .header(columns)
@@ -128,6 +135,24 @@ impl Shell {
         screen.flush()
     }
 
+    /// Draws a chart once it has its last page. If the result cannot be one, this says why, and shows the rows
+    /// so far in a table that takes the later pages too.
+    fn show_chart(&mut self, layout: &mut Option<ResultLayout>, is_complete: bool) -> Result<()> {
+        let Some(ResultLayout::Chart(chart)) = layout else { return Ok(()) };
+        let lines = if is_complete { chart.lines(&self.screen) } else { chart.check().map(|()| Vec::new()) };
+        let reason = match lines {
+            Ok(lines) => return lines.iter().try_for_each(|line| self.screen.line(line)),
+            Err(reason) => reason,
+        };
+        if !chart.rows().is_empty() {
+            display::note(format_args!("no chart, since {reason}"));
+        }
+        let mut table = Table::new(text_columns(chart.columns()), self.expand);
+        table.draw(chart.rows(), &mut self.screen)?;
+        *layout = Some(ResultLayout::Table(table));
+        self.screen.flush()
+    }
+
     fn show_trace(&mut self, trace: Result<Trace>) -> Result<()> {
         match trace {
             Ok(trace) => {
@@ -144,7 +169,7 @@ impl Shell {
     /// Writes a line such as the row count or a trace. It goes to standard error if it would spoil piped CSV
     /// or JSON.
     fn remark(&mut self, line: &str) -> Result<()> {
-        if self.format == Format::Table || self.screen.is_terminal {
+        if matches!(self.format, Format::Table | Format::Chart) || self.screen.is_terminal {
             return self.screen.line(line);
         }
         self.screen.flush().map(|()| display::say(line))
