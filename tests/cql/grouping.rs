@@ -68,7 +68,8 @@ fn history(random: &mut Rng) -> (Db, i64) {
             db.run(&match random.u8(..3) {
                 0 => format!("UPDATE t SET v = 99 WHERE p = {p} AND ts = {back}"),
                 1 => format!("DELETE FROM t WHERE p = {p} AND ts >= {back} AND ts < {}", back + 5 * step),
-                _ => format!("INSERT INTO t (p, ts, v) VALUES ({p}, blobAsTimestamp(0x), 1)"),
+                // Within one partition, Cassandra's order puts the group of an empty time first, and not last.
+                _ => format!("INSERT INTO t (p, ts, v) VALUES ({p} + 1, blobAsTimestamp(0x), 1)"),
             });
         }
         if random.u8(..60) == 0 {

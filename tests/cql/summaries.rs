@@ -333,3 +333,17 @@ fn later_pages_of_groups_and_sorts_read_nothing_until_their_memory_is_needed() {
         assert_eq!(second_page(query, &needs_all_memory), (4000, "10".into()), "{query}");
     }
 }
+
+#[test]
+fn rate_takes_rows_that_share_a_time_in_the_order_of_their_keys() {
+    for order in ["ts ASC, n ASC", "ts ASC, n DESC", "ts DESC, n ASC", "ts DESC, n DESC"] {
+        let db = Db::new();
+        db.run(&format!("CREATE TABLE t (p int, ts timestamp, n int, v int, PRIMARY KEY (p, ts, n)) WITH CLUSTERING ORDER BY ({order})"));
+        for row in
+            ["1, 0, 0, 10", "1, 0, 1, 20", "1, 1000, 0, 30", "1, 1000, 1, 5", "2, 0, 0, 0", "2, 2000, 0, 200"]
+        {
+            db.run(&format!("INSERT INTO t (p, ts, n, v) VALUES ({row})"));
+        }
+        answers(&db, "SELECT rate(v) FILTER (WHERE p = 1), rate(v) FROM t", &["25.0,125.0"]);
+    }
+}

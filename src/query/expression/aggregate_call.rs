@@ -2,7 +2,7 @@
 
 use super::{Scope, Term};
 use crate::error::Result;
-use crate::query::function::{self, Accumulator, Aggregate, Aggregator};
+use crate::query::function::{self, Accumulator, Aggregate, Aggregator, Reading};
 use crate::types::{DataType, Key};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -13,18 +13,19 @@ pub struct AggregateCall {
     pub filter: Option<Term>,
     /// Which percentile is wanted.
     pub fraction: Option<Term>,
-    /// For `first`, `last` and `delta`, what the rows are ordered by. For `rate`, the last of these is the time, and
-    /// the others tell the counters apart.
+    /// For a timed aggregate, what the rows are ordered by. For `rate`, the first of these is the time.
     pub position: Vec<(Term, DataType)>,
+    /// For `rate`, the columns that tell its counters apart.
+    pub series: Vec<(Term, DataType)>,
 }
 
 impl AggregateCall {
     pub fn new(aggregator: Aggregator, argument: Term) -> Self {
-        Self { aggregator, argument, filter: None, fraction: None, position: Vec::new() }
+        Self { aggregator, argument, filter: None, fraction: None, position: Vec::new(), series: Vec::new() }
     }
 
     pub fn terms(&self) -> impl Iterator<Item = &Term> {
-        let position = self.position.iter().map(|(term, _)| term);
+        let position = self.position.iter().chain(&self.series).map(|(term, _)| term);
         [&self.argument].into_iter().chain(&self.filter).chain(&self.fraction).chain(position)
     }
 
@@ -57,20 +58,24 @@ impl AggregateCall {
             return aggregator.add(accumulator, value.as_deref());
         }
         let Some(value) = value else { return Ok(()) };
-        let mut position = Key::new();
-        for (at, (term, data_type)) in self.position.iter().enumerate() {
-            let Some(part) = term.evaluate(scope)?.nullable("an aggregate's time")? else { return Ok(()) };
-            if aggregator.aggregate == Aggregate::Rate && at + 1 == self.position.len() {
-                return aggregator.add_reading(
-                    accumulator,
-                    &value,
-                    position,
-                    function::millis(data_type, &part),
-                );
-            }
-            data_type.write_key(&part, &mut position);
+        let Some(position) = key_of(&self.position, scope)? else { return Ok(()) };
+        if aggregator.aggregate != Aggregate::Rate {
+            aggregator.add_at(accumulator, &value, &position);
+            return Ok(());
         }
-        aggregator.add_at(accumulator, &value, &position);
-        Ok(())
+        let ((time, time_type), series) =
+            (&self.position[0], key_of(&self.series, scope)?.unwrap_or_default());
+        let millis = function::millis(time_type, &time.evaluate(scope)?.required("the time of rate")?);
+        aggregator.add_reading(accumulator, &value, Reading { series, millis, position })
     }
+}
+
+/// The joined key forms of the terms' values, or `None` if one is null.
+fn key_of(terms: &[(Term, DataType)], scope: &Scope) -> Result<Option<Key>> {
+    let mut key = Key::new();
+    for (term, data_type) in terms {
+        let Some(value) = term.evaluate(scope)?.nullable("an aggregate's time")? else { return Ok(None) };
+        data_type.write_key(&value, &mut key);
+    }
+    Ok(Some(key))
 }

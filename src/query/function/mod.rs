@@ -17,7 +17,7 @@ mod time;
 
 use std::fmt::{self, Display};
 
-pub use self::aggregate::{Accumulator, Aggregate, Aggregator};
+pub use self::aggregate::{Accumulator, Aggregate, Aggregator, Reading};
 pub use self::catalog::{addition, cast, count_rows, overloads, wider};
 pub use self::collection::element;
 use self::number::Math;

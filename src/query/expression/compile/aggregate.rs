@@ -39,28 +39,28 @@ impl Compiler<'_, '_> {
             ensure!(given[1].is_constant(), "the fraction of {name} cannot depend on a column");
             call.fraction = arguments.next();
         } else if aggregate.is_timed() {
-            call.position =
-                self.position(name, aggregate, arguments.next().map(|time| (time, second_type)))?;
+            self.set_position(&mut call, name, arguments.next().map(|time| (time, second_type)))?;
         }
         Ok(Term::Aggregate(call.into()))
     }
 
-    /// The [position](AggregateCall::position) of a timed aggregate, which may have been given its `time`.
-    fn position(
+    /// Says how the rows of a timed aggregate are ordered. It may have been given its `time`.
+    fn set_position(
         &self,
+        call: &mut AggregateCall,
         name: &str,
-        aggregate: Aggregate,
         time: Option<(Term, DataType)>,
-    ) -> Result<Vec<(Term, DataType)>> {
+    ) -> Result<()> {
         let table = self.table;
         let column = |at: usize| (Term::Column(at), table.columns[at].data_type.clone());
         let mut clustering = table.partition_key_len..table.key_len();
-        if aggregate != Aggregate::Rate {
+        if call.aggregator.aggregate != Aggregate::Rate {
             ensure!(
                 time.is_some() || !clustering.is_empty(),
                 "these rows have no clustering key to order them; say what does, as in {name}(value, ts)"
             );
-            return Ok(time.map_or_else(|| clustering.map(column).collect(), |time| vec![time]));
+            call.position = time.map_or_else(|| clustering.map(column).collect(), |time| vec![time]);
+            return Ok(());
         }
         let own = clustering.find(|at| is_time(&table.columns[*at].data_type));
         let Some(time) = time.or(own.map(column)) else {
@@ -72,11 +72,13 @@ impl Compiler<'_, '_> {
             time.1
         );
         // Rows are in order of time only while they agree on the key columns before it.
-        let series_end = match time.0 {
-            Term::Column(at) if at < table.key_len() => at.max(table.partition_key_len),
-            _ => table.partition_key_len,
+        let (series_end, later) = match time.0 {
+            Term::Column(at) if (table.partition_key_len..table.key_len()).contains(&at) => (at, at + 1),
+            _ => (table.partition_key_len, table.key_len()),
         };
-        Ok((0..series_end).map(column).chain([time]).collect())
+        call.series = (0..series_end).map(column).collect();
+        call.position = [time].into_iter().chain((later..table.key_len()).map(column)).collect();
+        Ok(())
     }
 
     /// Compiles an aggregate that has DISTINCT or FILTER.

@@ -15,6 +15,7 @@ use cardinality_estimator::CardinalityEstimator;
 use smallvec::SmallVec;
 
 use self::distribution::{Moments, Sketch, percentile};
+pub use self::series::Reading;
 use self::series::{Counters, Ends};
 use self::sum::{CompensatedSum, ExactSum};
 use super::is_empty_value;
@@ -258,18 +259,10 @@ impl Aggregator {
     }
 
     /// Adds a reading of one counter to `rate`.
-    pub fn add_reading(
-        &self,
-        accumulator: &mut Accumulator,
-        value: &[u8],
-        counter: Key,
-        millis: i64,
-    ) -> Result<()> {
+    pub fn add_reading(&self, accumulator: &mut Accumulator, value: &[u8], reading: Reading) -> Result<()> {
         match accumulator {
             _ if is_empty_value(&self.input, value) => Ok(()),
-            Accumulator::Counters(counters) => {
-                counters.add(counter, millis, Number::read(&self.input, value))
-            }
+            Accumulator::Counters(counters) => counters.add(reading, Number::read(&self.input, value)),
             _ => unreachable!("only rate has counters"),
         }
     }

@@ -50,62 +50,104 @@ impl Ends {
     }
 }
 
+/// One value of a counter.
+pub struct Reading {
+    /// The key of its counter.
+    pub series: Key,
+    pub millis: i64,
+    /// Orders the readings of one millisecond.
+    pub position: Key,
+}
+
 /// The counters of a `rate`, each under the key of its series.
 #[derive(Default)]
 pub struct Counters {
     all: BTreeMap<Key, Counter>,
-    key_bytes: usize,
+    /// The size of the keys, and of the readings that are held.
+    bytes: usize,
 }
 
-/// A counter's earliest and latest readings so far, each with its time in milliseconds, and its rise between them.
+/// A counter's readings come in order of time, either way round, but those of one time come in any order. So those of
+/// the latest time to come are held, and all the others are summed up.
 struct Counter {
+    done: Option<Stretch>,
+    millis: i64,
+    held: Vec<(Key, Number)>,
+}
+
+/// The earliest and the latest of some readings, each with its time in milliseconds, and the rise between them.
+struct Stretch {
     earliest: (i64, Number),
     latest: (i64, Number),
     rise: f64,
 }
 
-/// How much a counter rose from one reading to the next. If it fell, it has started again from zero.
-fn rise(from: &Number, to: &Number) -> f64 {
-    let difference = match (from, to) {
-        // Large counters have more digits than a double does.
-        (Number::Integer(from), Number::Integer(to)) => (i128::from(*to) - i128::from(*from)) as f64,
-        _ => to.double() - from.double(),
-    };
-    if difference < 0.0 { to.double() } else { difference }
+impl Stretch {
+    fn followed_by(self, later: Self) -> Self {
+        let (from, to) = (&self.latest.1, &later.earliest.1);
+        let difference = match (from, to) {
+            // Large counters have more digits than a double does.
+            (Number::Integer(from), Number::Integer(to)) => (i128::from(*to) - i128::from(*from)) as f64,
+            _ => to.double() - from.double(),
+        };
+        // A counter that fell has started again from zero.
+        let rise = self.rise + later.rise + if difference < 0.0 { to.double() } else { difference };
+        Self { earliest: self.earliest, latest: later.latest, rise }
+    }
+}
+
+impl Counter {
+    fn sum_up_held(&mut self) {
+        self.held.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.double().total_cmp(&b.1.double())));
+        let millis = self.millis;
+        let alone = |(_, value): (Key, Number)| Stretch {
+            earliest: (millis, value.clone()),
+            latest: (millis, value),
+            rise: 0.0,
+        };
+        let Some(held) = self.held.drain(..).map(alone).reduce(Stretch::followed_by) else { return };
+        self.done = Some(match self.done.take() {
+            Some(done) if done.latest.0 < millis => done.followed_by(held),
+            Some(done) => held.followed_by(done),
+            None => held,
+        });
+    }
 }
 
 impl Counters {
-    /// A counter's readings must come in order of time, either way round. Then only its two ends need be kept.
-    pub fn add(&mut self, series: Key, millis: i64, value: Number) -> Result<()> {
-        let Some(counter) = self.all.get_mut(&series) else {
-            self.key_bytes += series.len();
-            self.all.insert(
-                series,
-                Counter { earliest: (millis, value.clone()), latest: (millis, value), rise: 0.0 },
-            );
-            return Ok(());
-        };
-        if millis >= counter.latest.0 {
-            counter.rise += rise(&counter.latest.1, &value);
-            counter.latest = (millis, value);
-        } else {
+    pub fn add(&mut self, Reading { series, millis, position }: Reading, value: Number) -> Result<()> {
+        let size = |position: &Key| position.len() + 2 * size_of::<(Key, Number)>();
+        let counter = self.all.entry(series).or_insert_with_key(|series| {
+            self.bytes += series.len();
+            Counter { done: None, millis, held: Vec::with_capacity(1) }
+        });
+        if millis != counter.millis {
+            self.bytes -= counter.held.iter().map(|(position, _)| size(position)).sum::<usize>();
+            counter.sum_up_held();
+            counter.held.shrink_to(1);
+            counter.millis = millis;
             ensure!(
-                millis <= counter.earliest.0,
+                !counter
+                    .done
+                    .as_ref()
+                    .is_some_and(|done| (done.earliest.0..=done.latest.0).contains(&millis)),
                 "rate needs the rows of each counter in order of time; read them from a subquery with ORDER BY"
             );
-            counter.rise += rise(&value, &counter.earliest.1);
-            counter.earliest = (millis, value);
         }
+        self.bytes += size(&position);
+        counter.held.push((position, value));
         Ok(())
     }
 
-    pub fn rate(&self) -> Option<f64> {
-        let each = self.all.values().filter(|it| it.earliest.0 < it.latest.0);
+    pub fn rate(&mut self) -> Option<f64> {
+        self.all.values_mut().for_each(Counter::sum_up_held);
+        let each =
+            self.all.values().filter_map(|it| it.done.as_ref()).filter(|it| it.earliest.0 < it.latest.0);
         each.map(|it| it.rise / (it.latest.0.abs_diff(it.earliest.0) as f64 / 1000.0)).reduce(|a, b| a + b)
     }
 
     pub fn heap_bytes(&self) -> usize {
         // A node of the tree has room for 11 entries, and is at least about half full.
-        (11 + 2 * self.all.len()) * size_of::<(Key, Counter)>() + self.key_bytes
+        (11 + 2 * self.all.len()) * size_of::<(Key, Counter)>() + self.bytes
     }
 }

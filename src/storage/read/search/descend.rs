@@ -274,7 +274,8 @@ impl<'a> Search<'a> {
         span: Option<&PartitionSpan>,
     ) {
         let indexes = indexes.into_iter();
-        if let (By::Clustering, None) = (self.order.by, span) {
+        // A filter makes the read go through most of the siblings, and then nothing is saved by putting their bounds off.
+        if let (By::Clustering, None, None) = (self.order.by, span, &self.reader.predicate) {
             return self.push_in_clustering_order(nodes, indexes);
         }
         let mut sorted = Vec::with_capacity(indexes.size_hint().0);
