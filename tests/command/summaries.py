@@ -12,6 +12,9 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
 from random import Random
 
@@ -34,41 +37,50 @@ PAGES_MAX = 8
 PLAIN_DIVISOR = 3
 
 
-def write(session: Session, keyspace: str, writes: Sequence[Write]) -> None:
-    prepared = {
-        text: session.prepare(text.format(f"{keyspace}.t")) for text in {it.statement for it in writes}
-    }
-    for start in range(0, len(writes), BATCH_WRITES):
-        batch = BatchStatement(BatchType.UNLOGGED)
-        for statement, values, _ in writes[start : start + BATCH_WRITES]:
-            batch.add(prepared[statement], values)
-        session.execute(batch)
+@contextmanager
+def connected(lastn: Path, directory: Path) -> Iterator[Session]:
+    with serving(lastn, directory) as address:
+        host, port = address.split(":")
+        profile = ExecutionProfile(row_factory=tuple_factory, request_timeout=60)
+        options = {"execution_profiles": {EXEC_PROFILE_DEFAULT: profile}, "schema_metadata_enabled": False}
+        with Cluster([host], port=int(port), **options) as cluster:
+            yield cluster.connect()
 
 
 def stages(session: Session, history: History) -> Iterator[str]:
     """Brings the table `t` of the session's keyspace into one state after another, and names each."""
-    table, writes = history.table, history.writes
-    memory, disk = f"memory{table.seed}", f"disk{table.seed}"
+    table, writes, prepare = history.table, history.writes, cache(session.prepare)
+
+    def write(keyspace: str, some: Sequence[Write]) -> None:
+        for start in range(0, len(some), BATCH_WRITES):
+            batch = BatchStatement(BatchType.UNLOGGED)
+            for statement, values, _ in some[start : start + BATCH_WRITES]:
+                batch.add(prepare(statement.format(f"{keyspace}.t")), values)
+            session.execute(batch)
+
     replication = "{'class': 'SimpleStrategy', 'replication_factor': 1}"
-    for keyspace in [memory, disk]:
+    for keyspace in ["memory", "disk"]:
         session.execute(f"CREATE KEYSPACE {keyspace} WITH replication = {replication}")
         session.execute(table.definition(f"{keyspace}.t"))
     # An index is either written by the flushes, or built afterwards from their SSTables.
-    indexes = [f"CREATE INDEX IF NOT EXISTS ON {disk}.t ({column})" for column in ["message", "path"]]
+    indexes = [f"CREATE INDEX IF NOT EXISTS ON disk.t ({column})" for column in ["message", "path"]]
     if table.seed % 4 < 2:
         session.execute(indexes[0])
     # Whole times go into one SSTable, so that those of a plain history do not overlap.
     rows_a_time = len(table.hosts) * 2
     size = (len(writes) // SSTABLES // rows_a_time + 1) * rows_a_time
     for start in range(0, len(writes), size):
-        session.execute(f"FLUSH {disk}.t")
-        write(session, disk, writes[start : start + size])
+        session.execute("FLUSH disk.t")
+        write("disk", writes[start : start + size])
     if not table.is_plain:
-        write(session, memory, writes)
+        write("memory", writes)
+    if history.expiring:
         time.sleep(SHORT_TTL + 0.1)
-        session.set_keyspace(memory)
+
+    if not table.is_plain:
+        session.set_keyspace("memory")
         yield "in memory"
-    session.set_keyspace(disk)
+    session.set_keyspace("disk")
     yield "in SSTables and memory"
     session.execute("FLUSH t")
     yield "in SSTables"
@@ -76,8 +88,6 @@ def stages(session: Session, history: History) -> Iterator[str]:
         session.execute(index)
     session.execute("COMPACT t")
     yield "compacted"
-    for keyspace in [memory, disk]:
-        session.execute(f"DROP KEYSPACE {keyspace}")
 
 
 def fault(session: Session, query: Query, verdict: Verdict, rng: Random) -> str | None:
@@ -98,22 +108,29 @@ def fault(session: Session, query: Query, verdict: Verdict, rng: Random) -> str 
     return None
 
 
-def check(session: Session, table: Table, numbers: Sequence[int], scratch: Path) -> int:
+def check(arguments: argparse.Namespace, seed: int) -> int:
     """Prints each query that fails, at the first stage where it does, and counts them."""
-    started, history = time.monotonic(), History.of(table)
-    oracle = Oracle(history, scratch)
+    started, table = time.monotonic(), Table.of(seed)
+    history = History.of(table)
+    numbers = arguments.query or range(arguments.queries // (PLAIN_DIVISOR if table.is_plain else 1))
     queries = {number: Queries.numbered(table, number) for number in numbers}
-    verdicts = {number: Verdict(query, oracle.rows(query.sql)) for number, query in queries.items()}
-    with_rows = sum(bool(verdict.expected) for verdict in verdicts.values())
-    assert len(numbers) < 20 or with_rows > len(numbers) / 2, "most queries should find rows"
-    for stage in stages(session, history):
-        for number, query in list(queries.items()):
-            if found := fault(session, query, verdicts[number], Random(f"{table.seed} {number} {stage}")):
-                print(f"\nFAILED --seed {table.seed} --query {number}, {stage}, {found}")
-                print(f"table: {table.definition('t')}\nlastn: {query.with_literals()}\nDuckDB: {query.sql}")
-                del queries[number]
+    with (
+        tempfile.TemporaryDirectory() as scratch,
+        connected(arguments.lastn, Path(scratch, "data")) as session,
+    ):
+        oracle = Oracle(history, Path(scratch))
+        verdicts = {number: Verdict(query, oracle.rows(query.sql)) for number, query in queries.items()}
+        with_rows = sum(bool(verdict.expected) for verdict in verdicts.values())
+        assert len(numbers) < 100 or with_rows > len(numbers) / 2, "most queries should find rows"
+        for stage in stages(session, history):
+            for number, query in list(queries.items()):
+                if found := fault(session, query, verdicts[number], Random(f"{seed} {number} {stage}")):
+                    print(f"\nFAILED --seed {seed} --query {number}, {stage}, {found}")
+                    print(f"table: {table.definition('t')}")
+                    print(f"lastn: {query.with_literals()}\nDuckDB: {query.sql}")
+                    del queries[number]
     print(
-        f"seed {table.seed}: {len(queries)} of {len(numbers)} queries agree ({with_rows} find rows), "
+        f"seed {seed}: {len(queries)} of {len(numbers)} queries agree ({with_rows} find rows), "
         f"after {len(history.writes):,} writes, in {time.monotonic() - started:.1f} s",
         flush=True,
     )
@@ -122,28 +139,14 @@ def check(session: Session, table: Table, numbers: Sequence[int], scratch: Path)
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("lastn", type=Path)
+    parser.add_argument("lastn", type=lambda text: Path(text).resolve())
     parser.add_argument("--seed", type=int, nargs="+", default=range(12), help="the seeds (default: 0 to 11)")
     parser.add_argument("--queries", type=int, default=120, help="how many for each seed (default: 120)")
     parser.add_argument("--query", type=int, nargs="+", help="run only the queries with these numbers")
+    parser.add_argument("--jobs", type=int, default=2, help="how many seeds run at once (default: 2)")
     arguments = parser.parse_args()
-
-    failures = 0
-    with (
-        tempfile.TemporaryDirectory() as scratch,
-        serving(arguments.lastn.resolve(), Path(scratch, "data")) as address,
-    ):
-        host, port = address.split(":")
-        profiles = {EXEC_PROFILE_DEFAULT: ExecutionProfile(row_factory=tuple_factory, request_timeout=60)}
-        with Cluster(
-            [host], port=int(port), execution_profiles=profiles, schema_metadata_enabled=False
-        ) as cluster:
-            session = cluster.connect()
-            for table in map(Table.of, arguments.seed):
-                numbers = arguments.query or range(
-                    arguments.queries // (PLAIN_DIVISOR if table.is_plain else 1)
-                )
-                failures += check(session, table, numbers, Path(scratch))
+    with ProcessPoolExecutor(arguments.jobs) as pool:
+        failures = sum(pool.map(partial(check, arguments), arguments.seed))
     sys.exit(f"{failures} queries failed" if failures else 0)
 
 

@@ -69,7 +69,7 @@ class Fill:
         """`groups` is a query with the columns `keys`, and the aggregates that `kinds` names."""
         others = [key for key in keys if key != self.key]
         leading = "".join(f"{key}, " for key in others)
-        low = f"min({self.key})" if self.low is None else f"epoch_ms({self.low})"
+        low = f"min({self.key})" if self.low is None else self.bucket.sql(f"epoch_ms({self.low})")
         high = f"max({self.key})" if self.high is None else f"epoch_ms({self.high})"
         # Every bucket holds one of these probes, even one that a change of the clocks has shortened.
         probes = f"list_append(range(low, high, to_milliseconds({self.bucket.millis // 3})), high)"

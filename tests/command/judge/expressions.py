@@ -164,6 +164,8 @@ class Expressions:
             return self.bucket(
                 Bucket(self.rng.choice([1, 3]), self.rng.choice(["d", "w", "mo"]), None), "due"
             )
+        if chance < 0.16 and not self.table.is_plain:
+            return self.ts
         if chance < 0.7:
             return self.rng.choice(
                 [self.host, self.host, self.host, STATUS, PATH, LEVEL, CACHED, RACK, NOISE]

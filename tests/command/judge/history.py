@@ -61,6 +61,21 @@ class History:
                 served[key.host] = rng.randrange(50) + (served[key.host] if rng.random() < 0.99 else 0)
                 values = table.values(rng, served[key.host])
                 self.insert(key, {c: v for c, v in values.items() if c not in sparse or rng.random() < 0.8})
+        if table.has_corrections:
+            self.add_corrections(rng)
+
+    def add_corrections(self, rng: Random) -> None:
+        """A few late writes make the stored totals of some blocks wrong, and leave the others usable."""
+        keys = rng.sample(list(self.cells), 7)
+        for key in keys[:2]:
+            self.update(key, {"status": 999, "ms": -1000.0, "message": "Segfault"}, 0)
+        for key in keys[2:4]:
+            self.delete_row(key)
+        self.delete_cells(keys[4], ["status", "bytes", "ms"])
+        self.insert(keys[5], self.table.values(rng, 0), SHORT_TTL)
+        self.insert(self.random_key(rng), self.table.values(rng, 0))
+        host, ticks, _ = keys[6]
+        self.delete_range(host, ticks, ticks + self.table.span // 10 * TICKS_A_MILLISECOND)
 
     def add_random_writes(self, rng: Random) -> None:
         table, keys = self.table, [self.random_key(rng)]
@@ -71,7 +86,7 @@ class History:
             keys.append(key)
             values = table.values(rng, rng.randrange(1000))
             values = {column: value if rng.random() < 0.9 else None for column, value in values.items()}
-            few = dict(rng.sample(list(values.items()), rng.randint(2, 3)))
+            few = dict(sorted(rng.sample(list(values.items()), 2)))
             ttl, chance = rng.choices([0, SHORT_TTL, LONG_TTL], [8, 1, 1])[0], rng.random()
             if number == RANDOM_WRITES // 3:
                 self.delete_partition(key.host)

@@ -6,7 +6,18 @@ from random import Random
 
 from judge.aggregates import Aggregates
 from judge.buckets import Bucket, Fill
-from judge.expressions import COMPARISONS, LEVEL, MS, STATUS, Expression, Expressions, column, combine, join
+from judge.expressions import (
+    COMPARISONS,
+    LEVEL,
+    MS,
+    PATH,
+    STATUS,
+    Expression,
+    Expressions,
+    column,
+    combine,
+    join,
+)
 from judge.table import COLUMNS, Table
 
 # A query with one of these is none that Cassandra could run, so it needs no ALLOW FILTERING.
@@ -179,12 +190,17 @@ class Queries(Expressions):
                 fill = Fill(form, bucket, alias(index), source.low, source.high)
             keys.insert(index, self.bucket(bucket))
         columns = keys + self.aggregates(source, is_fast, fill)
+        # The last aggregate may be left for HAVING and ORDER BY alone. The SQL selects it all the same.
+        selected = columns[:-1] if not fill and len(columns) > len(keys) + 1 and self.chance(0.3) else columns
 
         def mention(index: int) -> str:
+            if index >= len(selected):
+                return columns[index].cql
             is_filled = fill is not None and index >= len(keys)
             return alias(index) if is_filled or self.chance(0.7) else columns[index].cql
 
-        text = combine("SELECT {} FROM {}", select_list(columns), source.text)
+        both_lists = Expression(select_list(selected).cql, select_list(columns).sql)
+        text = combine("SELECT {} FROM {}", both_lists, source.text)
         if keys:
             names = [alias(index) for index in range(len(keys))]
             cql, sql = ", ".join(map(mention, range(len(keys)))), ", ".join(names)
@@ -211,7 +227,7 @@ class Queries(Expressions):
             sorted_by = [first, *(i for i in exact if i < len(keys) and i != first and self.chance(0.7))]
         elif keys and exact and self.chance(0.6):
             sorted_by = self.rng.sample(exact, min(len(exact), self.rng.randint(1, 2)))
-        return Select(text, columns, len(keys), [self.sort_term(mention(i), i) for i in sorted_by])
+        return Select(text, selected, len(keys), [self.sort_term(mention(i), i) for i in sorted_by])
 
     def is_wide(self) -> bool:
         return len(self.table.hosts) > 100
@@ -226,6 +242,9 @@ class Queries(Expressions):
                 one = make.fast() if any(one.tolerance) else one
                 one = replace(one, is_exact=False, tolerance=(0, 0.5 if one.kind == "int" else 0))
             chosen.append(one)
+        if fill and fill.form not in ("null", "previous", "linear"):
+            # A constant must fit some aggregate.
+            chosen.append(make.call("max", PATH if "'" in fill.form else MS, None, is_distinct=False))
         return chosen
 
     def groups_of_groups(self) -> Select:

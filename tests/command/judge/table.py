@@ -57,6 +57,8 @@ class Table:
     seed: int
     # Whether the history is many plain inserts in order of time, or fewer writes of every kind.
     is_plain: bool
+    # Whether a plain history ends with a few changes to its old rows.
+    has_corrections: bool
     has_timeuuid: bool
     is_descending: bool
     # The order of the second clustering column, `seq`. If this is None, it is not in the key.
@@ -76,6 +78,7 @@ class Table:
         return Table(
             seed=seed,
             is_plain=is_plain,
+            has_corrections=seed % 9 == 3,
             has_timeuuid=bool(seed & 1),
             is_descending=not seed & 2,
             seq_order=rng.choice(["ASC", "DESC"]) if seed & 4 else None,

@@ -52,8 +52,12 @@ class Verdict:
         self.by_key = {tuple(map(plain, row[: query.keys])): row for row in theirs}
         assert len(self.by_key) == len(theirs), f"the keys do not tell the rows apart in {query.sql}"
         self.expected = theirs[query.offset :][: query.limit]
+        # Most answers repeat the one before, and comparing with that is much quicker.
+        self.accepted: Sequence[Row] | None = None
 
     def fault(self, ours: Sequence[Row]) -> str | None:
+        if ours == self.accepted:
+            return None
         seen = set()
         for place, row in enumerate(ours):
             key = tuple(map(plain, row[: self.query.keys]))
@@ -71,4 +75,5 @@ class Verdict:
                 row for row in self.expected if tuple(map(plain, row[: self.query.keys])) not in seen
             )
             return f"{len(ours)} rows came of {len(self.expected)}, and this one did not: {missing[:-1]}"
+        self.accepted = ours
         return None
