@@ -107,7 +107,9 @@ fn an_integer_is_a_key_if_it_tells_rows_apart() {
     }
     let ran = draw(&bench, 80, "SELECT day, status, hits FROM t");
     ran.prints("hits: 200  min 70").prints("hits: 500  min 3").prints("Dec 2\n");
-    draw(&bench, 80, "SELECT status, max(hits) FROM t GROUP BY status").prints(" 500 ").prints(" 4 ███▌\n");
+    draw(&bench, 80, "SELECT status, max(hits) AS n FROM t GROUP BY status")
+        .prints(" 500 ")
+        .prints(" 4 ███▌\n");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! Runs the commands that the README and the tutorial show.
+//! Runs the commands that the README and the tutorial show, and the examples of summaries.
 
 use std::path::Path;
 use std::process::Command;
@@ -92,13 +92,40 @@ fn the_readme_works() {
 
 #[test]
 fn the_tutorial_works() {
-    assert!(follow("docs/tutorial.md", None) >= 5);
+    assert!(follow("docs/tutorial.md", None) >= 8);
 }
 
 #[test]
 #[ignore = "needs python3 with cassandra-driver"]
 fn the_tutorial_works_with_its_python_client() {
-    assert!(follow("docs/tutorial.md", Some("python3")) >= 6);
+    assert!(follow("docs/tutorial.md", Some("python3")) >= 9);
+}
+
+/// The page's first block creates the table that the others read.
+#[test]
+fn the_examples_of_summaries_find_rows() {
+    let bench = Bench::new();
+    let blocks = blocks("docs/summaries.md").into_iter().filter(|(language, _)| language == "sql");
+    let script: String = blocks.map(|(_, text)| text).collect();
+    let mut statements = script.split_terminator(";\n");
+    bench.cql(statements.next().unwrap());
+    let insert = |n: u32| {
+        format!(
+            "INSERT INTO logs (host, ts, path, client, status, ms, message) VALUES ('web1', \
+             currentTimestamp() - {n}m, '/cart', '10.0.0.{n}', {}, {n}.5, 'a timeout');",
+            [200, 503][n as usize % 2]
+        )
+    };
+    bench.cql(&(1..=20).map(insert).collect::<String>());
+    let mut queries = 0;
+    for statement in statements {
+        let answer = bench.cql(statement);
+        if statement.trim_start().starts_with("SELECT") {
+            assert!(answer.lines().count() > 1, "{statement} found no rows");
+            queries += 1;
+        }
+    }
+    assert!(queries >= 9);
 }
 
 #[test]
@@ -110,6 +137,8 @@ fn the_demo_reads_little_and_leaves_nothing_behind() {
     let ran = ran.ok().prints("Loaded 113,300 rows").prints("53 SSTables").prints("|   502 |");
     let strips: Vec<_> = ran.out.lines().filter(|line| line.starts_with(" oldest ")).collect();
     let read: Vec<_> = strips.iter().map(|strip| strip.matches('█').count()).collect();
-    assert_eq!(read, [1, 1, 2, 1, 1, 3, 3, 3, 1, 1], "{}", ran.out);
+    assert_eq!(read, [1, 1, 2, 1, 1, 3, 3, 3, 1, 1, 5, 27, 53], "{}", ran.out);
+    let ran = ran.prints("p90_delay  min 19.3, max 129").prints("cancelled: UA").prints(" 150 ┤");
+    assert!(ran.out.contains("dest late\n") && ran.out.contains("████████\n"), "{}", ran.out);
     assert_eq!(fs::read_dir(bench.path("tmp")).unwrap().count(), 0);
 }

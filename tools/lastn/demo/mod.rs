@@ -10,7 +10,7 @@ use lastn::unstable::error;
 
 use crate::catalog::TableName;
 use crate::connect::{Client, ConnectionArgs};
-use crate::display::{Screen, Style, Table, count};
+use crate::display::{Chart, Screen, Style, Table, count};
 use crate::{import, shell};
 
 const FLIGHTS: &[u8] = include_bytes!("flights.csv.gz");
@@ -58,6 +58,22 @@ const TOUR: [(&str, &str); 10] = [
     ),
 ];
 
+/// The questions of a dashboard, whose answers are drawn as charts.
+const DASHBOARD: [(&str, &str); 3] = [
+    (
+        "Delays on each of the latest thirty days, which reads only those days",
+        "SELECT time_bucket(1d, departs, 'America/New_York') AS day,\n    percentile(delay, 0.9) AS p90_delay\n  FROM flights GROUP BY day ORDER BY day DESC LIMIT 30;",
+    ),
+    (
+        "Cancelled flights by airline and week, in the first half of the year",
+        "SELECT time_bucket(1w, departs) AS week, carrier,\n    count(*) FILTER (WHERE delay IS NULL) AS cancelled\n  FROM flights WHERE departs < '2013-07-01' GROUP BY week, carrier;",
+    ),
+    (
+        "The airports with the most flights that left over an hour late",
+        "SELECT dest, count(*) AS late FROM flights WHERE delay > 60\n  GROUP BY dest HAVING late > 100 ORDER BY late DESC LIMIT 5;",
+    ),
+];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// Keep the store in this directory, to explore it afterwards
@@ -75,9 +91,9 @@ pub fn run(args: Args) -> Result<()> {
     };
     let (mut client, mut screen) = (connection.open_or_create()?, Screen::new());
     load(&mut client, &mut screen)?;
-    for (number, (question, query)) in (1..).zip(TOUR) {
+    for (number, (question, query)) in (1..).zip(TOUR.into_iter().chain(DASHBOARD)) {
         screen.line(format_args!("\n{}", screen.paint(Style::Bold, format_args!("{number}. {question}"))))?;
-        show(query, &mut client, &mut screen)?;
+        show(query, number > TOUR.len(), &mut client, &mut screen)?;
     }
     let advice = match args.data_dir {
         Some(path) => {
@@ -114,14 +130,20 @@ fn load(client: &mut Client, screen: &mut Screen) -> Result<()> {
     screen.line("Under each answer is a strip with a mark for each SSTable, from its trace.")
 }
 
-fn show(query: &str, client: &mut Client, screen: &mut Screen) -> Result<()> {
+fn show(query: &str, as_chart: bool, client: &mut Client, screen: &mut Screen) -> Result<()> {
     screen.line(format_args!("{}\n", screen.paint(Style::Keyword, query)))?;
     let reply = client.query(query, Parameters { tracing: true, ..Parameters::default() })?;
     let (Some(page), Some(trace_id)) = (reply.page(), reply.trace_id) else {
         return Err(error::protocol("the server sent no rows or no trace"));
     };
-    Table::new(shell::text_columns(&page.columns.specs), false)
-        .draw(&shell::text_rows(&reply, &client.zone), screen)?;
+    if as_chart {
+        let mut chart = Chart::new(&page.columns.specs, &client.zone);
+        reply.rows().for_each(|values| chart.add_row(&values));
+        chart.lines(screen).map_err(error::invalid)?.iter().try_for_each(|line| screen.line(line))?;
+    } else {
+        Table::new(shell::text_columns(&page.columns.specs), false)
+            .draw(&shell::text_rows(&reply, &client.zone), screen)?;
+    }
     let trace = shell::fetch_trace(client, trace_id)?;
     screen.line("")?;
     trace.strip(screen).iter().try_for_each(|line| screen.line(line))?;

@@ -22,14 +22,15 @@ pub(super) fn draw(chart: &Chart, roles: &Roles, screen: &Screen) -> Vec<String>
     for (index, &column) in roles.numbers.iter().enumerate() {
         let values: Vec<_> = rows.clone().map(|row| chart.number(row, column)).collect();
         let texts: Vec<_> = values.iter().map(|value| value.map_or("null".into(), number_text)).collect();
-        let text_width = texts.iter().map(String::len).max().unwrap_or(0);
+        let name = chart.heading(&[column]);
+        let text_width = texts.iter().map(String::len).max().unwrap_or(0).max(name.width().min(width / 6));
         // A space comes before each of the three parts. The labels take at most two thirds of what is left.
         let room = width.saturating_sub(text_width + 3).max(3);
         let label_width = widest_label.min((room - 1) * 2 / 3);
         let label = |text: &str| pad(&shorten(text, label_width), label_width, false);
         let bars = Bars::new(&values, (room - label_width).min(LENGTH_MAX));
 
-        let name = pad(&shorten(&chart.heading(&[column]), width - label_width - 2), text_width, true);
+        let name = pad(&shorten(&name, width - label_width - 2), text_width, true);
         lines.extend((index > 0).then(String::new));
         lines.push(screen.paint(Style::Bold, format_args!(" {} {name}", label(&heading))));
         for row in rows.clone() {
