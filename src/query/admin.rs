@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use super::expression::Scope;
 use super::planner::Planner;
+use super::rollup::{self, Removal};
 use super::truncate::Truncate;
 use super::{Outcome, Response};
 use crate::cql::ast::{self, Name};
@@ -50,7 +51,7 @@ impl Admin {
                 .filter(move |id| only.is_none_or(|only| only == *id))
         };
         let done = match self {
-            Self::TruncateAll(table) => engine.truncate(*table, &[Cut::EVERYTHING]),
+            Self::TruncateAll(table) => rollup::truncate(context.node, *table, &[Cut::EVERYTHING], Removal::Deletion),
             Self::Truncate(truncate) => return truncate.run(scope),
             Self::Flush(only) => tables(*only).try_for_each(|table| engine.flush(table)),
             Self::Compact(only) => tables(*only).try_for_each(|table| engine.compact(table)),
@@ -58,7 +59,13 @@ impl Admin {
                 context.require_superuser("make a backup").and_then(|()| engine.backup(directory))
             }
             Self::AcceptClock => {
-                context.require_superuser("accept the clock").and_then(|()| engine.accept_wall_clock())
+                context.require_superuser("accept the clock")?;
+                engine.accept_wall_clock()?;
+                // A table with rollups loses what is due only after they have seen the new horizon.
+                match engine.rollup_trackers().is_empty() {
+                    true => Ok(()),
+                    false => rollup::catch_up_rollups(context.node).and_then(|()| engine.accept_wall_clock()),
+                }
             }
         };
         done.map(|()| Outcome::Void.into())

@@ -137,7 +137,8 @@ fn contents(keyspace: &Keyspace) -> Vec<Object<'_>> {
         objects.extend(ready.into_iter().map(Object::Type));
         waiting = rest;
     }
-    objects.extend(tables(keyspace).flat_map(with_indexes));
+    let (plain, rollups): (Vec<_>, Vec<_>) = tables(keyspace).partition(|table| table.rollup.is_none());
+    objects.extend(plain.into_iter().chain(rollups).flat_map(with_indexes));
     objects
 }
 
@@ -172,6 +173,10 @@ impl<'a> Object<'a> {
                 let fields =
                     definition.fields.iter().map(|(name, field)| format!("    {} {field}", quote_name(name)));
                 format!("CREATE TYPE {keyspace}.{name} (\n{}\n);", fields.collect::<Vec<_>>().join(",\n"))
+            }
+            Self::Table(table) if let Some(rollup) = &table.rollup => {
+                let options = options_text(table, internals);
+                format!("CREATE ROLLUP {keyspace}.{name} AS\n    {}\n    WITH {options};", rollup.query)
             }
             Self::Table(table) => {
                 format!(
@@ -220,7 +225,7 @@ fn columns_text(table: &Table) -> String {
 
 fn options_text(table: &Table, internals: bool) -> String {
     let id = internals.then(|| format!("ID = {}", uuid::Uuid::from_bytes(table.uuid)));
-    let order = (table.clustering_len > 0).then(|| {
+    let order = (table.clustering_len > 0 && table.rollup.is_none()).then(|| {
         let each = table.clustering().iter().map(|it| {
             format!("{} {}", quote_name(&it.name), if it.is_descending() { "DESC" } else { "ASC" })
         });

@@ -8,6 +8,7 @@
 //! |---|---|
 //! | `plan` | the entry point, which passes each kind of statement to its module |
 //! | `select`, `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
+//! | `rollup` | computes the groups of rollups, by running their SELECT |
 //! | `restriction` | sorts a WHERE clause into partitions, clustering slices and a filter |
 //! | `expression`, `function` | check the types of expressions, and evaluate them |
 //! | `planner` | collects the bind markers and permissions of the statement being planned |
@@ -48,6 +49,7 @@ mod request;
 mod response;
 mod restriction;
 mod roles;
+mod rollup;
 mod select;
 mod statement;
 mod stream_status;
@@ -64,6 +66,7 @@ pub use plan::Plan;
 pub use request::{Bound, Request};
 pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};
 pub use roles::{check_password, ensure_superuser};
+pub use rollup::{catch_up_rollups, work_on_rollups};
 pub use statement::{StatementMetadata, StatementRef};
 pub use stream_status::StreamStatus;
 pub use trace::{Trace, read_summary};

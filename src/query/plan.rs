@@ -13,10 +13,10 @@ use super::admin::Admin;
 use super::expression::Scope;
 use super::planner::{Planner, find_keyspace};
 use super::select::Select;
-use super::write::{self, Batch, Write};
-use super::{Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles};
+use super::write::{self, Batch, InsertSelect, Write};
+use super::{Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup};
 use crate::cql::BatchKind;
-use crate::cql::ast::{Access, Definition, DescribeTarget, Statement};
+use crate::cql::ast::{self, Access, Definition, DescribeTarget, Statement};
 use crate::error::{Result, invalid};
 use crate::schema::{Permission, Resource, Schema};
 
@@ -34,6 +34,7 @@ pub struct Plan {
 enum Action {
     Select(Box<Select>),
     Write(Box<Write>),
+    InsertSelect(Box<InsertSelect>),
     Batch(Batch),
     Admin(Admin),
     Nothing,
@@ -64,7 +65,12 @@ impl Plan {
         };
         let action = match statement {
             Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),
-            Statement::Write(write) => Action::Write(Write::plan(&mut planner, &write)?.into()),
+            Statement::Write(write) => match &write.action {
+                ast::Action::InsertSelect { columns, query } => {
+                    Action::InsertSelect(InsertSelect::plan(&mut planner, &write, columns, query)?.into())
+                }
+                _ => Action::Write(Write::plan(&mut planner, &write)?.into()),
+            },
             Statement::Batch(batch) => Action::Batch(Batch::plan(&mut planner, &batch)?),
             Statement::Truncate { table, cut } => {
                 Action::Admin(Admin::truncate(&mut planner, &table, cut.as_ref())?)
@@ -128,12 +134,13 @@ impl Plan {
                 batch.writes.iter().try_for_each(|write| write.check_replicas(context, request))?;
                 return batch.run(&scope, request.timestamp);
             }
+            Action::InsertSelect(insert) => return insert.run(&scope, request),
             Action::Admin(admin) => return admin.run(&scope),
             Action::Nothing => Ok(Outcome::Void),
             Action::Use(name) => {
                 find_keyspace(context.schema, name).map(|_| Outcome::SetKeyspace(name.clone()))
             }
-            Action::Define(definition) => return define::run(context, definition, keyspace),
+            Action::Define(definition) => return define::run(context, definition, keyspace, rollup::derive_table),
             Action::Describe(target, internals) => describe::run(context, target, *internals, keyspace),
             Action::Access(access) => roles::run(context, access, keyspace),
         };
@@ -150,8 +157,10 @@ impl Plan {
         let mut normalized = vec![Vec::new(); entries.len()];
         let mut bound = Vec::with_capacity(entries.len());
         for ((plan, values), normalized) in entries.iter().zip(&mut normalized) {
-            let Action::Write(write) = &plan.action else {
-                refuse!("a batch takes only INSERT, UPDATE and DELETE")
+            let write = match &plan.action {
+                Action::Write(write) => write,
+                Action::InsertSelect(_) => refuse!("{}", write::NO_SELECT_IN_BATCH),
+                _ => refuse!("a batch takes only INSERT, UPDATE and DELETE"),
             };
             bound.push((&**write, plan.bind(context, values, &[], normalized)?));
         }

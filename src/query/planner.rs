@@ -32,16 +32,22 @@ impl Planner<'_> {
     }
 
     /// Finds a table, and records the permission that the statement needs on it. Anyone may read a system
-    /// table, and no one may change one.
+    /// table, and no one may change one. A rollup shows its source's data, so reading it needs SELECT on both.
     pub fn table(&mut self, name: &Name, permission: Permission) -> Result<Arc<Table>> {
         let keyspace = self.keyspace_of(name)?;
         let table = find_table(self.schema, &keyspace, &name.name)?.clone();
         if permission != Permission::Select {
             check_not_system(&keyspace)?;
         }
-        let needed = (permission, Resource::Table(keyspace, name.name.clone()));
-        if !is_system(&table.keyspace) && !self.permissions.contains(&needed) {
-            self.permissions.push(needed);
+        let source = self.schema.source_of(&table);
+        if let Some(source) = source.filter(|_| permission == Permission::Modify) {
+            refuse!("{} is a rollup, which lastn keeps by itself; change {} instead", table.name, source.name);
+        }
+        for table in [&table].into_iter().chain(source.filter(|_| permission == Permission::Select)) {
+            let needed = (permission, table.resource());
+            if !is_system(&table.keyspace) && !self.permissions.contains(&needed) {
+                self.permissions.push(needed);
+            }
         }
         Ok(table)
     }

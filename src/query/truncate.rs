@@ -22,6 +22,7 @@ use super::expression::{Compiler, Scope, Term};
 use super::lookup::column_index;
 use super::planner::Planner;
 use super::restriction::{comparison, inequality};
+use super::rollup::{self, Removal};
 use super::{Context, Outcome, Response, function};
 use crate::cql::ast::{self, Expr, LiteralKind};
 use crate::error::Result;
@@ -124,12 +125,27 @@ impl Truncate {
             let columns = [("rows", DataType::BigInt)];
             Outcome::rows(&table.keyspace, &table.name, &columns, &[vec![Some(rows.to_be_bytes().into())]])
         } else {
-            engine.truncate(table.id, &cuts).map(|()| Outcome::Void)?
+            let removal = sparing.map_or(Removal::Deletion, |limit| self.removal(&cut, &bound, limit));
+            rollup::truncate(scope.context.node, table.id, &cuts, removal).map(|()| Outcome::Void)?
         });
         if let Some((_, by)) = spared.filter(|(spared, _)| engine.is_reached_by(table.id, spared)) {
             response.warnings.push(format!("The cut spares {}", misdated::explanation(table, by)));
         }
         Ok(response)
+    }
+
+    /// What a cut of old rows means for the table's rollups.
+    fn removal(&self, cut: &Cut, bound: &[u8], limit: BoundTime) -> Removal {
+        match cut {
+            Cut::Written(times) => Removal::WrittenBefore(WriteTime(times.end().0.saturating_add(1))),
+            Cut::Rows(_) => {
+                // A timeuuid that is not the least of its millisecond has others of that millisecond before it.
+                let is_within = self.table.clustering()[0].data_type == DataType::TimeUuid
+                    && bound != types::timeuuid::least(limit.millis as i64);
+                let is_cut_too = is_within || self.comparison == Comparison::LessOrEqual;
+                Removal::OlderThan { millis: (limit.millis + i128::from(is_cut_too)).min(i64::MAX.into()) as i64 }
+            }
+        }
     }
 
     /// A read of all partitions without a deadline. A cut has no timeout, so the reads that check it have

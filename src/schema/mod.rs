@@ -16,7 +16,7 @@ pub use options::{
     Compaction, Property, Retention, RetentionClock, TTL_SECONDS_MAX, TableOptions, TimeWindows,
 };
 pub use role::{Permission, Resource, Role, Roles};
-pub use table::{Column, ColumnId, ColumnKind, DroppedColumn, Index, IndexTarget, Table, TableId};
+pub use table::{Column, ColumnId, ColumnKind, DroppedColumn, Index, IndexTarget, Rollup, Table, TableId};
 
 use crate::types::UserType;
 
@@ -44,5 +44,15 @@ pub struct Keyspace {
 impl Schema {
     pub fn tables(&self) -> impl Iterator<Item = &Arc<Table>> {
         self.keyspaces.values().flat_map(|keyspace| keyspace.tables.values())
+    }
+
+    /// The table that a rollup summarizes.
+    pub fn source_of(&self, table: &Table) -> Option<&Arc<Table>> {
+        let source = table.rollup.as_ref()?.source;
+        self.keyspaces.get(&table.keyspace)?.tables.values().find(|other| other.id == source)
+    }
+
+    pub fn rollups_of(&self, source: TableId) -> impl Iterator<Item = &Arc<Table>> {
+        self.tables().filter(move |table| table.rollup.as_ref().is_some_and(|it| it.source == source))
     }
 }

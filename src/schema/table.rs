@@ -5,10 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::{Resource, TableOptions};
-use crate::types::DataType;
+use crate::error::{Result, invalid};
+use crate::types::time::{Buckets, parse_zone};
+use crate::types::{DataType, Duration};
 
 /// Identifies a table in stored files. It is never reused.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -96,6 +99,43 @@ pub struct Table {
     pub secret: [u8; 16],
     #[serde(default)]
     pub dropped: BTreeMap<String, DroppedColumn>,
+    /// Set if lastn fills the table from a query, and nobody else may write to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rollup: Option<Rollup>,
+}
+
+/// What makes a table a *rollup*: the query whose result lastn keeps in it. Its first clustering column is a time
+/// bucket of its source's first clustering column.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rollup {
+    /// The table that the query reads. It is in the rollup's keyspace.
+    pub source: TableId,
+    /// The SELECT, as it was written.
+    pub query: String,
+    /// The zone of the times that the query gives without one. It is the server's zone when the rollup was made,
+    /// or `None` if that has no name.
+    pub time_zone: Option<String>,
+    /// The first argument of the query's `time_bucket`.
+    pub bucket_width: String,
+    /// The third argument of the query's `time_bucket`.
+    pub bucket_zone: Option<String>,
+    /// Whether the rollup has its source's partition key. A write can then change only the groups of its own
+    /// partition.
+    pub is_per_partition: bool,
+}
+
+impl Rollup {
+    pub fn buckets(&self) -> Result<Buckets> {
+        let width: Duration = self.bucket_width.parse()?;
+        let zone = self.bucket_zone.as_deref().map_or(Some(TimeZone::UTC), parse_zone);
+        let zone = zone.ok_or_else(|| invalid("this machine does not know the zone of the rollup's buckets"))?;
+        Buckets::new(width, zone).map_err(invalid)
+    }
+
+    /// The zone in which to plan the query.
+    pub fn zone_or(&self, server_zone: &TimeZone) -> TimeZone {
+        self.time_zone.as_deref().and_then(parse_zone).unwrap_or_else(|| server_zone.clone())
+    }
 }
 
 impl Column {
@@ -125,6 +165,19 @@ impl Table {
     /// The table as something on which permissions are granted.
     pub fn resource(&self) -> Resource {
         Resource::Table(self.keyspace.clone(), self.name.clone())
+    }
+
+    /// A rollup as it is stored: a plain table, with two last columns that no statement can see. They hold the
+    /// first expiry and the oldest write among a bucket's raw rows, which tell when those begin to go. No column is
+    /// ever added to a rollup, so their ids stay free.
+    pub fn with_hidden_columns(&self) -> Self {
+        let mut stored = Self { rollup: None, ..self.clone() };
+        for name in ["first expiry", "oldest write"] {
+            let (id, data_type) = (stored.next_column_id, DataType::BigInt);
+            stored.columns.push(Column { id, name: name.into(), data_type, kind: ColumnKind::Regular });
+            stored.next_column_id.0 += 1;
+        }
+        stored
     }
 
     pub fn has_counters(&self) -> bool {

@@ -6,6 +6,7 @@
 mod database;
 mod prepared;
 mod raw;
+mod rollup_worker;
 mod store;
 
 pub use database::{Database, Options, Row, Rows, Session, open_with, store};

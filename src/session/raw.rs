@@ -168,7 +168,7 @@ impl RawSession {
         request: &Request,
         work: impl FnOnce(&Context, Option<&mut Trace>) -> Result<Response>,
     ) -> Result<Response> {
-        let (node, settings) = (&self.store.node, self.store.settings());
+        let (node, settings) = (&*self.store.node, self.store.settings());
         let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
         let deadline = started.and_then(|started| started.checked_add(settings.query_timeout));
         let budget = Budget {

@@ -8,13 +8,16 @@ use parking_lot::Mutex;
 
 use super::Settings;
 use super::prepared::Statements;
+use super::rollup_worker::RollupWorker;
 use crate::env::Env;
 use crate::error::Result;
 use crate::query::{self, Node, StreamStatus};
 use crate::storage::{Engine, EngineOptions};
 
 pub struct Store {
-    pub(super) node: Node,
+    // This is dropped first, so that the store is closed by the time that its last user has dropped it.
+    _rollup_worker: Option<RollupWorker>,
+    pub(super) node: Arc<Node>,
     pub(super) statements: Statements,
 }
 
@@ -28,9 +31,21 @@ impl Store {
         // Drivers know a node by its id, so a restart must keep it.
         let place = std::path::absolute(directory).unwrap_or_else(|_| directory.into());
         let host_id = uuid::Builder::from_md5_bytes(Md5::digest(place.as_os_str().as_encoded_bytes()).into());
-        let node =
-            Node::new(Engine::open(env, directory, options)?, settings, host_id.into_uuid().into_bytes());
-        Ok(Self { node, statements: Statements::default() })
+        let has_threads = options.background;
+        let engine = Engine::open(env, directory, options)?;
+        let node = Arc::new(Node::new(engine, settings, host_id.into_uuid().into_bytes()));
+        let worker = (has_threads && node.engine.is_writable()).then(|| RollupWorker::start(node.clone()));
+        Ok(Self { _rollup_worker: worker.transpose()?, node, statements: Statements::default() })
+    }
+
+    /// Does one round of the work on rollups on the caller's thread, and returns whether more is left.
+    pub fn work_on_rollups(&self) -> bool {
+        query::work_on_rollups(&self.node)
+    }
+
+    /// Returns when all rollups reflect the writes that came before the call.
+    pub fn catch_up_rollups(&self) -> Result<()> {
+        query::catch_up_rollups(&self.node)
     }
 
     pub fn engine(&self) -> &Engine {

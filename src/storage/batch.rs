@@ -26,6 +26,11 @@ const STATICS: u8 = 1;
 const DELETION: u8 = 2;
 
 impl Batch {
+    /// Takes what [`Self::bytes`] gave.
+    pub(super) fn from_bytes(bytes: Vec<u8>) -> Self {
+        Self { bytes }
+    }
+
     pub fn clear(&mut self) {
         self.bytes.clear();
     }

@@ -27,6 +27,7 @@ pub struct Layout {
 
 impl Layout {
     pub fn new(table: Arc<Table>) -> Self {
+        let table = if table.rollup.is_some() { table.with_hidden_columns().into() } else { table };
         let mut positions_by_id =
             vec![None; table.columns.iter().map(|c| c.id.0 as usize + 1).max().unwrap_or(0)];
         for (position, column) in table.columns.iter().enumerate() {

@@ -3,7 +3,8 @@
 //! A write goes from the [`commitlog`] to a [`memtable`], is flushed to an [`sstable`] that the
 //! [`manifest`] lists, and is merged and at last dropped by [`compaction`]. A [`read`] searches the
 //! [`summary`] trees of all of these, helped by a [`directory`] of partitions. The [`archive`] keeps a copy
-//! in a bucket. The [`horizon`] is the time by which data is removed, and the [`engine`] ties them together.
+//! in a bucket. The [`horizon`] is the time by which data is removed, [`rollup`] tracks the groups that writes
+//! make stale, and the [`engine`] ties them together.
 
 mod archive;
 mod batch;
@@ -21,6 +22,7 @@ mod memtable;
 mod number_type;
 mod predicate;
 mod read;
+mod rollup;
 mod row;
 mod sizes;
 mod sstable;
@@ -37,11 +39,12 @@ pub use engine::{
 };
 pub use files::OPEN_FILES;
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
-pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE};
+pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, TimeRange, Watermarks};
 pub use predicate::{Comparison, Filter, Operand, Predicate, Test};
 pub use read::{
     AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn, Visit,
 };
+pub use rollup::{GroupFailure, Groups, LISTED_PARTITIONS_MAX, RollupTracker, bucket_of};
 pub use row::{
     Cell, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, write_clustering,
 };

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::directory::Directories;
 use super::layout::Layout;
-use super::manifest::{Cut, Version};
+use super::manifest::{Cut, Version, Watermarks};
 use super::memtable::Memtable;
+use super::rollup::RollupTracker;
 use super::sstable::Sstable;
 
 #[derive(Clone)]
@@ -20,6 +21,10 @@ pub struct TableView {
     pub version: Arc<Version>,
     /// The partition directories, matched to the SSTables of `version`.
     pub directories: Arc<Directories>,
+    /// The rollups of this table, which its writes mark.
+    pub rollups: Vec<Arc<RollupTracker>>,
+    /// How much those rollups have all let go, as the manifest records it. It is `None` if there are none.
+    pub released: Option<Watermarks>,
 }
 
 impl TableView {

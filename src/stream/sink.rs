@@ -227,6 +227,9 @@ fn encoder(table: &Table, config: &StreamConfig, store: &Store) -> Result<EventE
     if table.has_counters() {
         return Err(error::invalid("a stream cannot write to a table of counters"));
     }
+    if table.rollup.is_some() {
+        return Err(error::invalid("a stream cannot write to a rollup; name the table that it summarizes"));
+    }
     let target = |column: &Column| Target {
         name: column.name.clone(),
         data_type: column.data_type.clone(),

@@ -17,7 +17,8 @@ use std::cmp::Ordering;
 use num_bigint::{BigInt, Sign};
 use smallvec::SmallVec;
 
-use super::{DataType, elements, fields};
+use super::time::{EPOCH_DAY, MILLIS_PER_DAY};
+use super::{DataType, elements, fields, timeuuid};
 
 /// One or more key forms, joined.
 pub type Key = SmallVec<[u8; INLINE_KEY_BYTES]>;
@@ -63,6 +64,24 @@ impl DataType {
     /// a descending column. If the key form is cut short, this is the length of `key`.
     pub fn key_len(&self, key: &[u8], inverted: bool) -> usize {
         self.key_end(key, 0, if inverted { 0xFF } else { 0 }).map_or(key.len(), |end| end.min(key.len()))
+    }
+
+    /// The time of the timestamp, date or timeuuid whose key form starts `key`, in milliseconds since 1970. Returns
+    /// `None` for the empty value, and for bytes that are no such key form.
+    #[inline]
+    pub fn key_millis(&self, key: &[u8], inverted: bool) -> Option<i64> {
+        let mask = if inverted { u64::MAX } else { 0 };
+        let (_, body) = key.split_first().filter(|(marker, _)| **marker ^ mask as u8 == VALUE)?;
+        let long = || body.first_chunk().map(|bytes| u64::from_be_bytes(*bytes) ^ mask);
+        match self {
+            Self::Timestamp => Some((long()? ^ 1 << 63) as i64),
+            Self::TimeUuid => timeuuid::unix_millis(&timeuuid::from_ticks(long()?, [0; 8])),
+            Self::Date => {
+                let day = u32::from_be_bytes(*body.first_chunk()?) ^ mask as u32;
+                Some((i64::from(day) - EPOCH_DAY) * MILLIS_PER_DAY)
+            }
+            _ => None,
+        }
     }
 
     /// The offset after the key form that begins at `start`. Each byte is XORed with `mask` as it is read.

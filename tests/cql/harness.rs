@@ -185,6 +185,7 @@ impl Db {
 
     /// Does the background work that is due.
     pub fn maintain(&self) {
+        self.store.catch_up_rollups().unwrap();
         self.store.engine().maintain().unwrap();
     }
 

@@ -290,10 +290,11 @@ impl LocalServer {
 }
 
 impl Drop for LocalServer {
-    /// Flushes the memtables, so that the next command need not replay the commit log. If that fails, the log
-    /// still has every write.
+    /// Brings the rollups up to date and flushes the memtables, so that the next command finds nothing left to do.
+    /// If that fails, the log still has every write.
     fn drop(&mut self) {
-        if let Err(error) = session::store(&self.database).engine().drain() {
+        let store = session::store(&self.database);
+        if let Err(error) = store.catch_up_rollups().and(store.engine().drain()) {
             display::warn(error);
         }
     }

@@ -53,6 +53,10 @@ pub enum Action {
         columns: Vec<String>,
         values: Vec<Expr>,
     },
+    InsertSelect {
+        columns: Vec<String>,
+        query: Box<Select>,
+    },
     InsertJson {
         document: Expr,
         default_unset: bool,

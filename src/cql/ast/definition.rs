@@ -3,7 +3,7 @@
 use super::{Name, Ordering, Type};
 use crate::schema::{IndexTarget, Property};
 
-/// A CREATE, ALTER or DROP of a keyspace, table, type or index.
+/// A CREATE, ALTER or DROP of a keyspace, table, rollup, type or index.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Definition {
     /// Whether the statement says IF EXISTS or, for CREATE, IF NOT EXISTS.
@@ -19,6 +19,9 @@ pub enum Change {
     CreateTable(Name, TableLayout),
     AlterTable(Name, Alteration),
     DropTable(Name),
+    /// The query is kept as text, which is how the schema stores it.
+    CreateRollup(Name, String, Properties),
+    DropRollup(Name),
     CreateType(Name, Vec<ColumnDefinition>),
     AlterType(Name, Alteration),
     DropType(Name),

@@ -35,7 +35,7 @@ fn table(i: Input) -> Parsed<Name> {
     qualified_name(i.accept("TABLE").0)
 }
 
-fn select(i: Input) -> Parsed<Select> {
+pub fn select(i: Input) -> Parsed<Select> {
     let i = i.expect("SELECT")?;
     // Columns may be called `json` and `distinct`.
     let form = |phrase, json, distinct| {
@@ -98,8 +98,14 @@ fn write(i: Input) -> Parsed<Write> {
 
 fn insert(i: Input) -> Parsed<Write> {
     let (i, table) = qualified_name(i.expect("INSERT INTO")?)?;
-    let values = (parens(list(",", name)), preceded(lit("VALUES"), parens(list(",", term))))
-        .map(|(columns, values)| Action::Insert { columns, values });
+    let values = |i| {
+        let (i, columns) = parens(list(",", name)).parse(i)?;
+        if let (i, Some(query)) = opt(select).parse(i)? {
+            return Ok((i, Action::InsertSelect { columns, query: query.into() }));
+        }
+        let (i, values) = parens(list(",", term)).parse(i.expect("VALUES")?)?;
+        Ok((i, Action::Insert { columns, values }))
+    };
     let default = clause("DEFAULT", |i| Input::choose(i, &[("NULL", false), ("UNSET", true)]));
     let json = (preceded(lit("JSON"), constant(LiteralKind::String, "a string")), default)
         .map(|(document, unset)| Action::InsertJson { document, default_unset: unset == Some(true) });

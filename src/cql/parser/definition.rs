@@ -7,7 +7,7 @@ use nom::branch::alt;
 use nom::combinator::opt;
 use nom::sequence::{delimited, preceded, separated_pair};
 
-use super::data::direction;
+use super::data::{direction, select};
 use super::expression::{data_type, integer, literal, native_type};
 use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name, string};
 use crate::cql::TokenKind;
@@ -28,6 +28,7 @@ enum Object {
     Table,
     Type,
     Index,
+    Rollup,
 }
 
 /// Reads what is to be created, altered or dropped.
@@ -43,7 +44,7 @@ fn object(i: Input) -> Parsed<Object> {
         return Err(i.unsupported(feature));
     }
     use Object::*;
-    i.choose(&[("KEYSPACE", Keyspace), ("TABLE", Table), ("TYPE", Type), ("INDEX", Index)])
+    i.choose(&[("KEYSPACE", Keyspace), ("TABLE", Table), ("TYPE", Type), ("INDEX", Index), ("ROLLUP", Rollup)])
 }
 
 fn create(i: Input) -> Parsed<Definition> {
@@ -63,8 +64,17 @@ fn create(i: Input) -> Parsed<Definition> {
             (i, Change::CreateType(name, fields))
         }
         Object::Index => index(i, custom)?,
+        Object::Rollup => rollup(i)?,
     };
     Ok((i, Definition { lenient, change }))
+}
+
+fn rollup(i: Input) -> Parsed<Change> {
+    let (i, name) = qualified_name(i)?;
+    let start = i.expect("AS")?;
+    let (end, _) = select(start)?;
+    let (i, properties) = clause("WITH", properties).map(Option::unwrap_or_default).parse(end)?;
+    Ok((i, Change::CreateRollup(name, start.text_until(end), properties)))
 }
 
 fn type_name(i: Input) -> Parsed<Name> {
@@ -207,7 +217,7 @@ fn alter(i: Input) -> Parsed<Definition> {
         Object::Keyspace => (name, preceded(lit("WITH"), properties))
             .map(|(name, all)| Change::AlterKeyspace(name, all))
             .parse(i)?,
-        Object::Table => {
+        Object::Table | Object::Rollup => {
             let with = preceded(lit("WITH"), properties).map(Alteration::With);
             let alteration = alt((add_columns, drop_columns, rename, retype, with));
             (qualified_name, alteration).map(|(name, how)| Change::AlterTable(name, how)).parse(i)?
@@ -278,6 +288,7 @@ fn drop(i: Input) -> Parsed<Definition> {
     let (i, change) = match object {
         Object::Keyspace => name.map(Change::DropKeyspace).parse(i)?,
         Object::Table => qualified_name.map(Change::DropTable).parse(i)?,
+        Object::Rollup => qualified_name.map(Change::DropRollup).parse(i)?,
         Object::Type => type_name.map(Change::DropType).parse(i)?,
         Object::Index => qualified_name.map(Change::DropIndex).parse(i)?,
     };
@@ -309,6 +320,8 @@ fn describe(i: Input) -> Parsed<Statement> {
         listings,
         keyspace,
         preceded(lit("TABLE"), qualified_name).map(DescribeTarget::Table),
+        // `DESCRIBE rollup WITH INTERNALS` still names a table, since WITH is no name.
+        preceded(lit("ROLLUP"), qualified_name).map(DescribeTarget::Table),
         preceded(lit("INDEX"), qualified_name).map(DescribeTarget::Index),
         preceded(lit("TYPE"), qualified_name).map(DescribeTarget::Type),
         qualified_name.map(DescribeTarget::Named),

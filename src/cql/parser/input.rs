@@ -144,6 +144,17 @@ impl<'a> Input<'a> {
         Self { position: self.position + 1, ..self }
     }
 
+    /// The text of the tokens from here up to `end`. Each stretch of spaces and comments becomes one space.
+    pub fn text_until(self, end: Self) -> String {
+        let (mut text, mut next_offset) = (String::new(), None);
+        for token in &self.stream.tokens[self.position..end.position] {
+            text.extend(next_offset.filter(|offset| *offset < token.offset).map(|_| ' '));
+            text.push_str(token.text);
+            next_offset = Some(token.offset + token.text.len());
+        }
+        text
+    }
+
     /// Fails with a mismatch, and records that `what` was expected here.
     pub fn expected(self, what: &'static str) -> nom::Err<RuleError> {
         let TokenStream { furthest, expected, .. } = self.stream;

@@ -1,7 +1,7 @@
 //! ALTER TABLE: adding, dropping and renaming columns, and changing options.
 
 use super::table::{add_column, check_column_name, check_counters, sort_columns};
-use super::{EditResult, SchemaEditor, options, retention};
+use super::{EditResult, SchemaEditor, options, retention, rollup};
 use crate::cql::ast::{Alteration, ColumnDefinition};
 use crate::error::{self, ErrorKind, Result};
 use crate::query::lookup::{column_index, find_user_table};
@@ -14,6 +14,7 @@ impl SchemaEditor<'_> {
         let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else {
             return Ok(None);
         };
+        rollup::check_alteration(table, alteration)?;
         let mut table = Table::clone(table);
         match alteration {
             Alteration::Add { columns, lenient } => {
@@ -48,6 +49,7 @@ impl SchemaEditor<'_> {
             }
             Alteration::With(properties) => options::configure(&mut table, properties)?,
         }
+        rollup::check_options(&table)?;
         self.replace(table)
     }
 

@@ -1,4 +1,4 @@
-//! CREATE, ALTER and DROP of keyspaces, tables, user types and indexes.
+//! CREATE, ALTER and DROP of keyspaces, tables, rollups, user types and indexes.
 //!
 //! A statement edits a copy of the schema inside `Engine::alter_schema`, which installs the copy only if the
 //! edit succeeds. An edit may therefore fail halfway without undoing anything. System keyspaces are refused
@@ -11,6 +11,7 @@ mod keyspace;
 mod options;
 mod properties;
 mod retention;
+mod rollup;
 mod table;
 mod user_type;
 
@@ -19,6 +20,7 @@ use std::sync::Arc;
 pub use self::index::target_text;
 pub use self::options::shown_options;
 pub use self::properties::map_text;
+use self::rollup::DeriveTable;
 pub use self::table::build_table;
 use super::lookup::{check_not_system, find_user_keyspace, find_user_table, index_owner, keyspace_of};
 use super::{Change, Context, Outcome, Response, SchemaChange, Target};
@@ -34,12 +36,13 @@ struct SchemaEditor<'a> {
     keyspace: String,
     /// Whether the statement says IF EXISTS or IF NOT EXISTS.
     lenient: bool,
+    derive_table: DeriveTable,
 }
 
 /// The change to report to clients, or `None` if the statement had nothing to do.
 type EditResult = Result<Option<(Change, Target)>>;
 
-pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<&str>) -> Result<Response> {
+pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<&str>, derive_table: DeriveTable) -> Result<Response> {
     use Permission::{Alter, Create, Drop};
     use ast::Change::*;
     let keyspace = match &definition.change {
@@ -48,6 +51,8 @@ pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<
         | CreateTable(name, _)
         | AlterTable(name, _)
         | DropTable(name)
+        | CreateRollup(name, ..)
+        | DropRollup(name)
         | CreateType(name, _)
         | AlterType(name, _)
         | DropType(name)
@@ -65,32 +70,35 @@ pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<
             CreateKeyspace(..) => (Create, Resource::AllKeyspaces),
             AlterKeyspace(..) => (Alter, Resource::Keyspace(keyspace.clone())),
             DropKeyspace(_) => (Drop, Resource::Keyspace(keyspace.clone())),
-            CreateTable(..) | CreateType(..) => (Create, tables),
+            CreateTable(..) | CreateRollup(..) | CreateType(..) => (Create, tables),
             AlterType(..) => (Alter, tables),
             DropType(_) => (Drop, tables),
             AlterTable(name, _) | CreateIndex(name, _) => (Alter, table(&name.name)),
-            DropTable(name) => (Drop, table(&name.name)),
+            DropTable(name) | DropRollup(name) => (Drop, table(&name.name)),
             DropIndex(name) => {
                 let owner = find_user_keyspace(schema, &keyspace).and_then(|it| index_owner(it, &name.name));
                 (Alter, owner.map_or(tables, |it| table(&it.name)))
             }
         };
         Context { schema, ..*context }.require(permission, &resource)?;
-        let mut editor =
-            SchemaEditor { context, schema, keyspace: keyspace.clone(), lenient: definition.lenient };
-        match &definition.change {
+        let (before, lenient) = (context.node.engine.schema(), definition.lenient);
+        let mut editor = SchemaEditor { context, schema, keyspace: keyspace.clone(), lenient, derive_table };
+        let changed = match &definition.change {
             CreateKeyspace(_, properties) => editor.create_keyspace(properties),
             AlterKeyspace(_, properties) => editor.alter_keyspace(properties),
             DropKeyspace(_) => editor.drop_keyspace(),
             CreateTable(name, layout) => editor.create_table(&name.name, layout),
             AlterTable(name, alteration) => editor.alter_table(&name.name, alteration),
             DropTable(name) => editor.drop_table(&name.name),
+            CreateRollup(name, query, properties) => editor.create_rollup(&name.name, query, properties),
+            DropRollup(name) => editor.drop_rollup(&name.name),
             CreateType(name, fields) => editor.create_type(&name.name, fields),
             AlterType(name, alteration) => editor.alter_type(&name.name, alteration),
             DropType(name) => editor.drop_type(&name.name),
             CreateIndex(table, index) => editor.create_index(&table.name, index),
             DropIndex(name) => editor.drop_index(&name.name),
-        }
+        }?;
+        editor.check_rollups(&before).map(|()| changed)
     })?;
     let warning = match changed {
         Some((_, Target::Keyspace)) => {
@@ -140,7 +148,11 @@ impl SchemaEditor<'_> {
         if self.keyspace()?.tables.contains_key(name) {
             return self.already_exists(name);
         }
-        let mut table = build_table(self.schema, &self.keyspace, name, layout)?;
+        self.add_table(build_table(self.schema, &self.keyspace, name, layout)?)
+    }
+
+    fn add_table(&mut self, mut table: Table) -> EditResult {
+        let name = &table.name.clone();
         ensure!(
             self.schema.tables().all(|other| other.uuid != table.uuid),
             "another table has this id; leave it out"
@@ -154,9 +166,12 @@ impl SchemaEditor<'_> {
     }
 
     fn drop_table(&mut self, name: &str) -> EditResult {
-        if self.found(find_user_table(self.schema, &self.keyspace, name))?.is_none() {
-            return Ok(None);
-        }
+        let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else { return Ok(None) };
+        ensure!(table.rollup.is_none(), "{name} is a rollup; use DROP ROLLUP");
+        self.remove_table(name)
+    }
+
+    fn remove_table(&mut self, name: &str) -> EditResult {
         self.keyspace()?.tables.remove(name);
         self.schema.roles.forget(&Resource::Table(self.keyspace.clone(), name.to_owned()));
         Ok(Some((Change::Dropped, Target::Table(name.to_owned()))))

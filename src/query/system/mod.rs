@@ -4,6 +4,7 @@
 //! add a table, define it there and add an arm to [`rows`].
 
 mod node;
+mod rollups;
 mod schema;
 mod streams;
 mod views;
@@ -60,6 +61,7 @@ pub fn rows(context: &Context, table: &Table, partitions: &Partitions) -> Vec<Va
         ("system_views", "catalog") => views::catalog(context, out),
         ("system_views", "clock") => views::clock(context, out),
         ("system_views", "retention") => views::retention(context, out),
+        ("system_views", "rollups") => rollups::rows(context, out),
         ("system_views", "settings") => node::settings(context, out),
         ("system_views", "streams") => streams::rows(context, out),
         _ => {}

@@ -132,3 +132,9 @@ CREATE TABLE system_views.streams (
     stream text PRIMARY KEY, topic text, keyspace_name text, table_name text, lag bigint,
     partition_lag frozen<map<int, bigint>>, events bigint, dead_letters bigint, error text)
 WITH comment = 'a row for each stream that this server reads';
+
+CREATE TABLE system_views.rollups (
+    keyspace_name text, table_name text, source text, state text, lag_seconds bigint, frozen_before timestamp,
+    frozen_changes bigint, error text,
+    PRIMARY KEY (keyspace_name, table_name))
+WITH comment = 'how far each rollup is behind the table that it summarizes';

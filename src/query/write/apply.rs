@@ -132,6 +132,21 @@ fn commit(
     })
 }
 
+/// Builds the batch of a write that reads nothing and has no condition, run once in each scope.
+pub(super) fn build_batch<'a>(
+    write: &Write,
+    scopes: impl Iterator<Item = Scope<'a>>,
+    default_time: WriteTime,
+) -> Result<Batch> {
+    debug_assert!(!write.reads);
+    let (mut scratch, mut totals, time) = (Scratch::default(), CounterTotals::new(), OnceCell::from(default_time));
+    for scope in scopes {
+        let keys = write.keys.partition_keys(&write.table, &scope)?;
+        write.add_to_batch(&scope, &keys, BatchTime::Default(&time), &mut totals, &mut scratch)?;
+    }
+    Ok(scratch.batch)
+}
+
 /// Evaluates a USING TIMESTAMP. Returns `None` if it is absent or unset.
 #[inline]
 pub fn timestamp(term: &Option<Term>, scope: &Scope) -> Result<Option<i64>> {

@@ -12,6 +12,7 @@ mod cas;
 mod condition;
 mod edit;
 mod future;
+mod insert_select;
 mod inserts;
 mod json;
 mod plan;
@@ -24,6 +25,7 @@ pub use self::apply::execute;
 pub use self::batch::Batch;
 use self::condition::IfClause;
 use self::edit::Edit;
+pub use self::insert_select::InsertSelect;
 pub use self::inserts::Inserts;
 use super::expression::Term;
 use super::restriction::Restrictions;
@@ -34,6 +36,8 @@ use crate::schema::Table;
 const VALUE_BYTES_MAX: usize = 16 << 20;
 /// The limit on all that one statement or batch writes.
 const BATCH_BYTES_MAX: usize = 64 << 20;
+
+pub const NO_SELECT_IN_BATCH: &str = "INSERT … SELECT is not atomic, so it cannot be part of a batch";
 
 /// A planned INSERT, UPDATE or DELETE.
 pub struct Write {

@@ -1,9 +1,11 @@
 //! Checks an INSERT, UPDATE or DELETE against its table, and builds its `Write`.
 
+use std::sync::Arc;
+
 use super::condition::IfClause;
 use super::edit::{Edit, EditKind};
 use super::json::JsonDocument;
-use super::{Write, WriteKind};
+use super::{NO_SELECT_IN_BATCH, Write, WriteKind};
 use crate::cql::ast::{self, Action};
 use crate::error::Result;
 use crate::query::expression::{Compiler, Term};
@@ -22,10 +24,11 @@ impl Write {
         }
         let compiler = &mut Compiler::new(planner, &table);
         let mut json = None;
-        let (kind, (keys, mut edits)) = match &write.action {
+        let (kind, parts) = match &write.action {
             Action::Insert { columns, values } => {
                 (WriteKind::Insert, insert(&table, given(compiler, columns, values)?)?)
             }
+            Action::InsertSelect { .. } => refuse!("{NO_SELECT_IN_BATCH}"),
             Action::InsertJson { document, default_unset } => {
                 let text = compiler.value(document, &DataType::Text, &"[json]")?;
                 json = Some(JsonDocument { text, default_unset: *default_unset });
@@ -46,9 +49,30 @@ impl Write {
                 (WriteKind::Delete, (Restrictions::plan(compiler, &write.conditions)?, edits))
             }
         };
-        edits.sort_by_key(|edit: &Edit| table.columns[edit.column].id);
-
         let if_clause = IfClause::plan(compiler, &write.if_clause)?;
+        Ok(Self { json, ..Self::assemble(compiler, &table, kind, parts, if_clause, &write.using)? })
+    }
+
+    /// Plans an INSERT of these terms, each given with the position of its column.
+    pub(super) fn plan_insert(
+        planner: &mut Planner,
+        table: Arc<Table>,
+        values: Vec<(usize, Term)>,
+        using: &ast::Using,
+    ) -> Result<Self> {
+        let parts = insert(&table, values)?;
+        Self::assemble(&mut Compiler::new(planner, &table), &table, WriteKind::Insert, parts, None, using)
+    }
+
+    fn assemble(
+        compiler: &mut Compiler,
+        table: &Arc<Table>,
+        kind: WriteKind,
+        (keys, mut edits): (Restrictions, Vec<Edit>),
+        if_clause: Option<IfClause>,
+        using: &ast::Using,
+    ) -> Result<Self> {
+        edits.sort_by_key(|edit| table.columns[edit.column].id);
         let reads = if_clause.is_some() || edits.iter().any(|edit| edit.reads(&table.columns[edit.column]));
         let (statics, regular): (Vec<_>, Vec<_>) =
             edits.into_iter().partition(|edit| table.columns[edit.column].is_static());
@@ -61,10 +85,10 @@ impl Write {
             keys,
             regular,
             statics,
-            ttl: compiler.optional(write.using.ttl.as_ref(), DataType::Int, "[ttl]")?,
-            timestamp: compiler.optional(write.using.timestamp.as_ref(), DataType::BigInt, "[timestamp]")?,
+            ttl: compiler.optional(using.ttl.as_ref(), DataType::Int, "[ttl]")?,
+            timestamp: compiler.optional(using.timestamp.as_ref(), DataType::BigInt, "[timestamp]")?,
             if_clause,
-            json,
+            json: None,
             reads,
             table: table.clone(),
         };
@@ -134,13 +158,22 @@ fn given(compiler: &mut Compiler, names: &[String], values: &[ast::Expr]) -> Res
         values.len()
     );
     let table = compiler.table;
+    let compile = |(index, value): (usize, _)| {
+        let column = &table.columns[index];
+        Ok((index, compiler.value(value, &column.data_type, &column.name)?))
+    };
+    positions(table, names)?.into_iter().zip(values).map(compile).collect()
+}
+
+/// The position of each column that an INSERT names.
+pub(super) fn positions(table: &Table, names: &[String]) -> Result<Vec<usize>> {
     let mut seen = vec![false; table.columns.len()];
-    let compile = |(name, value): (&String, _)| {
+    let position = |name: &String| {
         let index = column_index(table, name)?;
         ensure!(!std::mem::replace(&mut seen[index], true), "the INSERT names {name} twice");
-        Ok((index, compiler.value(value, &table.columns[index].data_type, name)?))
+        Ok(index)
     };
-    names.iter().zip(values).map(compile).collect()
+    names.iter().map(position).collect()
 }
 
 /// Splits the values of an INSERT into equalities on the key and edits of the other columns, as an UPDATE has

@@ -21,7 +21,7 @@ use super::publication::{self, Publication, PublicationHeader};
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::{Schema, TableId};
 use crate::storage::files::{Epoch, FileStore, Remote};
-use crate::storage::manifest::{Claim, Contents, Edit};
+use crate::storage::manifest::{Claim, Contents, Edit, RollupProgress};
 use crate::storage::sstable::SstableId;
 
 /// How long an object outlives the last publication that needs it, so that followers can move on and queries
@@ -54,6 +54,7 @@ pub struct Publisher {
 struct PublishedState {
     schema: Option<Arc<Schema>>,
     cuts_made: BTreeMap<TableId, u64>,
+    rollups: BTreeMap<TableId, RollupProgress>,
     /// Each SSTable, with the file numbers of its value filters.
     sstables: BTreeMap<(TableId, SstableId), Vec<u64>>,
 }
@@ -86,6 +87,13 @@ impl PublishedState {
         }
         let gone = self.sstables.keys().filter(|key| !next.sstables.contains_key(key));
         edits.extend(gone.map(|(table, id)| Edit::Remove(*table, *id)));
+        // Watermarks move as time passes, and matter only once data is removed. So they alone are no news, and an
+        // idle store publishes nothing.
+        let stale = |id| self.rollups.get(id).map(|progress| &progress.stale);
+        if !edits.is_empty() || contents.rollups.iter().any(|(id, now)| stale(id) != Some(&now.stale)) {
+            edits.extend(contents.rollups.iter().map(|(id, now)| Edit::Rollup(*id, now.clone())));
+        }
+        next.rollups = contents.rollups.clone();
         (edits, next)
     }
 }

@@ -6,7 +6,8 @@
 use super::{age, misdated};
 use crate::env::UnixSeconds;
 use crate::schema::{Retention, RetentionClock, Table};
-use crate::storage::manifest::Cut;
+use crate::storage::manifest::{Cut, Watermarks};
+use crate::storage::row::WriteTime;
 use crate::storage::sstable::SstableMeta;
 
 /// One step of retention: the rows that are dated before `unix_seconds`, according to `by`, are to be cut.
@@ -23,6 +24,34 @@ pub fn step(table: &Table, now: UnixSeconds) -> Option<Step> {
     let step_seconds = (keep_seconds / 10).clamp(1, 60) as i64;
     let unix_seconds = i64::from(now.0) / step_seconds * step_seconds - i64::try_from(keep_seconds).ok()?;
     Some(Step { by, unix_seconds })
+}
+
+impl Step {
+    /// As much of this step as the table's rollups allow, if they allow any.
+    pub fn within(self, table: &Table, released: Watermarks) -> Option<Self> {
+        let (ticks, per_second) = match self.by {
+            RetentionClock::WriteTime => {
+                (released.cut_before_write?.0, table.options.compaction.write_ticks_per_second() as i64)
+            }
+            _ => (released.cut_before_millis, 1000),
+        };
+        let unix_seconds = self.unix_seconds.min(ticks.div_euclid(per_second));
+        (ticks > i64::MIN).then_some(Self { unix_seconds, ..self })
+    }
+}
+
+/// What a table's rollups must let go, for its expiry and retention to do all that is due now.
+pub fn watermarks(table: &Table, now: UnixSeconds) -> Watermarks {
+    let mut due = Watermarks::at(now);
+    match step(table, now).filter(|_| table.options.compaction.enabled) {
+        Some(Step { by: RetentionClock::WriteTime, unix_seconds }) => {
+            let per_second = table.options.compaction.write_ticks_per_second() as i64;
+            due.cut_before_write = Some(WriteTime(unix_seconds.saturating_mul(per_second)));
+        }
+        Some(step) => due.cut_before_millis = step.unix_seconds.saturating_mul(1000),
+        None => {}
+    }
+    due
 }
 
 /// The cuts that carry out a step. There can be two, one on each side of the misdated rows.

@@ -25,7 +25,9 @@ mod options;
 mod per_table;
 mod reads;
 mod resources;
+mod rollups;
 mod scheduler;
+mod spool;
 mod table_set;
 mod threads;
 mod write;
@@ -92,6 +94,11 @@ impl Engine {
 
     pub fn is_writable(&self) -> bool {
         self.parts.resources.check_writable().is_ok()
+    }
+
+    /// Whether a read may have to wait for a bucket.
+    pub fn has_archive(&self) -> bool {
+        self.parts.resources.options.archive.is_some()
     }
 
     pub fn schema(&self) -> Arc<Schema> {
@@ -162,6 +169,8 @@ impl Engine {
 
     /// Makes all the cuts or none, durable and visible on return. It writes one manifest edit, and flushes first
     /// only if the memtable has something to cut.
+    ///
+    /// [`Cut::EVERYTHING`] empties the table's rollups too. The caller must keep their worker from running meanwhile.
     pub fn truncate(&self, table: TableId, cuts: &[Cut]) -> Result<()> {
         self.parts.maintenance.truncate(table, cuts)
     }

@@ -45,13 +45,15 @@ impl Resources {
         self.read_only_reason.get_or_init(|| reason);
     }
 
-    /// Data that is dead by this time may be removed for good.
-    pub fn removal_time(&self) -> UnixSeconds {
-        self.horizon.read().horizon.seconds()
+    /// The table's data that is dead by this time may be removed for good. It is the horizon, unless a rollup has
+    /// yet to count what has expired.
+    pub fn removal_time(&self, view: &TableView) -> UnixSeconds {
+        let horizon = self.horizon.read().horizon.seconds();
+        view.released.map_or(horizon, |released| horizon.min(released.expired_through))
     }
 
     pub fn compaction_context(&self, view: &TableView) -> CompactionContext<'_> {
-        let now = self.removal_time();
+        let now = self.removal_time(view);
         CompactionContext { store: &self.store, layout: view.layout.clone(), sizes: self.options.sizes, now }
     }
 }

@@ -19,8 +19,9 @@ use crate::storage::batch::Change;
 use crate::storage::codec::Decoded;
 use crate::storage::directory::{Directories, Directory};
 use crate::storage::layout::Layout;
-use crate::storage::manifest::{Contents, Edit, Manifest};
+use crate::storage::manifest::{Contents, Edit, Manifest, RollupProgress};
 use crate::storage::memtable::Memtable;
+use crate::storage::rollup::RollupTracker;
 use crate::storage::view::TableView;
 
 pub struct TableSet {
@@ -39,6 +40,8 @@ pub struct TableSet {
 pub struct Snapshot {
     pub schema: Arc<Schema>,
     pub tables: BTreeMap<TableId, Arc<TableView>>,
+    /// The tracker of each rollup. Its source's view has it too.
+    pub rollups: BTreeMap<TableId, Arc<RollupTracker>>,
 }
 
 impl Snapshot {
@@ -47,12 +50,19 @@ impl Snapshot {
         self.tables.get(&id).ok_or_else(|| error::invalid("the table has been dropped"))
     }
 
-    /// Puts the changes of the log record at `position` into the active memtables. Their tables must exist.
+    /// Puts the changes of the log record at `position` into the active memtables, and then marks the rollups that
+    /// they make stale. Their tables must exist.
     pub fn apply(&self, changes: &[Change], position: u64) -> Decoded<()> {
         changes.chunk_by(|a, b| a.target() == b.target()).try_for_each(|partition| {
             let view = &self.tables[&partition[0].table];
             view.active_memtable().apply(&view.layout, partition, position)
-        })
+        })?;
+        if !self.rollups.is_empty() {
+            for changes in changes.chunk_by(|a, b| a.table == b.table) {
+                self.tables[&changes[0].table].rollups.iter().for_each(|rollup| rollup.mark(changes));
+            }
+        }
+        Ok(())
     }
 }
 
@@ -130,7 +140,10 @@ impl TableSet {
         let outcome = change(&mut schema)?;
         if schema != *manifest.contents().schema {
             self.resources.check_writable()?;
-            manifest.commit(vec![Edit::Schema(Arc::new(schema))])?;
+            let is_known = |id| manifest.contents().rollups.contains_key(id);
+            let new_rollups = schema.tables().filter(|table| table.rollup.is_some() && !is_known(&table.id));
+            let fills: Vec<_> = new_rollups.map(|table| Edit::Rollup(table.id, self.unfilled())).collect();
+            manifest.commit([Edit::Schema(Arc::new(schema))].into_iter().chain(fills).collect())?;
         }
         Ok(outcome)
     }
@@ -158,6 +171,10 @@ impl TableSet {
                 view.directories = Arc::new(Directories::new(&view.version, directories));
             }
         });
+    }
+
+    fn unfilled(&self) -> RollupProgress {
+        RollupProgress::unfilled(self.resources.horizon.read().horizon.seconds())
     }
 
     fn new_memtable(&self) -> Arc<Memtable> {
@@ -194,6 +211,8 @@ impl TableSet {
                     memtables: old.map_or_else(|| vec![self.new_memtable()], |old| old.memtables.clone()),
                     version,
                     directories,
+                    rollups: Vec::new(),
+                    released: None,
                 };
                 if before
                     .tables
@@ -209,7 +228,35 @@ impl TableSet {
                 .flat_map(|(_, view)| &view.directories.all)
                 .for_each(|directory| directory.file.keep(false));
             snapshot.schema = after.schema.clone();
+            self.attach_rollups(snapshot, after);
         });
+    }
+
+    /// Gives each rollup a tracker, and the new view of its source that tracker and its watermarks.
+    fn attach_rollups(&self, snapshot: &mut Snapshot, contents: &Contents) {
+        let mut known = std::mem::take(&mut snapshot.rollups);
+        if self.resources.check_writable().is_err() {
+            // A follower's trackers only show what its writer has published.
+            known.clear();
+        }
+        for table in contents.schema.tables() {
+            let Some((rollup, source)) = table.rollup.as_ref().zip(contents.schema.source_of(table)) else {
+                continue;
+            };
+            let Some((time_column, view)) = source.clustering().first().zip(snapshot.tables.get_mut(&source.id))
+            else {
+                continue;
+            };
+            // Only a salvaged manifest can lack the progress.
+            let progress = contents.rollups.get(&table.id).cloned().unwrap_or_else(|| self.unfilled());
+            let tracker = known.remove(&table.id);
+            let tracker =
+                tracker.unwrap_or_else(|| RollupTracker::new(rollup, time_column.clone(), &progress).into());
+            let view = Arc::make_mut(view);
+            view.released = Some(view.released.unwrap_or(progress.watermarks).least(progress.watermarks));
+            view.rollups.push(tracker.clone());
+            snapshot.rollups.insert(table.id, tracker);
+        }
     }
 
     fn install(&self, change: impl FnOnce(&mut Snapshot)) {

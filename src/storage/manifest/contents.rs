@@ -14,6 +14,7 @@
 //! 7  Claim      publication number | count | epoch … | url: bytes
 //! 8  Schema     JSON
 //! 9  Add        table | file | count | (column | file of its value filter) … | the SSTable's metadata
+//! 10 Rollup     table | its progress
 //!
 //! file = number | size | format version | epoch, or 0 if it is not uploaded
 //! ```
@@ -23,7 +24,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{Cut, Cuts, Version};
+use super::{Cut, Cuts, RollupProgress, Version};
 use crate::schema::{ColumnId, Schema, TableId};
 use crate::storage::codec::{self, Decoded, Decoder, Encoder, Malformed};
 use crate::storage::files::{Epoch, FileKind, FileStore, StoredFile};
@@ -36,6 +37,8 @@ pub struct Contents {
     pub tables: BTreeMap<TableId, Arc<TableFiles>>,
     /// The commit log before this position is no longer needed.
     pub log_floor: u64,
+    /// The progress of each rollup in the schema.
+    pub rollups: BTreeMap<TableId, RollupProgress>,
     pub claim: Option<Claim>,
 }
 
@@ -77,6 +80,8 @@ pub enum Edit {
     Cuts(TableId, Cuts),
     LogFloor(u64),
     Claim(Claim),
+    /// Replaces a rollup's progress.
+    Rollup(TableId, RollupProgress),
 }
 
 const SCHEMA_OF_FORMAT_1: u8 = 1;
@@ -88,6 +93,7 @@ const LOG_FLOOR: u8 = 6;
 const CLAIM: u8 = 7;
 const SCHEMA: u8 = 8;
 const ADD: u8 = 9;
+const ROLLUP: u8 = 10;
 
 impl TableFiles {
     pub fn version(&self) -> Version {
@@ -105,6 +111,7 @@ impl Contents {
             Edit::Schema(schema) => {
                 let files = |id| (id, self.tables.get(&id).cloned().unwrap_or_default());
                 self.tables = schema.tables().map(|table| files(table.id)).collect();
+                self.rollups.retain(|id, _| self.tables.contains_key(id));
                 self.schema = schema;
             }
             Edit::Add(table, sstable) => {
@@ -117,6 +124,9 @@ impl Contents {
             Edit::Cuts(table, cuts) => self.change(table, |files| files.cuts = cuts),
             Edit::LogFloor(position) => self.log_floor = position,
             Edit::Claim(claim) => self.claim = Some(claim),
+            Edit::Rollup(table, progress) => {
+                self.rollups.extend(self.tables.contains_key(&table).then_some((table, progress)))
+            }
         }
     }
 
@@ -130,6 +140,7 @@ impl Contents {
     pub fn snapshot(&self) -> Vec<Edit> {
         let mut edits = vec![Edit::Schema(self.schema.clone()), Edit::LogFloor(self.log_floor)];
         edits.extend(self.claim.clone().map(Edit::Claim));
+        edits.extend(self.rollups.iter().map(|(table, progress)| Edit::Rollup(*table, progress.clone())));
         for (&table, files) in &self.tables {
             edits.push(Edit::Flushed { table, replay_from: files.replay_from });
             edits.push(Edit::Cuts(table, files.cuts.clone()));
@@ -211,6 +222,11 @@ impl Edit {
                 out.put_bytes(url.as_bytes());
                 CLAIM
             }
+            Self::Rollup(table, progress) => {
+                put(&[table.0.into()]);
+                progress.encode(out);
+                ROLLUP
+            }
         }
     }
 
@@ -249,6 +265,7 @@ impl Edit {
                 let (number, epochs) = (input.varint()?, input.list(|input| input.varint().map(Epoch))?);
                 Self::Claim(Claim { url: String::from_utf8_lossy(input.bytes()?).into(), epochs, number })
             }
+            ROLLUP => Self::Rollup(table(input)?, RollupProgress::decode(input)?),
             _ => return Err(Malformed),
         })
     }

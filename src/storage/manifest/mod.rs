@@ -15,6 +15,7 @@
 
 mod contents;
 mod cut;
+mod rollup;
 mod upgrade;
 mod version;
 
@@ -24,6 +25,7 @@ use std::sync::Arc;
 
 pub use contents::{Claim, Contents, Edit};
 pub use cut::{Cut, Cuts, Mask};
+pub use rollup::{RollupProgress, TimeRange, Watermarks};
 pub use version::Version;
 
 use super::codec::Decoder;

@@ -8,7 +8,10 @@ use crate::error::Result;
 use crate::schema::{Table, TableId};
 use crate::storage::compaction::expiry::ExpiryCheck;
 use crate::storage::compaction::retention;
-use crate::storage::manifest::{Cut, Edit};
+use crate::storage::manifest::{Cut, Edit, Watermarks};
+
+/// A rollup that keeps up delays its source's expiry and retention by about this long.
+const ROLLUP_SAVE_SECONDS: u32 = 10;
 
 #[derive(Default)]
 pub(super) struct RetentionState {
@@ -34,13 +37,14 @@ impl Maintenance {
     }
 
     fn expire(&self, table: TableId) -> Result<()> {
-        let now = self.resources.removal_time();
-        let Some(view) = self.compactable_view(table) else { return Ok(()) };
+        let saved = self.save_rollups_if_due(table);
+        let Some(view) = self.compactable_view(table) else { return saved };
+        let (now, released) = (self.resources.removal_time(&view), view.released);
         let has_expired_rows = view.active_memtable().lifetime().first_expiry <= now;
         let definition = view.layout.table.clone();
         drop(view);
         // On a full disk the cut and the flush can fail. Unlinking is then all the more needed, so it goes ahead.
-        let mut outcome = self.apply_retention(&definition, now);
+        let mut outcome = self.apply_retention(&definition, now, released).and(saved);
         if self.scheduler.take_early_flush(table, has_expired_rows, self.resources.env.clock.since_boot()) {
             outcome = outcome.and(self.writes.flush(&[table]));
         }
@@ -52,9 +56,20 @@ impl Maintenance {
         if dead.is_empty() { outcome } else { self.tables.lock_manifest().commit(dead).and(outcome) }
     }
 
-    fn apply_retention(&self, table: &Table, now: UnixSeconds) -> Result<()> {
+    /// Only what the manifest records as released may be removed, since a crash takes a rollup back to that record.
+    fn save_rollups_if_due(&self, source: TableId) -> Result<()> {
+        let released = self.tables.view(source).ok().and_then(|view| view.released);
+        let is_old = |released: Watermarks| {
+            released.expired_through.plus(ROLLUP_SAVE_SECONDS) <= self.resources.horizon.read().horizon.seconds()
+        };
+        let is_due = released.is_some_and(is_old) && self.resources.check_writable().is_ok();
+        if is_due { self.writes.save_rollups() } else { Ok(()) }
+    }
+
+    fn apply_retention(&self, table: &Table, now: UnixSeconds, released: Option<Watermarks>) -> Result<()> {
+        let allowed = |step: retention::Step| released.map_or(Some(step), |it| step.within(table, it));
         let is_new = |step: &_| self.retention.with(table.id, |state| state.last_step != Some(*step));
-        let Some(step) = retention::step(table, now).filter(is_new) else { return Ok(()) };
+        let Some(step) = retention::step(table, now).and_then(allowed).filter(is_new) else { return Ok(()) };
         let cuts = retention::cuts(table, step);
         // The retention report shows only SSTables, so the misdated rows that the cuts spare are flushed too.
         self.flush_for(table.id, &cuts.iter().cloned().chain(retention::spared(table)).collect::<Vec<_>>())?;

@@ -16,8 +16,8 @@ use crate::storage::view::TableView;
 impl Maintenance {
     /// Does the merge that a read asked for, or else one that the policy wants. The caller holds `compacting`.
     pub(super) fn merge_once(&self, table: TableId) -> Result<bool> {
-        let now = self.resources.removal_time();
         let Some(view) = self.compactable_view(table) else { return Ok(false) };
+        let now = self.resources.removal_time(&view);
         let since_boot = self.resources.env.clock.since_boot();
         if let Some(sstables) = self.scheduler.take_tombstone_merge(table, since_boot) {
             return self.merge_tombstones(table, view, &sstables).map(|()| true);

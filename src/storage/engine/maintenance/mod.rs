@@ -90,7 +90,7 @@ impl Maintenance {
 
     /// Whether a merge or a new partition directory is due.
     pub fn is_behind(&self, view: &TableView) -> bool {
-        let now = self.resources.removal_time();
+        let now = self.resources.removal_time(view);
         (view.layout.table.options.compaction.enabled && merges::due_merge(view, now).is_some())
             || (self.resources.check_writable().is_ok() && self.due_directory(view).is_some())
     }

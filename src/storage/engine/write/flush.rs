@@ -3,8 +3,10 @@
 //! A flush *freezes* a table's memtable at one log position and gives the table a new one. It writes the frozen
 //! memtable out, and then one manifest edit adds the SSTables and records that position. Recovery replays a table's
 //! writes from there on. So a crash before the edit replays the rows, and a crash after it does not.
+//!
+//! Writes that are not replayed mark no rollup. So the same edit records each rollup's progress as of that position.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, PoisonError};
 
@@ -14,10 +16,25 @@ use super::WritePath;
 use crate::error::{Error, Result};
 use crate::schema::TableId;
 use crate::storage::LogPosition;
-use crate::storage::manifest::{Contents, Edit};
+use crate::storage::manifest::{Contents, Edit, RollupProgress, Watermarks};
 
-/// For each table that has a frozen memtable, the log position at which that memtable ends.
-type Frozen = HashMap<TableId, u64>;
+/// What has been frozen, and is not yet in the manifest.
+#[derive(Default)]
+struct Frozen {
+    /// For each table that has a frozen memtable, the log position at which that memtable ends.
+    memtables: HashMap<TableId, u64>,
+    /// The log position of the last freeze.
+    position: u64,
+    /// The progress of each rollup at that position.
+    rollups: BTreeMap<TableId, RollupProgress>,
+}
+
+impl Frozen {
+    fn rollup_edits<'a>(&'a self, contents: &'a Contents) -> impl Iterator<Item = Edit> + 'a {
+        let changed = self.rollups.iter().filter(|(id, progress)| contents.rollups.get(id) != Some(progress));
+        changed.map(|(id, progress)| Edit::Rollup(*id, progress.clone()))
+    }
+}
 
 #[derive(Default)]
 pub(super) struct FlushState {
@@ -68,19 +85,39 @@ impl WritePath {
         Ok(())
     }
 
-    /// Empties a table without writing an SSTable, so that it works on a full disk.
-    pub fn clear(&self, table: TableId) -> Result<()> {
+    /// Records the progress of all rollups, and flushes nothing, so that it works on a full disk.
+    pub fn save_rollups(&self) -> Result<()> {
         let frozen = &mut self.flushes.flushing.lock();
-        let position = self.freeze(frozen, &[table]);
+        let position = self.freeze(frozen, &[]);
         self.log.sync(LogPosition(position))?;
         let mut manifest = self.tables.lock_manifest();
-        let sstables =
-            manifest.contents().tables.get(&table).into_iter().flat_map(|files| files.sstables.keys());
-        let flushed = frozen.get(&table).map(|end| Edit::Flushed { table, replay_from: *end });
-        let edits = sstables.map(|id| Edit::Remove(table, *id)).chain(flushed).collect();
+        let edits = frozen.rollup_edits(manifest.contents()).collect();
+        manifest.commit(edits)
+    }
+
+    /// Empties a table and its rollups without writing an SSTable, so that it works on a full disk.
+    pub fn clear(&self, table: TableId) -> Result<()> {
+        let frozen = &mut self.flushes.flushing.lock();
+        let rollups = self.tables.snapshot().schema.rollups_of(table).map(|rollup| rollup.id).collect::<Vec<_>>();
+        let tables = [&[table], &rollups[..]].concat();
+        let position = self.freeze(frozen, &tables);
+        self.log.sync(LogPosition(position))?;
+        let mut manifest = self.tables.lock_manifest();
+        let mut edits: Vec<_> = frozen.rollup_edits(manifest.contents()).collect();
+        for &table in &tables {
+            let files = manifest.contents().tables.get(&table);
+            edits.extend(files.iter().flat_map(|it| it.sstables.keys()).map(|id| Edit::Remove(table, *id)));
+            edits.extend(frozen.memtables.get(&table).map(|end| Edit::Flushed { table, replay_from: *end }));
+        }
+        for (id, progress) in frozen.rollups.iter().filter(|(id, _)| rollups.contains(id)) {
+            let watermarks = Watermarks::at(progress.watermarks.expired_through);
+            edits.push(Edit::Rollup(*id, RollupProgress { watermarks, ..progress.clone() }));
+        }
         manifest.commit(edits)?;
         drop(manifest);
-        frozen.remove(&table);
+        frozen.memtables.retain(|table, _| !tables.contains(table));
+        frozen.rollups.retain(|table, _| !tables.contains(table));
+        self.tables.view(table).iter().flat_map(|view| &view.rollups).for_each(|rollup| rollup.reset());
         // This releases the log. If it fails, the next flush does that.
         let _ = self.flush_locked(frozen, &[]);
         Ok(())
@@ -100,7 +137,7 @@ impl WritePath {
         }
         // What a failed flush left comes first, so that frozen memtables do not pile up.
         let flushed = self.write_frozen(frozen, None).and_then(|()| {
-            debug_assert!(frozen.is_empty(), "a flush that succeeds leaves no frozen memtable");
+            debug_assert!(frozen.memtables.is_empty(), "a flush that succeeds leaves no frozen memtable");
             let position = self.freeze(frozen, tables);
             self.write_frozen(frozen, Some(position))
         });
@@ -112,18 +149,22 @@ impl WritePath {
     fn freeze(&self, frozen: &mut Frozen, tables: &[TableId]) -> u64 {
         let _gate = self.gate.write().unwrap_or_else(PoisonError::into_inner);
         let LogPosition(position) = self.log.end();
-        frozen.extend(self.tables.freeze_memtables(tables).into_iter().map(|table| (table, position)));
+        let tables = self.tables.freeze_memtables(tables);
+        frozen.position = position;
+        frozen.memtables.extend(tables.into_iter().map(|table| (table, position)));
+        frozen.rollups = self.tables.snapshot().rollups.iter().map(|(id, it)| (*id, it.progress())).collect();
         position
     }
 
     /// Every write before the log position `applied` is known to be in a memtable or an SSTable.
     fn write_frozen(&self, frozen: &mut Frozen, applied: Option<u64>) -> Result<()> {
-        let Some(applied) = frozen.values().copied().chain(applied).max() else { return Ok(()) };
+        let Some(applied) = frozen.memtables.values().copied().chain(applied).max() else { return Ok(()) };
         // A batch may span tables. Without this sync, a crash could keep the half that was flushed and lose the other.
-        self.log.sync(LogPosition(applied))?;
+        // A rollup's progress likewise must not be durable before the rows that it counts as done.
+        self.log.sync(LogPosition(applied.max(frozen.position)))?;
         let snapshot = self.tables.snapshot();
         let mut runs = Vec::new();
-        for (table, view) in snapshot.tables.iter().filter(|(table, _)| frozen.contains_key(table)) {
+        for (table, view) in snapshot.tables.iter().filter(|(table, _)| frozen.memtables.contains_key(table)) {
             for memtable in &view.memtables[..view.memtables.len() - 1] {
                 runs.push((*table, self.resources.compaction_context(view).flush(memtable)?));
             }
@@ -141,12 +182,13 @@ impl WritePath {
                 bytes += sstable.bytes();
                 edits.push(Edit::Add(table, Arc::new(sstable)));
             }
-            edits.push(Edit::Flushed { table, replay_from: frozen[&table] });
+            edits.push(Edit::Flushed { table, replay_from: frozen.memtables[&table] });
         }
         edits.extend((floor > manifest.contents().log_floor).then_some(Edit::LogFloor(floor)));
+        edits.extend(frozen.rollup_edits(manifest.contents()));
         manifest.commit(edits)?;
         drop(manifest);
-        frozen.clear();
+        *frozen = Frozen::default();
         self.flushes.bytes_written.fetch_add(bytes, Ordering::Relaxed);
         self.log.release(floor);
         Ok(())

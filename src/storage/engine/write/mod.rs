@@ -91,6 +91,11 @@ impl WritePath {
         Ok(end)
     }
 
+    /// Returns when the writes that are being applied now have ended.
+    pub fn wait_for_writers(&self) {
+        drop(self.gate.write().unwrap_or_else(PoisonError::into_inner));
+    }
+
     /// Asks for a flush, and waits if flushes have fallen behind.
     fn make_room(&self, budget: Budget) -> Result<()> {
         self.scheduler.flush_signal.notify();

@@ -1,0 +1,140 @@
+//! `INSERT … SELECT`, which writes the rows of a query a page at a time.
+//!
+//! Each page is one batch, so the statement is not atomic, and its errors say how many rows it wrote. If the query
+//! could meet the rows that it writes, all pages are spooled before the first is logged.
+
+use std::time::Instant;
+
+use super::apply::build_batch;
+use super::{Write, plan};
+use crate::cql::ast::{self, From};
+use crate::error::{self, Error, ErrorKind, Result};
+use crate::query::expression::{Record, Scope, Term};
+use crate::query::planner::Planner;
+use crate::query::select::Select;
+use crate::query::typing::is_assignable;
+use crate::query::{Bound, Context, Outcome, Request, Response};
+use crate::schema::Permission;
+use crate::storage::{Batch, Budget, LogPosition, WriteTime};
+use crate::types::{self, DataType};
+
+const PAGE_ROWS: u32 = 5000;
+
+pub struct InsertSelect {
+    select: Select,
+    /// The INSERT of one row. Its values are `Term::Column`s, which read a row of the query.
+    write: Write,
+    /// Whether the query reads the table that is written, or a rollup of it.
+    reads_target: bool,
+}
+
+/// What has been logged so far.
+#[derive(Default)]
+struct Progress {
+    rows: u64,
+    log_position: Option<LogPosition>,
+}
+
+impl InsertSelect {
+    pub fn plan(planner: &mut Planner, write: &ast::Write, names: &[String], query: &ast::Select) -> Result<Self> {
+        ensure!(write.if_clause == ast::IfClause::None, "INSERT … SELECT takes no IF NOT EXISTS");
+        let table = planner.table(&write.table, Permission::Modify)?;
+        planner.is_extension = true;
+        let select = Select::plan(planner, query)?;
+        let specs = &select.columns.specs;
+        ensure!(
+            names.len() == specs.len(),
+            "the INSERT has {} columns, and the SELECT gives {}",
+            names.len(),
+            specs.len()
+        );
+        let positions = plan::positions(&table, names)?;
+        for (position, spec) in positions.iter().zip(specs) {
+            let (column, found) = (&table.columns[*position], &spec.data_type);
+            let found = if *found == DataType::Counter { &DataType::BigInt } else { found };
+            ensure!(
+                is_assignable(found, &column.data_type),
+                "{} is {}, but the SELECT gives it {found}; convert that with CAST",
+                column.name,
+                column.data_type
+            );
+        }
+        let values = positions.into_iter().zip((0..).map(Term::Column)).collect();
+        let mut innermost = query;
+        let source = loop {
+            match &innermost.from {
+                From::Subquery(inner) => innermost = inner,
+                From::Table(name) => break planner.table(name, Permission::Select)?,
+            }
+        };
+        let source = planner.schema.source_of(&source).unwrap_or(&source);
+        let reads_target = source.keyspace == table.keyspace && source.id == table.id;
+        Ok(Self { write: Write::plan_insert(planner, table, values, &write.using)?, select, reads_target })
+    }
+
+    pub fn run(&self, scope: &Scope, request: &Request) -> Result<Response> {
+        let (context, engine) = (scope.context, &scope.context.node.engine);
+        self.write.check_replicas(context, request)?;
+        // A request that would wait is run again from its start, which must not happen once rows have been written.
+        context.require_blocking()?;
+        if !context.budget.may_fetch && engine.has_archive() {
+            return Err(error::would_block());
+        }
+        // A store that is read-only refuses even an empty batch, and so the statement before it reads.
+        engine.write(&Batch::default(), context.budget)?;
+        let mut progress = Progress::default();
+        match self.copy(scope, request, &mut progress) {
+            Ok(()) => Ok(Response { log_position: progress.log_position, ..Outcome::Void.into() }),
+            Err(failure) => Err(with_progress(context, &failure, &progress)),
+        }
+    }
+
+    fn copy(&self, scope: &Scope, request: &Request, progress: &mut Progress) -> Result<()> {
+        let (node, engine) = (scope.context.node, &scope.context.node.engine);
+        // The time limit is for a page that a client waits for. Like a cut, this takes as long as its table is large.
+        let context = Context { budget: Budget::UNLIMITED, ..*scope.context };
+        let written = request.timestamp.map_or_else(|| context.next_write_time(), WriteTime);
+        let mut log = |batch: &Batch, rows: u32| {
+            let deadline = Instant::now().checked_add(node.settings.query_timeout);
+            progress.log_position = Some(engine.write(batch, Budget { deadline, ..Budget::UNLIMITED })?);
+            progress.rows += u64::from(rows);
+            Result::<()>::Ok(())
+        };
+        let (mut spool, mut spooled_rows, mut state) = (engine.spool(), Vec::new(), None);
+        loop {
+            let paging_state = state.as_deref();
+            let page = Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
+            let Outcome::Rows(page) = self.select.page(&Scope { context: &context, ..*scope }, &page, None)?.outcome
+            else {
+                return Err(error::new(ErrorKind::Internal, "a SELECT gave no page"));
+            };
+            let values: Vec<_> = types::fields(&page.data).map(Bound::from).collect();
+            let records: Vec<_> = values.chunks(page.columns.specs.len()).map(Record::Computed).collect();
+            // A TTL counts from when its row is written, and not from the start of a long statement.
+            let at_present = Context { now: engine.now(), ..context };
+            let rows = records.iter().map(|row| Scope { context: &at_present, values: scope.values, row: Some(row) });
+            let batch = build_batch(&self.write, rows, written)?;
+            if self.reads_target {
+                spool.push(batch)?;
+                spooled_rows.push(page.row_count);
+            } else {
+                log(&batch, page.row_count)?;
+            }
+            state = page.paging_state;
+            if state.is_none() {
+                break;
+            }
+        }
+        spooled_rows.into_iter().try_for_each(|rows| spool.pop()?.map_or(Ok(()), |batch| log(&batch, rows)))
+    }
+}
+
+/// Adds to an error what the statement has written. It first makes that durable, so that the message stays true.
+fn with_progress(context: &Context, failure: &Error, progress: &Progress) -> Error {
+    let outcome = match (progress.rows, progress.log_position.map(|end| context.node.engine.wait(end))) {
+        (0, _) => "no row was written".to_owned(),
+        (rows, Some(Err(_))) => format!("up to {rows} rows may have been written before that"),
+        (rows, _) => format!("the first {rows} rows were written before that, and they stay"),
+    };
+    error::detailed(failure.kind(), format_args!("{failure}; {outcome}"), error::detail(failure).clone())
+}
