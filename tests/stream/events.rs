@@ -163,6 +163,26 @@ fn a_running_stream_follows_its_table() {
 }
 
 #[test]
+fn a_stream_feeds_a_rollup_and_cannot_write_to_one() {
+    let rig = Rig::new("(k int, at timestamp, PRIMARY KEY (k, at))");
+    let query = "SELECT k, time_bucket(1m, at) AS minute, count(*) AS n FROM SOURCE GROUP BY k, minute";
+    rig.rows(&format!("CREATE ROLLUP ks.r AS {}", query.replace("SOURCE", "t")));
+    let store = lastn::unstable::session::store(&rig.database);
+    store.catch_up_rollups().unwrap();
+    rig.broker.send(0, 0, r#"{"k": 1, "at": "2026-01-01T00:00:01Z"}"#);
+    rig.broker.send(0, 0, r#"{"k": 1, "at": "2026-01-01T00:00:02Z"}"#);
+    rig.catch_up();
+    store.catch_up_rollups().unwrap();
+    assert_eq!(rig.rows("SELECT n FROM ks.r"), ["2"]);
+
+    rig.rows("DROP ROLLUP ks.r");
+    rig.rows("DROP TABLE ks.t");
+    rig.rows("CREATE TABLE ks.raw (k int, at timestamp, PRIMARY KEY (k, at))");
+    rig.rows(&format!("CREATE ROLLUP ks.t AS {}", query.replace("SOURCE", "raw")));
+    assert!(rig.pump(0).err().unwrap().to_string().contains("cannot write to a rollup"));
+}
+
+#[test]
 fn an_event_is_read_as_a_json_file_is() {
     let rig = Rig::new("(k int PRIMARY KEY, http_status int, ms double)");
     rig.broker.send(0, 0, r#"{"k": 1, "http": {"status": "200"}, "ms": NaN, "spans": [{"k": 9}]}"#);

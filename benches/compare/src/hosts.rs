@@ -59,7 +59,7 @@ impl Hosts {
         Self { size, metrics }
     }
 
-    fn millis(&self, tick: usize) -> i64 {
+    pub fn millis(&self, tick: usize) -> i64 {
         *END_MILLIS - (self.size.ticks - tick) as i64 * self.size.tick_seconds * 1000
     }
 

@@ -34,6 +34,8 @@ enum Suite {
     Orders,
     /// `lastn import`
     Import,
+    /// What a rollup costs an import of the hosts workload
+    Rollup,
     /// Ingest from a Kafka broker; it builds lastn once more, and is not part of a short run
     Kafka,
     /// Bytes for each row and SSTable, by which to size a large store
@@ -108,6 +110,7 @@ async fn main() -> Result<()> {
             Suite::Sizing => suites::sizing::measure(&plan),
             Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
+            Suite::Rollup => suites::rollup::measure(&plan).await,
         };
         let Ok(section) = section.inspect_err(|failure| eprintln!("The {name} suite failed: {failure:#}"))
         else {

@@ -96,7 +96,7 @@ impl Target {
 
     /// The partition key and the clustering values of a group.
     fn primary_key<'v>(&self, group: &GroupRow<'v>) -> Result<(PartitionKey, Vec<&'v [u8]>)> {
-        let mut keys: Vec<_> = group[..self.shape.key_types.len()].iter().map(|it| it.unwrap_or_default()).collect();
+        let mut keys: Vec<_> = group[..self.shape.query.group_by.len()].iter().map(|it| it.unwrap_or_default()).collect();
         let partition = match self.shape.bucket_position {
             0 => PartitionKey::from_bytes(&[true.into()]),
             len => partition_key(&keys[..len])?,
@@ -198,7 +198,7 @@ impl<'a> Diff<'a> {
         let target = &mut *self.target;
         let (partition, clustering) = target.primary_key(group)?;
         let key = (partition, clustering_key(target.table.clustering(), &clustering));
-        let has_empty = group[..target.shape.key_types.len()].iter().any(|it| it.is_none_or(<[u8]>::is_empty));
+        let has_empty = group[..target.shape.query.group_by.len()].iter().any(|it| it.is_none_or(<[u8]>::is_empty));
         ensure!(
             !has_empty || self.empty_keys.insert(key.clone()),
             "one group has a null key where another has the empty value, and both would be stored in one row"

@@ -21,7 +21,7 @@ use crate::storage::{
     bucket_of,
 };
 use crate::types::time::timestamp_text;
-use crate::types::{self, DataType};
+use crate::types;
 
 /// The most queries that may fail in the search for one bucket's failing groups. Each reads the whole bucket.
 const FAILED_QUERIES_MAX: usize = 64;
@@ -136,12 +136,12 @@ impl<'a> Refresher<'a> {
     /// and then returns the error of one that cannot.
     fn refresh_by_keys(&mut self, times: TimeRange, part: &Part) -> Result<()> {
         let (context, rows, shape) = (self.context, (times, part), &self.target.shape);
-        let (source, whole, key_types) = (shape.source.clone(), shape.query.clone(), shape.key_types.clone());
+        let (source, whole) = (shape.source.clone(), shape.query.clone());
         let run = |query: &ast::Select, values: &[Vec<u8>], take: &mut dyn FnMut(GroupRow) -> Result<()>| {
             GroupQuery::new(context.schema, &source, &self.zone, query, values.len())?
                 .run(context, &source, rows, values, take)
         };
-        let (mut groups, selectors) = (Vec::<Keys>::new(), whole.selectors[..key_types.len()].to_vec());
+        let (mut groups, selectors) = (Vec::<Keys>::new(), whole.selectors[..whole.group_by.len()].to_vec());
         run(&ast::Select { selectors, ..whole.clone() }, &[], &mut |keys| {
             groups.push(keys.iter().map(|value| value.map(<[u8]>::to_vec)).collect());
             Ok(())
@@ -151,7 +151,7 @@ impl<'a> Refresher<'a> {
         let mut diff = Diff::new(context, &mut self.target, self.watermarks, rows, false)?;
         let (mut sets, mut failed_queries, mut outcome) = (vec![(&groups[..], Vec::new())], 0, Ok(()));
         while let Some((set, divided_by)) = sets.pop() {
-            let (query, values) = restricted(&whole, &key_types, set, &divided_by);
+            let (query, values) = restricted(&whole, set, &divided_by);
             diff.restart();
             let Err(error) = run(&query, &values, &mut |group| diff.put(&group)) else { continue };
             if !is_lasting(context, &error) {
@@ -189,7 +189,6 @@ fn halves(groups: &[Keys]) -> Option<(usize, [&[Keys]; 2])> {
 /// The query of the rows whose keys at these positions have the values of some group, and its markers' values.
 fn restricted(
     whole: &ast::Select,
-    key_types: &[DataType],
     groups: &[Keys],
     positions: &[usize],
 ) -> (ast::Select, Vec<Vec<u8>>) {
@@ -197,9 +196,7 @@ fn restricted(
     for (at, key) in whole.group_by.iter().enumerate().filter(|(at, _)| positions.contains(at)) {
         let mut listed: Vec<_> = groups.iter().filter_map(|group| group[at].as_ref()).collect();
         listed.dedup();
-        let list_type = ast::Type::Native(DataType::list(key_types[at].clone().freeze(), true));
-        let list = Expr::Hint(list_type, marker(values.len()).into());
-        let mut tests = vec![Expr::Compare(key.clone().into(), Operator::In, list.into())];
+        let mut tests = vec![Expr::Compare(key.clone().into(), Operator::In, marker(values.len()).into())];
         tests.extend(groups.iter().any(|group| group[at].is_none()).then(|| Expr::IsNull(key.clone().into())));
         query.conditions.push(Condition::Other(Expr::Or(tests)));
         values.push(types::pack_elements(listed));

@@ -17,7 +17,7 @@ use crate::error::{Result, invalid};
 use crate::query::lookup::{check_not_system, find_user_table};
 use crate::schema::{Rollup, Schema, Table};
 use crate::types::DataType;
-use crate::types::time::{MILLIS_PER_DAY, zone_name};
+use crate::types::time::zone_name;
 
 /// The partition key of a rollup that is grouped by its bucket alone.
 const ALL_ROWS: &str = "all_rows";
@@ -31,8 +31,6 @@ pub struct Shape {
     pub query: ast::Select,
     /// The position of the bucket among the selected keys. It is zero if the table has the column `all_rows`.
     pub bucket_position: usize,
-    /// The types of the selected keys.
-    pub key_types: Vec<DataType>,
 }
 
 /// The definition of the table that keeps a query's result.
@@ -103,7 +101,6 @@ impl Shape {
                 ..(*query).clone()
             },
             bucket_position: partition.len(),
-            key_types: keys.iter().map(|at| specs[*at].data_type.clone()).collect(),
             rollup,
             source,
         })
@@ -113,11 +110,6 @@ impl Shape {
     fn check_lifetime(&self) -> Result<()> {
         let (source, options) = (&self.source, &self.source.options);
         let width_millis = self.rollup.buckets()?.typical_millis();
-        ensure!(
-            source.clustering()[0].data_type != DataType::Date
-                || (width_millis % MILLIS_PER_DAY == 0 && self.rollup.bucket_zone.is_none()),
-            "a rollup of dates takes buckets of whole days, and no zone"
-        );
         let ttl = Some(u64::from(options.default_ttl_seconds)).filter(|ttl| *ttl > 0);
         let kept = ttl.into_iter().chain(options.retention.map(|retention| retention.keep_seconds)).min();
         ensure!(

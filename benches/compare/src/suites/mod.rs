@@ -7,6 +7,7 @@ pub mod hosts;
 pub mod import;
 pub mod kafka;
 pub mod orders;
+pub mod rollup;
 pub mod shapes;
 pub mod sizing;
 pub mod wire;

@@ -17,7 +17,7 @@ use crate::peers::server::{Kind, Server, rows_of};
 use crate::report::{Goal, Section};
 use crate::timing::{CHECK_EVERY, Round, best_round, closed_loop, pick};
 
-const LONG: Size = Size { name: "long", hosts: 4000, ticks: 1440, tick_seconds: 10 };
+pub const LONG: Size = Size { name: "long", hosts: 4000, ticks: 1440, tick_seconds: 10 };
 const WIDE: Size = Size { name: "wide", hosts: 100_000, ticks: 60, tick_seconds: 600 };
 const HUGE: Size = Size { name: "huge", hosts: 1_000_000, ticks: 20, tick_seconds: 600 };
 /// A short run has this many times fewer hosts.
@@ -55,15 +55,20 @@ async fn time_query(plan: &Plan, server: &Server, hosts: &Hosts, query: &Query) 
         .await
 }
 
-async fn measure_lastn(plan: &Plan, hosts: &Hosts, csv: &Path, queries: &[&Query]) -> Result<Ours> {
-    let scratch = plan.scratch()?;
-    let server = Server::start(Kind::Lastn, scratch.path(), true, &["--query-timeout", "10m"]).await?;
+pub async fn create_table(server: &Server) -> Result<()> {
     server.use_keyspace().await?;
     let create = format!(
         "CREATE TABLE hosts (host text, ts timestamp, {}, PRIMARY KEY (host, ts)) WITH CLUSTERING ORDER BY (ts DESC)",
         for_each_metric(|name| format!("{name} int"))
     );
     server.session.query_unpaged(create, ()).await?;
+    Ok(())
+}
+
+async fn measure_lastn(plan: &Plan, hosts: &Hosts, csv: &Path, queries: &[&Query]) -> Result<Ours> {
+    let scratch = plan.scratch()?;
+    let server = Server::start(Kind::Lastn, scratch.path(), true, &["--query-timeout", "10m"]).await?;
+    create_table(&server).await?;
 
     let (cpu_before, started) = (server.process.cpu()?, Instant::now());
     ensure!(import(&server, "bench.hosts", csv)?.succeeded, "the import failed");
@@ -138,7 +143,7 @@ fn report(section: &mut Section, size: Size, ours: &Ours, peers: &[Figures]) {
 }
 
 /// Generates the size, and writes it to `csv`.
-fn prepare(plan: &Plan, size: Size, csv: &Path) -> Result<Hosts> {
+pub fn prepare(plan: &Plan, size: Size, csv: &Path) -> Result<Hosts> {
     eprintln!("  {}", size.name);
     let hosts =
         Hosts::generate(Size { hosts: size.hosts / if plan.short { SHORT_DIVISOR } else { 1 }, ..size });
