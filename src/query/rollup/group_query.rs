@@ -70,6 +70,8 @@ impl GroupQuery {
         let narrowed = |partitions: Vec<(LeftHandSide, Operator)>| {
             let tests: Vec<_> = between(column(&source.clustering()[0].name)).into_iter().chain(partitions).collect();
             let (count, mut query) = (markers + tests.len(), query.clone());
+            // A plain relation may not restrict a column that another restricts, but one in parentheses may.
+            query.conditions = query.conditions.into_iter().map(|own| Condition::All(vec![own])).collect();
             query.conditions.extend(tests.into_iter().zip(markers..).map(|((left, operator), index)| {
                 Condition::Relation(Relation { left, operator, value: marker(index), is_from_between: false })
             }));

@@ -180,11 +180,12 @@ fn check_words(text: &str, source: &Table) -> Result<()> {
 fn key_selectors(query: &ast::Select, source: &Table) -> Result<Vec<usize>> {
     let mut keys = Vec::new();
     for key in query.group_by.iter().map(Expr::unbracketed) {
-        let is_key = |selector: &Selector| match key {
+        let is_key = |(selector, number): (&Selector, usize)| match key {
+            Expr::Literal(literal) => literal.text.parse() == Ok(number),
             Expr::Column(name) if source.column(name).is_none() => selector.alias.as_ref() == Some(name),
             _ => selector.expr.unbracketed() == key,
         };
-        let Some(at) = query.selectors.iter().position(is_key) else {
+        let Some(at) = query.selectors.iter().zip(1..).position(is_key) else {
             refuse!("a rollup must select all that it groups by, since that becomes its primary key");
         };
         if !keys.contains(&at) {

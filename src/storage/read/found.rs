@@ -1,5 +1,6 @@
 //! A row as a read hands it to its caller, and the bookmark by which the next page resumes after that row.
 
+use crate::env::UnixSeconds;
 use crate::error::{self, Result};
 use crate::schema::{Column, ColumnKind, Table};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
@@ -125,14 +126,30 @@ impl<'a> Found<'a> {
         }
     }
 
+    /// When the first of the row's live cells expires, its marker included.
+    pub fn first_expiry(&self) -> UnixSeconds {
+        let first = match self.row {
+            Some(RowRef::Merged(row)) => row.stamps().map(|stamp| stamp.deadline).min(),
+            Some(RowRef::Plain(row)) => Some(row.stamp().deadline),
+            None => None,
+        };
+        first.unwrap_or(UnixSeconds::NEVER)
+    }
+
     /// Where to resume after this row. It names keys only, so it outlives flushes and restarts.
     pub fn bookmark(&self) -> Vec<u8> {
-        let mut out = vec![u8::from(self.row.is_some())];
+        let mut out = Vec::with_capacity(64);
+        out.push(self.row.is_some().into());
         out.put_bytes(self.partition.bytes());
         out.put_bytes(self.key().unwrap_or_default());
         out.put_varint(self.ordinal);
         out.put_bytes(self.sort_key);
         out
+    }
+
+    /// Where a read in the order of partitions resumes after all the rows of this row's partition.
+    pub fn bookmark_after_partition(&self) -> Vec<u8> {
+        Self { row: None, ..*self }.bookmark()
     }
 }
 
