@@ -51,7 +51,9 @@ impl Admin {
                 .filter(move |id| only.is_none_or(|only| only == *id))
         };
         let done = match self {
-            Self::TruncateAll(table) => rollup::truncate(context.node, *table, &[Cut::EVERYTHING], Removal::Deletion),
+            Self::TruncateAll(table) => {
+                rollup::truncate(context.node, *table, &[Cut::EVERYTHING], Removal::Deletion)
+            }
             Self::Truncate(truncate) => return truncate.run(scope),
             Self::Flush(only) => tables(*only).try_for_each(|table| engine.flush(table)),
             Self::Compact(only) => tables(*only).try_for_each(|table| engine.compact(table)),

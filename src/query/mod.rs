@@ -7,8 +7,9 @@
 //! | modules | job |
 //! |---|---|
 //! | `plan` | the entry point, which passes each kind of statement to its module |
-//! | `select`, `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
-//! | `rollup` | computes the groups of rollups, by running their SELECT |
+//! | `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
+//! | `rollup` | checks the queries of rollups, and keeps their tables current |
+//! | `select` | plans and runs SELECT |
 //! | `restriction` | sorts a WHERE clause into partitions, clustering slices and a filter |
 //! | `expression`, `function` | check the types of expressions, and evaluate them |
 //! | `planner` | collects the bind markers and permissions of the statement being planned |

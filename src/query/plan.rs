@@ -14,7 +14,9 @@ use super::expression::Scope;
 use super::planner::{Planner, find_keyspace};
 use super::select::Select;
 use super::write::{self, Batch, InsertSelect, Write};
-use super::{Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup};
+use super::{
+    Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup,
+};
 use crate::cql::BatchKind;
 use crate::cql::ast::{self, Access, Definition, DescribeTarget, Statement};
 use crate::error::{Result, invalid};
@@ -141,7 +143,9 @@ impl Plan {
             Action::Use(name) => {
                 find_keyspace(context.schema, name).map(|_| Outcome::SetKeyspace(name.clone()))
             }
-            Action::Define(definition) => return define::run(context, definition, keyspace, rollup::derive_table),
+            Action::Define(definition) => {
+                return define::run(context, definition, keyspace, rollup::derive_table);
+            }
             Action::Describe(target, internals) => describe::run(context, target, *internals, keyspace),
             Action::Access(access) => roles::run(context, access, keyspace),
         };

@@ -43,7 +43,11 @@ impl Planner<'_> {
         }
         let source = self.schema.source_of(&table);
         if let Some(source) = source.filter(|_| permission == Permission::Modify) {
-            refuse!("{} is a rollup, which lastn keeps by itself; change {} instead", table.name, source.name);
+            refuse!(
+                "{} is a rollup, which lastn keeps by itself; change {} instead",
+                table.name,
+                source.name
+            );
         }
         for table in [&table].into_iter().chain(source.filter(|_| permission == Permission::Select)) {
             let needed = (permission, table.resource());

@@ -143,7 +143,9 @@ impl Truncate {
                 let is_within = self.table.clustering()[0].data_type == DataType::TimeUuid
                     && bound != types::timeuuid::least(limit.millis as i64);
                 let is_cut_too = is_within || self.comparison == Comparison::LessOrEqual;
-                Removal::OlderThan { millis: (limit.millis + i128::from(is_cut_too)).min(i64::MAX.into()) as i64 }
+                Removal::OlderThan {
+                    millis: (limit.millis + i128::from(is_cut_too)).min(i64::MAX.into()) as i64,
+                }
             }
         }
     }

@@ -128,7 +128,8 @@ impl Rollup {
     pub fn buckets(&self) -> Result<Buckets> {
         let width: Duration = self.bucket_width.parse()?;
         let zone = self.bucket_zone.as_deref().map_or(Some(TimeZone::UTC), parse_zone);
-        let zone = zone.ok_or_else(|| invalid("this machine does not know the zone of the rollup's buckets"))?;
+        let zone =
+            zone.ok_or_else(|| invalid("this machine does not know the zone of the rollup's buckets"))?;
         Buckets::new(width, zone).map_err(invalid)
     }
 

@@ -35,7 +35,8 @@ impl RollupWorker {
             }
         };
         let thread = std::thread::Builder::new().name("lastn-rollup".into()).spawn(work);
-        let thread = thread.map_err(|cause| error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
+        let thread = thread
+            .map_err(|cause| error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
         Ok(Self { stop, thread: Some(thread) })
     }
 }

@@ -44,7 +44,13 @@ fn object(i: Input) -> Parsed<Object> {
         return Err(i.unsupported(feature));
     }
     use Object::*;
-    i.choose(&[("KEYSPACE", Keyspace), ("TABLE", Table), ("TYPE", Type), ("INDEX", Index), ("ROLLUP", Rollup)])
+    i.choose(&[
+        ("KEYSPACE", Keyspace),
+        ("TABLE", Table),
+        ("TYPE", Type),
+        ("INDEX", Index),
+        ("ROLLUP", Rollup),
+    ])
 }
 
 fn create(i: Input) -> Parsed<Definition> {
@@ -73,6 +79,11 @@ fn rollup(i: Input) -> Parsed<Change> {
     let (i, name) = qualified_name(i)?;
     let start = i.expect("AS")?;
     let (end, _) = select(start)?;
+    if end.markers > start.markers {
+        return Err(
+            start.refuse(ErrorKind::Invalid, "a rollup's query takes no markers; write the values out")
+        );
+    }
     let (i, properties) = clause("WITH", properties).map(Option::unwrap_or_default).parse(end)?;
     Ok((i, Change::CreateRollup(name, start.text_until(end), properties)))
 }

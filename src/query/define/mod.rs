@@ -42,7 +42,12 @@ struct SchemaEditor<'a> {
 /// The change to report to clients, or `None` if the statement had nothing to do.
 type EditResult = Result<Option<(Change, Target)>>;
 
-pub fn run(context: &Context, definition: &Definition, current_keyspace: Option<&str>, derive_table: DeriveTable) -> Result<Response> {
+pub fn run(
+    context: &Context,
+    definition: &Definition,
+    current_keyspace: Option<&str>,
+    derive_table: DeriveTable,
+) -> Result<Response> {
     use Permission::{Alter, Create, Drop};
     use ast::Change::*;
     let keyspace = match &definition.change {
@@ -166,7 +171,9 @@ impl SchemaEditor<'_> {
     }
 
     fn drop_table(&mut self, name: &str) -> EditResult {
-        let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else { return Ok(None) };
+        let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else {
+            return Ok(None);
+        };
         ensure!(table.rollup.is_none(), "{name} is a rollup; use DROP ROLLUP");
         self.remove_table(name)
     }

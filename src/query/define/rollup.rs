@@ -25,7 +25,8 @@ impl SchemaEditor<'_> {
         // Only lastn writes to a rollup, and always with a newer write time, so a tombstone need not wait.
         layout.properties.push(("gc_grace_seconds".into(), Property::Text("0".into())));
         layout.properties.extend(properties.iter().cloned());
-        let table = Table { rollup: Some(rollup), ..build_table(self.schema, &self.keyspace, name, &layout)? };
+        let table =
+            Table { rollup: Some(rollup), ..build_table(self.schema, &self.keyspace, name, &layout)? };
         check_options(&table)?;
         // A rollup shows its source's data, and can delay that table's retention and changes.
         if let Some(source) = self.schema.source_of(&table) {
@@ -37,7 +38,9 @@ impl SchemaEditor<'_> {
     }
 
     pub(super) fn drop_rollup(&mut self, name: &str) -> EditResult {
-        let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else { return Ok(None) };
+        let Some(table) = self.found(find_user_table(self.schema, &self.keyspace, name))? else {
+            return Ok(None);
+        };
         ensure!(table.rollup.is_some(), "{name} is no rollup; use DROP TABLE");
         self.remove_table(name)
     }
@@ -45,16 +48,24 @@ impl SchemaEditor<'_> {
     /// Refuses the edit if a rollup's query would fail or mean something else after it.
     pub(super) fn check_rollups(&self, before: &Schema) -> Result<()> {
         for table in self.schema.tables() {
-            let Some((rollup, old_source)) = table.rollup.as_ref().zip(before.source_of(table)) else { continue };
+            let Some((rollup, old_source)) = table.rollup.as_ref().zip(before.source_of(table)) else {
+                continue;
+            };
             let refusal = |why: &dyn std::fmt::Display| {
-                invalid(format_args!("the rollup {} reads {}, and {why}; drop it first", table.name, old_source.name))
+                invalid(format_args!(
+                    "the rollup {} reads {}, and {why}; drop it first",
+                    table.name, old_source.name
+                ))
             };
             let source = self.schema.source_of(table).ok_or_else(|| refusal(&"needs it"))?;
-            if source == old_source {
+            let [old_types, types] = [before, &*self.schema]
+                .map(|schema| schema.keyspaces.get(&table.keyspace).map(|it| &it.types));
+            if source == old_source && types == old_types {
                 continue;
             }
             let id_in = |table: &Table, name: &str| table.column(name).map(|column| column.id);
-            let is_moved = |name: &String| id_in(old_source, name).is_some_and(|id| id_in(source, name) != Some(id));
+            let is_moved =
+                |name: &String| id_in(old_source, name).is_some_and(|id| id_in(source, name) != Some(id));
             if let Some(name) = names_in(&rollup.query).find(is_moved) {
                 return Err(refusal(&format_args!("needs its column {name}")));
             }

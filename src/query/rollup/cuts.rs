@@ -42,9 +42,12 @@ pub fn truncate(node: &Node, table: TableId, cuts: &[Cut], removal: Removal) -> 
                 Removal::OlderThan { millis } => {
                     catch_up(node, *id, tracker, Some(Watermarks { cut_before_millis: millis, ..nothing }))?
                 }
-                Removal::WrittenBefore(time) => {
-                    catch_up(node, *id, tracker, Some(Watermarks { cut_before_write: Some(time), ..nothing }))?
-                }
+                Removal::WrittenBefore(time) => catch_up(
+                    node,
+                    *id,
+                    tracker,
+                    Some(Watermarks { cut_before_write: Some(time), ..nothing }),
+                )?,
             }
         }
         engine.save_rollups()?;

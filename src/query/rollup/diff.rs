@@ -20,8 +20,8 @@ use crate::query::Context;
 use crate::query::restriction::{check_clustering, partition_key};
 use crate::schema::{ColumnId, Table};
 use crate::storage::{
-    Batch, Budget, Found, PartitionKey, Read, ReadStats, Row, Stamp, TimeRange, Watermarks, WriteTime, bucket_of,
-    clustering_key, misdated,
+    Batch, Budget, Found, PartitionKey, Read, ReadStats, Row, Stamp, TimeRange, Watermarks, WriteTime,
+    bucket_of, clustering_key, misdated,
 };
 use crate::types::time::Buckets;
 use crate::types::{self, Key};
@@ -60,7 +60,8 @@ pub struct Target {
 impl Target {
     pub fn new(context: &Context, table: &Table, shape: Shape) -> Result<Self> {
         let position = |name: &String| shape.layout.columns.iter().position(|column| column.name == *name);
-        let positions: Option<_> = table.value_columns().iter().map(|column| position(&column.name)).collect();
+        let positions: Option<_> =
+            table.value_columns().iter().map(|column| position(&column.name)).collect();
         Ok(Self {
             positions: positions.ok_or_else(|| invalid("its columns are not those of its query"))?,
             buckets: shape.rollup.buckets()?,
@@ -87,7 +88,11 @@ impl Target {
 
     fn start_row<'v>(&mut self, clustering: impl Iterator<Item = &'v [u8]>) {
         self.row.clear();
-        self.table.clustering().iter().zip(clustering).for_each(|(column, it)| self.row.push_clustering(column, it));
+        self.table
+            .clustering()
+            .iter()
+            .zip(clustering)
+            .for_each(|(column, it)| self.row.push_clustering(column, it));
     }
 
     fn bucket(&self, partition: &PartitionKey, start: i64) -> Bucket {
@@ -96,7 +101,8 @@ impl Target {
 
     /// The partition key and the clustering values of a group.
     fn primary_key<'v>(&self, group: &GroupRow<'v>) -> Result<(PartitionKey, Vec<&'v [u8]>)> {
-        let mut keys: Vec<_> = group[..self.shape.query.group_by.len()].iter().map(|it| it.unwrap_or_default()).collect();
+        let mut keys: Vec<_> =
+            group[..self.shape.query.group_by.len()].iter().map(|it| it.unwrap_or_default()).collect();
         let partition = match self.shape.bucket_position {
             0 => PartitionKey::from_bytes(&[true.into()]),
             len => partition_key(&keys[..len])?,
@@ -110,6 +116,7 @@ impl Target {
 pub struct Diff<'a> {
     context: &'a Context<'a>,
     target: &'a mut Target,
+    watermarks: Watermarks,
     /// The stored rows that no group has matched so far, with the packed values of all but their partition key.
     unmatched: HashMap<RowKey, Vec<u8>>,
     frozen: HashSet<Bucket>,
@@ -145,8 +152,9 @@ impl<'a> Diff<'a> {
             dead: Stamp::deleted(target.written, 0, now.seconds()),
             context,
             target,
+            watermarks,
         };
-        diff.read_stored_rows(watermarks, rows)?;
+        diff.read_stored_rows(rows)?;
         let tracks_writes = watermarks.cut_before_write.is_some();
         if tracks_writes || engine.has_expiring_cells(diff.target.shape.source.id)? {
             diff.read_ages(tracks_writes, rows)?;
@@ -154,19 +162,26 @@ impl<'a> Diff<'a> {
         Ok(diff)
     }
 
-    fn read_stored_rows(&mut self, watermarks: Watermarks, rows: (TimeRange, &Part)) -> Result<()> {
-        let (target, table) = (&*self.target, &self.target.table);
+    fn read_stored_rows(&mut self, rows: (TimeRange, &Part)) -> Result<()> {
+        let (target, table, watermarks) = (&*self.target, &self.target.table, self.watermarks);
+        let expired_through = watermarks.lasting(watermarks.expired_through);
         let [.., first_expiry, oldest_write] = &table.columns[..] else { return Ok(()) };
         each_row(self.context, table, rows, &mut |found, start| {
             let time = |column| found.single(column).and_then(types::integer);
-            let has_expired = time(first_expiry).is_some_and(|time| time <= watermarks.expired_through.0.into());
-            let is_cut = time(oldest_write).zip(watermarks.cut_before_write).is_some_and(|(own, cut)| own < cut.0);
+            let has_expired = time(first_expiry).is_some_and(|time| time <= expired_through);
+            let is_cut =
+                time(oldest_write).zip(watermarks.cut_before_write).is_some_and(|(own, cut)| own < cut.0);
             if has_expired || is_cut {
                 self.frozen.insert(target.bucket(found.partition(), start));
             }
-            let values = types::pack_fields(table.columns[table.partition_key_len..].iter().map(|it| found.single(it)));
+            let values = types::pack_fields(
+                table.columns[table.partition_key_len..].iter().map(|it| found.single(it)),
+            );
             reserve(&mut self.bytes_left, values.len())?;
-            self.unmatched.insert((found.partition().clone(), Key::from_slice(found.key().unwrap_or_default())), values);
+            self.unmatched.insert(
+                (found.partition().clone(), Key::from_slice(found.key().unwrap_or_default())),
+                values,
+            );
             Ok(())
         })
     }
@@ -174,7 +189,8 @@ impl<'a> Diff<'a> {
     fn read_ages(&mut self, tracks_writes: bool, rows: (TimeRange, &Part)) -> Result<()> {
         let (target, source) = (&*self.target, &*self.target.shape.source);
         // Retention spares the writes that are dated before this.
-        let least_cut = misdated::END_MILLIS / 1000 * source.options.compaction.write_ticks_per_second() as i64;
+        let least_cut =
+            misdated::END_MILLIS / 1000 * source.options.compaction.write_ticks_per_second() as i64;
         let mut last_bucket = None::<TimeRange>;
         each_row(self.context, source, rows, &mut |found, millis| {
             let known = last_bucket.filter(|bucket| (bucket.first..=bucket.last).contains(&millis));
@@ -198,7 +214,8 @@ impl<'a> Diff<'a> {
         let target = &mut *self.target;
         let (partition, clustering) = target.primary_key(group)?;
         let key = (partition, clustering_key(target.table.clustering(), &clustering));
-        let has_empty = group[..target.shape.query.group_by.len()].iter().any(|it| it.is_none_or(<[u8]>::is_empty));
+        let has_empty =
+            group[..target.shape.query.group_by.len()].iter().any(|it| it.is_none_or(<[u8]>::is_empty));
         ensure!(
             !has_empty || self.empty_keys.insert(key.clone()),
             "one group has a null key where another has the empty value, and both would be stored in one row"
@@ -211,7 +228,8 @@ impl<'a> Diff<'a> {
         let age = self.ages.get(&bucket);
         let first_expiry = age.map(|age| age.first_expiry).filter(|time| *time != UnixSeconds::NEVER);
         let oldest_write = age.map(|age| age.oldest_write).filter(|time| *time != WriteTime::MAX);
-        let hidden = [first_expiry.map(|time| time.0.into()), oldest_write.map(|time| time.0)];
+        let hidden =
+            [first_expiry.map(|time| self.watermarks.lasting(time)), oldest_write.map(|time| time.0)];
         let hidden = hidden.map(|time| time.map(i64::to_be_bytes));
         let values: GroupRow = (target.positions.iter().map(|at| group[*at]))
             .chain(hidden.iter().map(|time| time.as_ref().map(|bytes| &bytes[..])))

@@ -6,7 +6,9 @@ use jiff::tz::TimeZone;
 use smallvec::SmallVec;
 
 use super::times;
-use crate::cql::ast::{self, Accessor, ColumnPart, Condition, Expr, LeftHandSide, Marker, Operator, Relation};
+use crate::cql::ast::{
+    self, Accessor, ColumnPart, Condition, Expr, LeftHandSide, Marker, Operator, Relation,
+};
 use crate::error::{self, ErrorKind, Result};
 use crate::query::expression::Scope;
 use crate::query::planner::Planner;
@@ -40,7 +42,13 @@ impl Part {
 }
 
 /// Plans a query that has this many markers, and that needs no ALLOW FILTERING.
-pub fn plan(schema: &Schema, keyspace: &str, zone: &TimeZone, query: &ast::Select, markers: usize) -> Result<Select> {
+pub fn plan(
+    schema: &Schema,
+    keyspace: &str,
+    zone: &TimeZone,
+    query: &ast::Select,
+    markers: usize,
+) -> Result<Select> {
     let mut planner = Planner {
         schema,
         zone,
@@ -64,11 +72,21 @@ pub struct GroupQuery {
 }
 
 impl GroupQuery {
-    pub fn new(schema: &Schema, source: &Table, zone: &TimeZone, query: &ast::Select, markers: usize) -> Result<Self> {
-        let column = |name: &String| LeftHandSide::Column(ColumnPart { column: name.clone(), accessor: Accessor::Whole });
-        let between = |left: LeftHandSide| [(left.clone(), Operator::GreaterOrEqual), (left, Operator::LessOrEqual)];
+    pub fn new(
+        schema: &Schema,
+        source: &Table,
+        zone: &TimeZone,
+        query: &ast::Select,
+        markers: usize,
+    ) -> Result<Self> {
+        let column = |name: &String| {
+            LeftHandSide::Column(ColumnPart { column: name.clone(), accessor: Accessor::Whole })
+        };
+        let between =
+            |left: LeftHandSide| [(left.clone(), Operator::GreaterOrEqual), (left, Operator::LessOrEqual)];
         let narrowed = |partitions: Vec<(LeftHandSide, Operator)>| {
-            let tests: Vec<_> = between(column(&source.clustering()[0].name)).into_iter().chain(partitions).collect();
+            let tests: Vec<_> =
+                between(column(&source.clustering()[0].name)).into_iter().chain(partitions).collect();
             let (count, mut query) = (markers + tests.len(), query.clone());
             // A plain relation may not restrict a column that another restricts, but one in parentheses may.
             query.conditions = query.conditions.into_iter().map(|own| Condition::All(vec![own])).collect();
@@ -98,7 +116,8 @@ impl GroupQuery {
         let mut values: GroupRow = own_values.iter().chain(&times).map(|value| Some(&value[..])).collect();
         let select = match part {
             Part::Partition(key) => {
-                values.extend((0..source.partition_key_len).map(|at| key.value(at, source.partition_key_len)));
+                values
+                    .extend((0..source.partition_key_len).map(|at| key.value(at, source.partition_key_len)));
                 &self.of_partition
             }
             Part::Tokens(range) => {
@@ -111,7 +130,8 @@ impl GroupQuery {
         let (scope, mut state) = (Scope { context, values: &values, row: None }, None);
         loop {
             let paging_state = state.as_deref();
-            let request = Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
+            let request =
+                Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
             let Outcome::Rows(page) = select.page(&scope, &request, None)?.outcome else {
                 return Err(error::new(ErrorKind::Internal, "a SELECT gave no page"));
             };

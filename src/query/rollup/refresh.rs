@@ -17,11 +17,11 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::query::Context;
 use crate::schema::Table;
 use crate::storage::{
-    GroupFailure, Groups, LISTED_PARTITIONS_MAX, PartitionKey, Partitions, Read, ReadStats, TimeRange, Watermarks,
-    bucket_of,
+    GroupFailure, Groups, LISTED_PARTITIONS_MAX, PartitionKey, Partitions, Read, ReadStats, TimeRange,
+    Watermarks, bucket_of,
 };
-use crate::types::time::timestamp_text;
 use crate::types;
+use crate::types::time::timestamp_text;
 
 /// The most queries that may fail in the search for one bucket's failing groups. Each reads the whole bucket.
 const FAILED_QUERIES_MAX: usize = 64;
@@ -83,10 +83,12 @@ impl<'a> Refresher<'a> {
         if let Some(tokens) = tokens {
             return self.refresh_by_partition(times, tokens);
         }
-        if let Err(error) = self.refresh_by_keys(times, part) {
+        let is_one_group = self.target.shape.has_one_group_per_bucket();
+        if let Err(error) = if is_one_group { Err(error) } else { self.refresh_by_keys(times, part) } {
             self.recover_from(&error)?;
             let partitions = if let Part::Partition(key) = part { Some(vec![key.clone()]) } else { None };
-            let error = format!("the bucket at {} fails: {error}", timestamp_text(times.first, &TimeZone::UTC));
+            let error =
+                format!("the bucket at {} fails: {error}", timestamp_text(times.first, &TimeZone::UTC));
             self.failures.push(GroupFailure { groups: Groups { times, partitions }, error });
         }
         Ok(())
@@ -94,7 +96,8 @@ impl<'a> Refresher<'a> {
 
     fn compute(&mut self, times: TimeRange, part: &Part, is_divisible: bool) -> Result<()> {
         let source = self.target.shape.source.clone();
-        let mut diff = Diff::new(self.context, &mut self.target, self.watermarks, (times, part), is_divisible)?;
+        let mut diff =
+            Diff::new(self.context, &mut self.target, self.watermarks, (times, part), is_divisible)?;
         self.has_met_frozen |= diff.has_frozen();
         self.query.run(self.context, &source, (times, part), &[], &mut |group| diff.put(&group))?;
         diff.finish()
@@ -159,7 +162,9 @@ impl<'a> Refresher<'a> {
             }
             failed_queries += 1;
             match halves(set).filter(|_| failed_queries < FAILED_QUERIES_MAX) {
-                Some((key, halves)) => sets.extend(halves.map(|half| (half, [&divided_by[..], &[key]].concat()))),
+                Some((key, halves)) => {
+                    sets.extend(halves.map(|half| (half, [&divided_by[..], &[key]].concat())))
+                }
                 None => outcome = outcome.and(Err(error)),
             }
         }
@@ -187,17 +192,14 @@ fn halves(groups: &[Keys]) -> Option<(usize, [&[Keys]; 2])> {
 }
 
 /// The query of the rows whose keys at these positions have the values of some group, and its markers' values.
-fn restricted(
-    whole: &ast::Select,
-    groups: &[Keys],
-    positions: &[usize],
-) -> (ast::Select, Vec<Vec<u8>>) {
+fn restricted(whole: &ast::Select, groups: &[Keys], positions: &[usize]) -> (ast::Select, Vec<Vec<u8>>) {
     let (mut query, mut values) = (whole.clone(), Vec::new());
     for (at, key) in whole.group_by.iter().enumerate().filter(|(at, _)| positions.contains(at)) {
         let mut listed: Vec<_> = groups.iter().filter_map(|group| group[at].as_ref()).collect();
         listed.dedup();
         let mut tests = vec![Expr::Compare(key.clone().into(), Operator::In, marker(values.len()).into())];
-        tests.extend(groups.iter().any(|group| group[at].is_none()).then(|| Expr::IsNull(key.clone().into())));
+        tests
+            .extend(groups.iter().any(|group| group[at].is_none()).then(|| Expr::IsNull(key.clone().into())));
         query.conditions.push(Condition::Other(Expr::Or(tests)));
         values.push(types::pack_elements(listed));
     }

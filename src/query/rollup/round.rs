@@ -14,7 +14,8 @@ use crate::error::Result;
 use crate::query::{Caller, Context, Node};
 use crate::schema::{Table, TableId};
 use crate::storage::{
-    Budget, Groups, Order, Partitions, Read, ReadStats, RollupTracker, Slice, TimeRange, Watermarks, bucket_of,
+    Budget, Groups, Order, Partitions, Read, ReadStats, RollupTracker, Slice, TimeRange, Watermarks,
+    bucket_of,
 };
 
 const STEPS_PER_ROUND: usize = 4;
@@ -49,7 +50,12 @@ fn trackers(node: &Node) -> Vec<(TableId, Arc<RollupTracker>)> {
 }
 
 /// Does all the work that is marked now, after which the watermarks have passed `cut`. The caller holds `working`.
-pub(super) fn catch_up(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermarks>) -> Result<()> {
+pub(super) fn catch_up(
+    node: &Node,
+    id: TableId,
+    tracker: &RollupTracker,
+    cut: Option<Watermarks>,
+) -> Result<()> {
     let mut has_taken_all = false;
     loop {
         let round = round(node, id, tracker, cut)?;
@@ -73,7 +79,10 @@ fn round(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermar
         return Ok(Round { has_taken_all: true, is_done: true });
     };
     let outcome = node.engine.take_marks(tracker, source, cut).and_then(|has_taken_all| {
-        let Some((_, watermarks)) = tracker.next_task() else { return Ok(Round { has_taken_all, is_done: true }) };
+        if tracker.next_task().is_none() {
+            return Ok(Round { has_taken_all, is_done: true });
+        }
+        let watermarks = tracker.watermarks();
         let (caller, steps, now) = (&Caller::default(), &Cell::new(0), watermarks.expired_through.micros());
         let context = Context { node, schema: &schema, caller, now, budget: Budget::UNLIMITED, steps };
         do_tasks(&context, table, tracker, watermarks).map(|is_done| Round { has_taken_all, is_done })
@@ -91,22 +100,35 @@ fn round(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermar
 }
 
 /// Returns whether no task is left. The watermarks do not move while there is one.
-fn do_tasks(context: &Context, table: &Table, tracker: &RollupTracker, watermarks: Watermarks) -> Result<bool> {
+fn do_tasks(
+    context: &Context,
+    table: &Table,
+    tracker: &RollupTracker,
+    watermarks: Watermarks,
+) -> Result<bool> {
     let mut refresher = Refresher::new(context, table, watermarks)?;
     let boundary = bucket_of(&refresher.target.buckets, watermarks.cut_before_millis);
-    let first_open =
-        if boundary.first == watermarks.cut_before_millis { boundary.first } else { boundary.last.saturating_add(1) };
+    let first_open = if boundary.first == watermarks.cut_before_millis {
+        boundary.first
+    } else {
+        boundary.last.saturating_add(1)
+    };
     let mut steps = 0;
-    while let Some((task, _)) = tracker.next_task() {
+    while let Some(task) = tracker.next_task() {
         steps += usize::from(task.is_range);
         if steps > STEPS_PER_ROUND {
             return Ok(false);
         }
         let marked = task.groups.times;
-        let mut groups = Groups { times: TimeRange { first: marked.first.max(first_open), ..marked }, ..task.groups };
+        let mut groups =
+            Groups { times: TimeRange { first: marked.first.max(first_open), ..marked }, ..task.groups };
         let mut done_from = marked.first;
         if groups.times.first <= groups.times.last {
-            let step = if task.is_range { next_step(context, &refresher, tracker, &groups)? } else { Some(groups.times) };
+            let step = if task.is_range {
+                next_step(context, &refresher, tracker, &groups)?
+            } else {
+                Some(groups.times)
+            };
             if let Some(step) = step {
                 done_from = if step.first > groups.times.first { step.first } else { marked.first };
                 groups.times = step;

@@ -34,7 +34,12 @@ pub struct Shape {
 }
 
 /// The definition of the table that keeps a query's result.
-pub fn derive_table(schema: &Schema, keyspace: &str, text: &str, zone: &TimeZone) -> Result<(Rollup, ast::TableLayout)> {
+pub fn derive_table(
+    schema: &Schema,
+    keyspace: &str,
+    text: &str,
+    zone: &TimeZone,
+) -> Result<(Rollup, ast::TableLayout)> {
     let shape = Shape::new(schema, keyspace, text, zone)?;
     GroupQuery::new(schema, &shape.source, zone, &shape.query, 0)?;
     shape.check_lifetime()?;
@@ -43,8 +48,9 @@ pub fn derive_table(schema: &Schema, keyspace: &str, text: &str, zone: &TimeZone
 
 impl Shape {
     pub fn new(schema: &Schema, keyspace: &str, text: &str, zone: &TimeZone) -> Result<Self> {
-        let (Statement::Select(query), markers) = cql::parse(text)? else { refuse!("a rollup takes a SELECT") };
-        ensure!(markers == 0, "a rollup's query takes no markers; write the values out");
+        let (Statement::Select(query), 0) = cql::parse(text)? else {
+            refuse!("a rollup takes a SELECT without markers")
+        };
         check_clauses(&query)?;
         let source = find_source(schema, keyspace, &query.from)?;
         check_words(text, &source)?;
@@ -52,16 +58,19 @@ impl Shape {
 
         let mut others = key_selectors(&query, &source)?;
         let expr = |selector: usize| query.selectors[selector].expr.unbracketed();
-        let found = others.iter().enumerate().find_map(|(at, key)| Some((at, time_bucket(expr(*key), &source)?)));
+        let found =
+            others.iter().enumerate().find_map(|(at, key)| Some((at, time_bucket(expr(*key), &source)?)));
         let Some((at, (bucket_width, bucket_zone))) = found else { return Err(needs_bucket(&source)) };
         let bucket = others.remove(at);
-        let selector_of = |name: &String| others.iter().copied().find(|key| *expr(*key) == Expr::Column(name.clone()));
+        let selector_of =
+            |name: &String| others.iter().copied().find(|key| *expr(*key) == Expr::Column(name.clone()));
         let own_key: Option<Vec<_>> = source.partition_key().iter().map(|it| selector_of(&it.name)).collect();
         let is_per_partition = own_key.is_some();
         let partition = own_key.unwrap_or_else(|| others.clone());
         others.retain(|key| !partition.contains(key));
         let keys = [&partition[..], &[bucket], &others].concat();
-        let order: Vec<_> = keys.iter().copied().chain((0..specs.len()).filter(|at| !keys.contains(at))).collect();
+        let order: Vec<_> =
+            keys.iter().copied().chain((0..specs.len()).filter(|at| !keys.contains(at))).collect();
 
         let mut columns = Vec::new();
         for &at in &order {
@@ -70,10 +79,15 @@ impl Shape {
                 query.selectors[at].alias.is_some() || matches!(expr(at), Expr::Column(_) | Expr::CountRows),
                 "{name} becomes a column of the rollup, so give it a name with AS"
             );
-            columns.push(ast::ColumnDefinition { name, data_type: ast::Type::Native(data_type), is_static: false });
+            columns.push(ast::ColumnDefinition {
+                name,
+                data_type: ast::Type::Native(data_type),
+                is_static: false,
+            });
         }
         let names = |keys: &[usize]| keys.iter().map(|at| specs[*at].name.clone()).collect::<Vec<_>>();
-        let mut key = ast::PrimaryKey { partition: names(&partition), clustering: names(&keys[partition.len()..]) };
+        let mut key =
+            ast::PrimaryKey { partition: names(&partition), clustering: names(&keys[partition.len()..]) };
         if partition.is_empty() {
             let data_type = ast::Type::Native(DataType::Boolean);
             columns.push(ast::ColumnDefinition { name: ALL_ROWS.into(), data_type, is_static: false });
@@ -94,7 +108,12 @@ impl Shape {
             is_per_partition,
         };
         Ok(Self {
-            layout: ast::TableLayout { columns, primary_keys: vec![key], clustering_order, properties: Vec::new() },
+            layout: ast::TableLayout {
+                columns,
+                primary_keys: vec![key],
+                clustering_order,
+                properties: Vec::new(),
+            },
             query: ast::Select {
                 selectors: order.iter().map(|at| Selector { expr: selected(at), alias: None }).collect(),
                 group_by: keys.iter().map(selected).collect(),
@@ -104,6 +123,12 @@ impl Shape {
             rollup,
             source,
         })
+    }
+
+    /// Whether a bucket has only one group, in each partition if the rollup is per partition.
+    pub fn has_one_group_per_bucket(&self) -> bool {
+        let has_other_keys = self.bucket_position > 0 && !self.rollup.is_per_partition;
+        !has_other_keys && self.query.group_by.len() == self.bucket_position + 1
     }
 
     /// Refuses buckets that would freeze while they are still being written.
@@ -135,7 +160,9 @@ fn check_clauses(query: &ast::Select) -> Result<()> {
         ("OFFSET", query.offset.is_some()),
     ];
     if let Some((clause, _)) = clauses.iter().find(|(_, is_there)| *is_there) {
-        refuse!("a rollup holds one row for each group, so it takes no {clause}; use that when you read the rollup");
+        refuse!(
+            "a rollup holds one row for each group, so it takes no {clause}; use that when you read the rollup"
+        );
     }
     ensure!(!query.selectors.is_empty(), "a rollup selects its keys and aggregates, and not *");
     Ok(())
@@ -170,7 +197,9 @@ fn check_words(text: &str, source: &Table) -> Result<()> {
                 "{name}() differs from one run to the next, so a rollup of it could not stay exact"
             );
         } else if source.column(&name).is_some_and(|column| column.is_static()) {
-            refuse!("a rollup cannot use the static column {name}, since one write to it would change every bucket");
+            refuse!(
+                "a rollup cannot use the static column {name}, since one write to it would change every bucket"
+            );
         }
     }
     Ok(())
@@ -204,7 +233,10 @@ fn time_bucket(expr: &Expr, source: &Table) -> Option<(String, Option<String>)> 
     };
     let time = source.clustering().first()?;
     let is_time = matches!(time.data_type, DataType::Timestamp | DataType::Date | DataType::TimeUuid);
-    if name != "time_bucket" || !is_time || *arguments.get(1)?.unbracketed() != Expr::Column(time.name.clone()) {
+    if name != "time_bucket"
+        || !is_time
+        || *arguments.get(1)?.unbracketed() != Expr::Column(time.name.clone())
+    {
         return None;
     }
     let zone = match arguments.get(2) {

@@ -139,7 +139,8 @@ pub(super) fn build_batch<'a>(
     default_time: WriteTime,
 ) -> Result<Batch> {
     debug_assert!(!write.reads);
-    let (mut scratch, mut totals, time) = (Scratch::default(), CounterTotals::new(), OnceCell::from(default_time));
+    let (mut scratch, mut totals, time) =
+        (Scratch::default(), CounterTotals::new(), OnceCell::from(default_time));
     for scope in scopes {
         let keys = write.keys.partition_keys(&write.table, &scope)?;
         write.add_to_batch(&scope, &keys, BatchTime::Default(&time), &mut totals, &mut scratch)?;

@@ -36,7 +36,12 @@ struct Progress {
 }
 
 impl InsertSelect {
-    pub fn plan(planner: &mut Planner, write: &ast::Write, names: &[String], query: &ast::Select) -> Result<Self> {
+    pub fn plan(
+        planner: &mut Planner,
+        write: &ast::Write,
+        names: &[String],
+        query: &ast::Select,
+    ) -> Result<Self> {
         ensure!(write.if_clause == ast::IfClause::None, "INSERT … SELECT takes no IF NOT EXISTS");
         let table = planner.table(&write.table, Permission::Modify)?;
         planner.is_extension = true;
@@ -103,8 +108,10 @@ impl InsertSelect {
         let (mut spool, mut spooled_rows, mut state) = (engine.spool(), Vec::new(), None);
         loop {
             let paging_state = state.as_deref();
-            let page = Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
-            let Outcome::Rows(page) = self.select.page(&Scope { context: &context, ..*scope }, &page, None)?.outcome
+            let page =
+                Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
+            let Outcome::Rows(page) =
+                self.select.page(&Scope { context: &context, ..*scope }, &page, None)?.outcome
             else {
                 return Err(error::new(ErrorKind::Internal, "a SELECT gave no page"));
             };
@@ -112,7 +119,11 @@ impl InsertSelect {
             let records: Vec<_> = values.chunks(page.columns.specs.len()).map(Record::Computed).collect();
             // A TTL counts from when its row is written, and not from the start of a long statement.
             let at_present = Context { now: engine.now(), ..context };
-            let rows = records.iter().map(|row| Scope { context: &at_present, values: scope.values, row: Some(row) });
+            let rows = records.iter().map(|row| Scope {
+                context: &at_present,
+                values: scope.values,
+                row: Some(row),
+            });
             let batch = build_batch(&self.write, rows, written)?;
             if self.reads_target {
                 spool.push(batch)?;

@@ -18,9 +18,21 @@ impl Engine {
 
     /// Turns a rollup's marks into tasks, and returns whether it took them all. Once those tasks are done, the
     /// source may lose what has expired by now, what its retention wants, and what `cut` names.
-    pub fn take_marks(&self, tracker: &RollupTracker, source: TableId, cut: Option<Watermarks>) -> Result<bool> {
+    pub fn take_marks(
+        &self,
+        tracker: &RollupTracker,
+        source: TableId,
+        cut: Option<Watermarks>,
+    ) -> Result<bool> {
         let now = self.clocks().horizon.seconds();
-        let due = retention::watermarks(&self.parts.tables.view(source)?.layout.table, now);
+        let table = self.parts.tables.view(source)?.layout.table.clone();
+        let (due, seconds) = (retention::watermarks(&table, now), i64::from(now.0));
+        let write_ticks = seconds.saturating_mul(table.options.compaction.write_ticks_per_second() as i64);
+        tracker.follow_horizon(Watermarks {
+            cut_before_millis: seconds * 1000,
+            cut_before_write: Some(WriteTime(write_ticks)),
+            ..Watermarks::at(now)
+        });
         if tracker.has_marked_ranges() {
             // A write that began before the rollup was made marks nothing, so the fill must not start before it ends.
             self.parts.writes.wait_for_writers();

@@ -243,7 +243,8 @@ impl TableSet {
             let Some((rollup, source)) = table.rollup.as_ref().zip(contents.schema.source_of(table)) else {
                 continue;
             };
-            let Some((time_column, view)) = source.clustering().first().zip(snapshot.tables.get_mut(&source.id))
+            let Some((time_column, view)) =
+                source.clustering().first().zip(snapshot.tables.get_mut(&source.id))
             else {
                 continue;
             };

@@ -51,6 +51,8 @@ impl TimeRange {
 pub struct Watermarks {
     /// The rollup reads its source as of this time, so it still sees the cells that have expired since.
     pub expired_through: UnixSeconds,
+    /// How far `expired_through` has ever gone back, when a wrong clock was corrected. See [`Self::lasting`].
+    pub set_back_seconds: u32,
     /// Rows whose first clustering column is before this time may be cut.
     pub cut_before_millis: i64,
     /// Cells that were written before this time may be cut. It is `None` until such a cut is first wanted, and
@@ -61,12 +63,26 @@ pub struct Watermarks {
 impl Watermarks {
     /// Nothing has been cut.
     pub fn at(expired_through: UnixSeconds) -> Self {
-        Self { expired_through, cut_before_millis: i64::MIN, cut_before_write: None }
+        Self { expired_through, set_back_seconds: 0, cut_before_millis: i64::MIN, cut_before_write: None }
+    }
+
+    /// A time on a scale on which `expired_through` never goes back. A rollup's rows record their first expiry on
+    /// it, so that a bucket which lost rows to a wrong clock stays frozen, while new buckets are not.
+    pub fn lasting(self, time: UnixSeconds) -> i64 {
+        i64::from(time.0) + i64::from(self.set_back_seconds)
+    }
+
+    /// Takes back what lies beyond the present, after the horizon has gone back. New rows would otherwise count as
+    /// gone from the start.
+    pub fn set_back_to(self, present: Self) -> Self {
+        let seconds = self.expired_through.0.saturating_sub(present.expired_through.0);
+        Self { set_back_seconds: self.set_back_seconds.saturating_add(seconds), ..self.least(present) }
     }
 
     pub fn greatest(self, other: Self) -> Self {
         Self {
             expired_through: self.expired_through.max(other.expired_through),
+            set_back_seconds: self.set_back_seconds.max(other.set_back_seconds),
             cut_before_millis: self.cut_before_millis.max(other.cut_before_millis),
             cut_before_write: self.cut_before_write.max(other.cut_before_write),
         }
@@ -75,6 +91,7 @@ impl Watermarks {
     pub fn least(self, other: Self) -> Self {
         Self {
             expired_through: self.expired_through.min(other.expired_through),
+            set_back_seconds: self.set_back_seconds.min(other.set_back_seconds),
             cut_before_millis: self.cut_before_millis.min(other.cut_before_millis),
             cut_before_write: self.cut_before_write.min(other.cut_before_write),
         }
@@ -96,8 +113,8 @@ impl RollupProgress {
     }
 
     /// ```text
-    /// count: varint | (first: signed | last: signed) … | expired through: varint | cut before: signed
-    /// | 0: u8, or 1: u8 | cut before write time: signed
+    /// count: varint | (first: signed | last: signed) … | expired through: varint | set back: varint
+    /// | cut before: signed | 0: u8, or 1: u8 | cut before write time: signed
     /// ```
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_varint(self.stale.len() as u64);
@@ -105,8 +122,10 @@ impl RollupProgress {
             out.put_signed(range.first);
             out.put_signed(range.last);
         }
-        let Watermarks { expired_through, cut_before_millis, cut_before_write } = self.watermarks;
+        let Watermarks { expired_through, set_back_seconds, cut_before_millis, cut_before_write } =
+            self.watermarks;
         out.put_varint(expired_through.0.into());
+        out.put_varint(set_back_seconds.into());
         out.put_signed(cut_before_millis);
         out.push(cut_before_write.is_some().into());
         cut_before_write.inspect(|time| out.put_signed(time.0));
@@ -119,6 +138,7 @@ impl RollupProgress {
         })?;
         let watermarks = Watermarks {
             expired_through: UnixSeconds(input.number()?),
+            set_back_seconds: input.number()?,
             cut_before_millis: input.signed()?,
             cut_before_write: if input.byte()? == 0 { None } else { Some(WriteTime(input.signed()?)) },
         };

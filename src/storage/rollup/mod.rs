@@ -115,7 +115,8 @@ impl RollupTracker {
                 (Body::Row(row), Some(buckets)) => {
                     let Some(millis) = self.time_of(Row::encoded_key(row)) else { continue };
                     let known = state.last_bucket.filter(|it| (it.first..=it.last).contains(&millis));
-                    let bucket = *state.last_bucket.insert(known.unwrap_or_else(|| bucket_of(buckets, millis)));
+                    let bucket =
+                        *state.last_bucket.insert(known.unwrap_or_else(|| bucket_of(buckets, millis)));
                     state.marks.add_bucket(bucket, partition);
                 }
                 (Body::Row(_), None) => state.marks.add_range(TimeRange::ALL, None),
@@ -152,6 +153,17 @@ impl RollupTracker {
         self.state.lock().marks.has_ranges()
     }
 
+    /// Follows a horizon that has gone back.
+    pub(super) fn follow_horizon(&self, present: Watermarks) {
+        let state = &mut *self.state.lock();
+        if present.expired_through < state.watermarks.expired_through {
+            state.watermarks = state.watermarks.set_back_to(present);
+        }
+        if present.expired_through < state.next_watermarks.expired_through {
+            state.next_watermarks = state.next_watermarks.least(present);
+        }
+    }
+
     /// Turns marks into tasks. `wanted` must have been worked out before this call.
     ///
     /// New buckets go ahead of ranges, so a long fill does not delay fresh rows. New ranges wait until the earlier
@@ -178,10 +190,13 @@ impl RollupTracker {
         is_idle
     }
 
-    /// The most urgent task, and the watermarks under which to do it.
-    pub fn next_task(&self) -> Option<(RollupTask, Watermarks)> {
-        let state = self.state.lock();
-        state.tasks.last().map(|task| (task.clone(), state.watermarks))
+    /// The most urgent task.
+    pub fn next_task(&self) -> Option<RollupTask> {
+        self.state.lock().tasks.last().cloned()
+    }
+
+    pub fn watermarks(&self) -> Watermarks {
+        self.state.lock().watermarks
     }
 
     /// Records that the most urgent task has been logged from the time `first` on, but for the failures.
@@ -197,7 +212,8 @@ impl RollupTracker {
         for failure in failures {
             match state.failures.get_mut(FAILURES_MAX - 1) {
                 Some(last) => {
-                    last.groups = Groups { times: last.groups.times.hull(failure.groups.times), partitions: None }
+                    last.groups =
+                        Groups { times: last.groups.times.hull(failure.groups.times), partitions: None }
                 }
                 None => state.failures.push(failure),
             }

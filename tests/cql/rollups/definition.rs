@@ -6,7 +6,10 @@ use super::*;
 use crate::harness::page;
 
 fn statements(db: &Db, describe: &str) -> Vec<String> {
-    let values = lastn::unstable::types::fields(&page(db.run(describe)).data).flatten().map(<[u8]>::to_vec).collect::<Vec<_>>();
+    let values = lastn::unstable::types::fields(&page(db.run(describe)).data)
+        .flatten()
+        .map(<[u8]>::to_vec)
+        .collect::<Vec<_>>();
     values.chunks(4).map(|row| String::from_utf8(row[3].clone()).unwrap()).collect()
 }
 
@@ -33,15 +36,19 @@ fn the_key_follows_the_grouping_and_the_latest_rows_cost_little() {
         ("path,", "WHERE path = ''", "path partition_key,b clustering,m regular"),
         ("", "", "all_rows partition_key,b clustering,m regular"),
     ] {
-        db.run(&format!("CREATE ROLLUP r AS SELECT {keys} time_bucket(1m, ts) AS b, max(v) AS m FROM t GROUP BY {keys} b"));
+        db.run(&format!(
+            "CREATE ROLLUP r AS SELECT {keys} time_bucket(1m, ts) AS b, max(v) AS m FROM t GROUP BY {keys} b"
+        ));
         catch_up(&db);
         db.run("FLUSH r");
         let kind = |name: &str| {
-            let listed = "SELECT kind FROM system_schema.columns WHERE keyspace_name = 'ks' AND table_name = 'r'";
+            let listed =
+                "SELECT kind FROM system_schema.columns WHERE keyspace_name = 'ks' AND table_name = 'r'";
             db.rows(&format!("{listed} AND column_name = '{name}'")).concat().replace('\'', "")
         };
         let shown = page(db.run("SELECT * FROM r")).columns;
-        let shown: Vec<_> = shown.specs.iter().map(|spec| format!("{} {}", spec.name, kind(&spec.name))).collect();
+        let shown: Vec<_> =
+            shown.specs.iter().map(|spec| format!("{} {}", spec.name, kind(&spec.name))).collect();
         assert_eq!(shown.join(","), columns);
         let latest = format!("SELECT m FROM r {filter} LIMIT 3");
         assert_eq!(db.rows(&latest), ["299", "298", "297"]);
@@ -55,7 +62,8 @@ fn what_cannot_be_kept_exact_is_refused() {
     let db = with_rollup("");
     db.run("ALTER TABLE t ADD owner text STATIC");
     db.run("CREATE TABLE plain (p int, c int, ts timestamp, PRIMARY KEY (p, c))");
-    let query = |selected: &str, rest: &str| format!("SELECT time_bucket(1m, ts) AS b, {selected} FROM t {rest}");
+    let query =
+        |selected: &str, rest: &str| format!("SELECT time_bucket(1m, ts) AS b, {selected} FROM t {rest}");
     for (query, words) in [
         (query("count(*)", "WHERE ts > now() - 1h GROUP BY b"), "now() differs"),
         (query("max(currentTimestamp()) AS m", "GROUP BY b"), "currenttimestamp() differs"),
@@ -67,13 +75,16 @@ fn what_cannot_be_kept_exact_is_refused() {
         (query("count(*)", "GROUP BY b ORDER BY b"), "no ORDER BY"),
         (query("max(owner) AS m", "GROUP BY b"), "static column owner"),
         (query("max(v)", "GROUP BY b"), "give it a name with AS"),
-        (query("max(v) AS b", "GROUP BY b"), "b"),
+        (query("max(v) AS m, min(v) AS m", "GROUP BY b"), "m is defined twice"),
         (query("max(w) AS m", "GROUP BY b"), "no column w"),
         (query("count(*)", "GROUP BY b, host"), "must select all that it groups by"),
         ("SELECT host, count(*) FROM t GROUP BY host".into(), "as in time_bucket(1m, ts)"),
         ("SELECT time_bucket(0s, ts) AS b FROM t GROUP BY b".into(), "more than zero"),
         ("SELECT * FROM t".into(), "not *"),
-        ("SELECT time_bucket(1m, ts) AS b FROM plain GROUP BY b".into(), "first clustering column is a timestamp"),
+        (
+            "SELECT time_bucket(1m, ts) AS b FROM plain GROUP BY b".into(),
+            "first clustering column is a timestamp",
+        ),
         ("SELECT time_bucket(1m, ts) AS b FROM (SELECT ts FROM t) GROUP BY b".into(), "not a subquery"),
         ("SELECT time_bucket(1h, minute) AS b FROM r GROUP BY b".into(), "a rollup itself"),
         (BY_HOST.replace("FROM t", "FROM other.t"), "in the keyspace of the table"),
@@ -111,7 +122,9 @@ fn nothing_may_write_to_a_rollup_or_break_its_query() {
     db.run(&insert("a", 0, 3));
     catch_up(&db);
     assert_eq!(totals(&db, "a"), ["1,3"]);
-    for statement in ["DROP ROLLUP r", "DROP ROLLUP IF EXISTS r", "ALTER TABLE t DROP v", "DROP TABLE t", TABLE] {
+    for statement in
+        ["DROP ROLLUP r", "DROP ROLLUP IF EXISTS r", "ALTER TABLE t DROP v", "DROP TABLE t", TABLE]
+    {
         db.run(statement);
     }
     db.run(&format!("CREATE ROLLUP r AS {BY_HOST}"));
@@ -129,9 +142,13 @@ fn describe_gives_statements_that_make_the_same_schema() {
         "CREATE ROLLUP \"ByDay\" AS SELECT rollup, time_bucket(1d, ts, 'Europe/Berlin') AS day, count(*) -- all;\n \
          FROM ks.rollup WHERE rollup != 'it''s  so' GROUP BY rollup, day WITH comment = 'daily'",
     );
-    db.run("ALTER TABLE \"ByDay\" WITH retention = {'keep': '400d', 'by': 'day'} AND gc_grace_seconds = 864000");
+    db.run(
+        "ALTER TABLE \"ByDay\" WITH retention = {'keep': '400d', 'by': 'day'} AND gc_grace_seconds = 864000",
+    );
     let (described, copy) = (statements(&db, "DESCRIBE SCHEMA"), Db::tiny());
-    assert!(described[2].starts_with("CREATE ROLLUP ks.\"ByDay\" AS\n    SELECT rollup, time_bucket(1d, ts,"));
+    assert!(
+        described[2].starts_with("CREATE ROLLUP ks.\"ByDay\" AS\n    SELECT rollup, time_bucket(1d, ts,")
+    );
     assert!(["'it''s  so'", "'400d'", "'daily'"].iter().all(|part| described[2].contains(part)));
     described[1..].iter().for_each(|statement| drop(copy.run(statement)));
     assert_eq!(statements(&copy.restart(), "DESCRIBE KEYSPACE ks"), described);

@@ -31,7 +31,9 @@ fn random_write(random: &mut Rng) -> String {
     match random.u32(..40) {
         0 => format!("DELETE FROM t WHERE host = '{host}'"),
         1 => format!("DELETE FROM t WHERE host = '{host}' AND ts >= {ts} AND ts < {}", ts + 2 * MINUTE),
-        2 => format!("DELETE FROM t WHERE host = '{host}' AND ts {} {ts}", random.choice(["<", ">"]).unwrap()),
+        2 => {
+            format!("DELETE FROM t WHERE host = '{host}' AND ts {} {ts}", random.choice(["<", ">"]).unwrap())
+        }
         3..8 => format!("DELETE FROM t {row}"),
         8..11 => format!("DELETE v FROM t {row}"),
         11..15 => format!("UPDATE t SET path = {path} {row}"),
@@ -83,6 +85,28 @@ fn a_rollup_equals_its_query_after_random_writes() {
     assert!(compared > 1000, "{compared}");
 }
 
+#[test]
+fn a_rollup_equals_its_query_after_writes_that_race_with_its_worker() {
+    let db = Db::tiny();
+    db.run(TABLE);
+    db.run(&create(0));
+    std::thread::scope(|scope| {
+        let writers = [0, 1].map(|seed| {
+            let (session, mut random) = (db.connect(), Rng::with_seed(seed));
+            scope.spawn(move || (0..300).for_each(|_| drop(session.run(&random_statement(&mut random)))))
+        });
+        (1..QUERIES.len()).for_each(|index| drop(db.run(&create(index))));
+        while !writers.iter().all(|writer| writer.is_finished()) {
+            db.store.work_on_rollups();
+        }
+    });
+    db.run(&insert("a", MINUTE, 5));
+    catch_up(&db);
+    for (index, query) in QUERIES.iter().enumerate() {
+        assert!(assert_equal(&db, &format!("r{index}"), query, "") > 0);
+    }
+}
+
 fn open(disk: SimDisk, clock: &Arc<SimClock>) -> Db {
     clock.advance(Duration::from_secs(1));
     let options = EngineOptions { sync: SyncMode::Group, ..options(Sizes::TINY) };
@@ -94,7 +118,8 @@ fn run_history(db: &Db, random: &mut Rng) -> Option<()> {
     let cut = format!("TRUNCATE t WHERE ts > {}", START_MILLIS + 3 * MINUTE);
     for event in ["FLUSH t", &create(1), "FLUSH r0", &cut, "FLUSH t", "TRUNCATE t", "FLUSH t"] {
         for _ in 0..2 {
-            let batch = format!("BEGIN BATCH {} APPLY BATCH", [(); 3].map(|()| random_write(random)).join("; "));
+            let batch =
+                format!("BEGIN BATCH {} APPLY BATCH", [(); 3].map(|()| random_write(random)).join("; "));
             db.store.engine().wait(db.attempt(&batch).ok()?.log_position?).ok()?;
             if random.bool() {
                 db.store.work_on_rollups();
@@ -174,9 +199,13 @@ fn buckets_of_dates_timeuuids_and_zones_are_exact() {
             let query = format!("SELECT b, a, {bucket} AS start, count(*) AS n FROM t GROUP BY b, start, a");
             db.run(&format!("CREATE ROLLUP r AS {query}"));
             for round in 0..40 {
-                let at = value.replace("{}", &(START_MILLIS + random.i64(200..400) * 8 * 3_600_000).to_string());
+                let at =
+                    value.replace("{}", &(START_MILLIS + random.i64(200..400) * 8 * 3_600_000).to_string());
                 db.run(&match round % 8 {
-                    7 => format!("DELETE FROM t WHERE a = 1 AND b = 'x' AND at {} {at}", ["<", ">="][round / 8 % 2]),
+                    7 => format!(
+                        "DELETE FROM t WHERE a = 1 AND b = 'x' AND at {} {at}",
+                        ["<", ">="][round / 8 % 2]
+                    ),
                     _ => format!("INSERT INTO t (a, b, at, c) VALUES ({}, 'x', {at}, {round})", round % 2),
                 });
                 catch_up(&db);
@@ -220,7 +249,8 @@ fn null_keys_are_kept_as_empty_and_null_aggregates_make_no_tombstones() {
     db.run("INSERT INTO t (host, ts, path) VALUES ('a', 3, '/x')");
     catch_up(&db);
     db.run("FLUSH r");
-    let catalog = "SELECT sum(tombstones) FROM system_views.catalog WHERE keyspace_name = 'ks' AND table_name = 'r'";
+    let catalog =
+        "SELECT sum(tombstones) FROM system_views.catalog WHERE keyspace_name = 'ks' AND table_name = 'r'";
     assert_eq!(db.rows(catalog), ["0"]);
 }
 
@@ -229,7 +259,8 @@ fn a_group_that_fails_is_reported_and_holds_up_no_other() {
     for key in ["host", "path"] {
         let mut db = Db::tiny();
         db.run(TABLE);
-        let query = format!("SELECT {key}, time_bucket(1m, ts) AS b, sum(v) AS total FROM t GROUP BY {key}, b");
+        let query =
+            format!("SELECT {key}, time_bucket(1m, ts) AS b, sum(v) AS total FROM t GROUP BY {key}, b");
         let write = |db: &Db, name: usize, millis: i64, v: i32| {
             db.run(&format!("INSERT INTO t (host, path, ts, v) VALUES ('{name}', '{name}', {millis}, {v})"));
         };
@@ -240,7 +271,10 @@ fn a_group_that_fails_is_reported_and_holds_up_no_other() {
             catch_up(&db);
             assert_eq!(db.rows("SELECT count(*), sum(total) FROM r"), ["26,26"]);
             let shown = status(&db, "state, lag_seconds, error");
-            assert!(shown.starts_with("'failing',0,'the bucket at 1970-01-01 00:01") && shown.contains("sum"), "{shown}");
+            assert!(
+                shown.starts_with("'failing',0,'the bucket at 1970-01-01 00:01") && shown.contains("sum"),
+                "{shown}"
+            );
             assert!(!db.store.work_on_rollups());
             db.run("FLUSH");
             db = db.restart();
@@ -250,7 +284,10 @@ fn a_group_that_fails_is_reported_and_holds_up_no_other() {
         assert_eq!(db.rows("SELECT count(*), sum(total) FROM r"), ["26,36"]);
         write(&db, 4, MINUTE + 1, 10);
         catch_up(&db);
-        assert_eq!((assert_equal(&db, "r", &query, key), status(&db, "state, error")), (27, "'current',null".into()));
+        assert_eq!(
+            (assert_equal(&db, "r", &query, key), status(&db, "state, error")),
+            (27, "'current',null".into())
+        );
     }
 }
 
@@ -260,9 +297,12 @@ fn a_bucket_whose_groups_outgrow_query_memory_is_computed_in_parts() {
     db.run("CREATE TABLE t (p int, ts timestamp, v int, PRIMARY KEY (p, ts))");
     db.load("INSERT INTO t (p, ts, v) VALUES (?, 0, ?)", (0..2500).map(|p| [p, p]));
     db.run("CREATE ROLLUP r AS SELECT p, time_bucket(1m, ts) AS b, sum(v) AS total FROM t GROUP BY p, b");
-    db.run("CREATE ROLLUP wide AS SELECT p + 1 AS q, time_bucket(1m, ts) AS b, count(*) FROM t GROUP BY q, b");
+    db.run(
+        "CREATE ROLLUP wide AS SELECT p + 1 AS q, time_bucket(1m, ts) AS b, count(*) FROM t GROUP BY q, b",
+    );
     catch_up(&db);
     assert_eq!(db.rows("SELECT count(*), sum(total) FROM r"), ["2500,3123750"]);
-    let wide = db.rows("SELECT error FROM system_views.rollups WHERE keyspace_name = 'ks' AND table_name = 'wide'");
+    let wide =
+        db.rows("SELECT error FROM system_views.rollups WHERE keyspace_name = 'ks' AND table_name = 'wide'");
     assert!(wide[0].contains("query_memory"), "{wide:?}");
 }

@@ -15,7 +15,8 @@ const AGEING: [&str; 3] = [
 ];
 
 fn raw_rows_on_disk(db: &Db) -> String {
-    db.rows("SELECT sum(rows) FROM system_views.catalog WHERE keyspace_name = 'ks' AND table_name = 't'").concat()
+    db.rows("SELECT sum(rows) FROM system_views.catalog WHERE keyspace_name = 'ks' AND table_name = 't'")
+        .concat()
 }
 
 #[test]
@@ -27,7 +28,11 @@ fn a_late_write_does_not_replace_the_total_of_rows_that_have_gone() {
         db.maintain();
         db.clock.advance(2 * HOUR);
         db.maintain();
-        assert_eq!((raw_rows_on_disk(&db), totals(&db, "a")), ("0".into(), vec!["3,30".to_owned()]), "{ageing}");
+        assert_eq!(
+            (raw_rows_on_disk(&db), totals(&db, "a")),
+            ("0".into(), vec!["3,30".to_owned()]),
+            "{ageing}"
+        );
 
         db.run(&insert("a", 5000, 1));
         db.run(&insert("a", 120 * MINUTE, 2));
@@ -74,9 +79,16 @@ fn rows_stay_until_their_stale_group_has_been_computed() {
         let db = db.after_power_loss(|clock| clock.advance(DAY));
         db.store.engine().maintain().unwrap();
         db.run("COMPACT t");
-        assert_eq!((raw_rows_on_disk(&db), status(&db, "state, lag_seconds")), ("3".into(), "'updating',86400".into()));
+        assert_eq!(
+            (raw_rows_on_disk(&db), status(&db, "state, lag_seconds")),
+            ("3".into(), "'updating',86400".into())
+        );
         db.maintain();
-        assert_eq!((raw_rows_on_disk(&db), totals(&db, "a")), ("0".into(), vec!["3,30".to_owned()]), "{ageing}");
+        assert_eq!(
+            (raw_rows_on_disk(&db), totals(&db, "a")),
+            ("0".into(), vec!["3,30".to_owned()]),
+            "{ageing}"
+        );
     }
 }
 
@@ -144,6 +156,38 @@ fn a_cut_of_old_rows_keeps_their_totals_and_a_plain_truncate_removes_them() {
         catch_up(&db);
         assert_eq!(totals(&db, "a"), ["1,5"], "{subject}");
     }
+}
+
+#[test]
+fn after_a_wrong_clock_the_buckets_that_lost_rows_stay_frozen_and_new_ones_are_counted() {
+    for ageing in AGEING {
+        let db = with_rollup(ageing);
+        (0..2).for_each(|second| drop(db.run(&insert("a", second * 1000, 10))));
+        db.run("FLUSH t");
+        db.clock.jump(365 * 86_400);
+        for _ in 0..4 {
+            db.maintain();
+            db.clock.advance(HOUR / 4);
+        }
+        assert_eq!(raw_rows_on_disk(&db), "0", "{ageing}");
+        db.clock.jump(-365 * 86_400);
+        db.maintain();
+        db.clock.advance(Duration::from_secs(60));
+        for millis in [2000, 61 * MINUTE, 61 * MINUTE + 1] {
+            db.run(&insert("a", millis, 1));
+            db.maintain();
+        }
+        assert_eq!(totals(&db, "a"), ["2,2", "2,20"], "{ageing}");
+    }
+}
+
+#[test]
+fn accepting_the_clock_counts_the_rows_and_then_removes_them_at_once() {
+    let db = with_rollup(AGEING[1]);
+    db.run(&insert("a", 0, 10));
+    db.clock.jump(86_400);
+    db.run("ACCEPT CLOCK");
+    assert_eq!((db.rows("SELECT * FROM t").len(), totals(&db, "a")), (0, vec!["1,10".to_owned()]));
 }
 
 #[test]

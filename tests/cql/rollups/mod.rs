@@ -36,8 +36,10 @@ fn totals(db: &impl Cql, host: &str) -> Vec<String> {
 }
 
 fn status(db: &Db, columns: &str) -> String {
-    db.rows(&format!("SELECT {columns} FROM system_views.rollups WHERE keyspace_name = 'ks' AND table_name = 'r'"))
-        .concat()
+    db.rows(&format!(
+        "SELECT {columns} FROM system_views.rollups WHERE keyspace_name = 'ks' AND table_name = 'r'"
+    ))
+    .concat()
 }
 
 /// Checks that a rollup has the rows of a query, and returns how many those are.

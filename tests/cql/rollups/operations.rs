@@ -22,7 +22,8 @@ fn a_backup_carries_the_stale_groups_to_the_restored_store() {
     db.run("BACKUP TO '/copy'");
     let open = |directory| {
         let env = Env { disk: Arc::new(db.disk.clone()), clock: db.clock.clone() };
-        let database = session::open_with(Path::new(directory), env, options(Sizes::TINY), Settings::default());
+        let database =
+            session::open_with(Path::new(directory), env, options(Sizes::TINY), Settings::default());
         let store = session::store(&database.unwrap()).clone();
         store.catch_up_rollups().unwrap();
         store
@@ -31,6 +32,18 @@ fn a_backup_carries_the_stale_groups_to_the_restored_store() {
     assert_eq!(totals(&RawSession::new(&backup, None, None), "a"), ["1,1"]);
     backup.engine().restore_to(Path::new("/restored")).unwrap();
     assert_eq!(totals(&RawSession::new(&open("/restored"), None, None), "a"), ["2,3"]);
+}
+
+#[test]
+fn a_store_whose_rollup_has_hidden_values_verifies() {
+    let db = with_rollup("AND default_time_to_live = 3600");
+    db.run(&insert("a", 0, 1));
+    catch_up(&db);
+    db.run("COMPACT");
+    let env = Env { disk: Arc::new(db.disk.clone()), clock: db.clock.clone() };
+    drop(db);
+    let verified = lastn::unstable::storage::verify(env, Path::new("/data")).unwrap();
+    assert_eq!((verified.sstables, verified.damage.len()), (2, 0));
 }
 
 #[test]
@@ -52,11 +65,17 @@ fn a_follower_shows_what_was_published_and_a_successor_finishes_the_work() {
     writer.run(&insert("a", 1, 2));
     writer.store.engine().maintain().unwrap();
     (0..2).for_each(|_| follower.maintain());
-    assert_eq!((totals(&follower, "a"), status(&follower, "state")), (vec!["1,1".to_owned()], "'updating'".into()));
+    assert_eq!(
+        (totals(&follower, "a"), status(&follower, "state")),
+        (vec!["1,1".to_owned()], "'updating'".into())
+    );
     drop(writer);
     site.writer().0.maintain();
     follower.maintain();
-    assert_eq!((totals(&follower, "a"), status(&follower, "state")), (vec!["2,3".to_owned()], "'current'".into()));
+    assert_eq!(
+        (totals(&follower, "a"), status(&follower, "state")),
+        (vec!["2,3".to_owned()], "'current'".into())
+    );
 }
 
 #[test]
@@ -76,7 +95,8 @@ fn an_embedded_database_keeps_its_rollups_current_by_itself() {
     let directory = tempfile::tempdir().unwrap();
     let session = Database::open(&directory).unwrap().session();
     let keyspace = "CREATE KEYSPACE ks WITH replication = {'class': 'SimpleStrategy'}";
-    for statement in [keyspace, "USE ks", TABLE, &format!("CREATE ROLLUP r AS {BY_HOST}"), &insert("a", 0, 7)] {
+    for statement in [keyspace, "USE ks", TABLE, &format!("CREATE ROLLUP r AS {BY_HOST}"), &insert("a", 0, 7)]
+    {
         session.execute(statement, &[]).unwrap();
     }
     let started = Instant::now();

@@ -51,6 +51,10 @@ CREATE INDEX ON ks.t (status);",
     ("ALTER", "ALTER TABLE t ADD note text;\nALTER TABLE t WITH retention = {'keep': '30d', 'by': 'ts'};"),
     ("DROP", "DROP TABLE t;\nDROP KEYSPACE ks;"),
     (
+        "ROLLUP",
+        "CREATE ROLLUP r AS SELECT sensor, time_bucket(1m, ts) AS minute, count(*) AS n FROM t GROUP BY sensor, minute;\nSELECT * FROM system_views.rollups;\nDROP ROLLUP r;",
+    ),
+    (
         "TRUNCATE",
         "TRUNCATE t;\nTRUNCATE t WHERE ts < '2026-01-01';\nTRUNCATE t WHERE writetime() < '2026-01-01';\nTRUNCATE t WHERE ts > '2100-01-01' DRY RUN;",
     ),

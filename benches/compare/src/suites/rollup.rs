@@ -32,7 +32,8 @@ struct Run {
 async fn wait_until_current(server: &Server) -> Result<()> {
     let started = Instant::now();
     loop {
-        let result = server.session.query_unpaged("SELECT state, error FROM system_views.rollups", ()).await?;
+        let result =
+            server.session.query_unpaged("SELECT state, error FROM system_views.rollups", ()).await?;
         let (state, error) = result.into_rows_result()?.single_row::<(String, Option<String>)>()?;
         if state == "current" {
             return Ok(());
@@ -108,6 +109,12 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     let [ours, base] = [&with, &without].map(|runs| least(runs, |run| run.cpu_seconds));
     section.compare("the server's CPU time with a rollup", "s", ours, ("without it", base), Goal::Less);
     let lag = with.iter().map(|run| run.lag_seconds).fold(0.0, f64::max);
-    section.compare("from the last write until the rollup is exact", "s", lag, ("the goal", 5.0), Goal::Within(1.0));
+    section.compare(
+        "from the last write until the rollup is exact",
+        "s",
+        lag,
+        ("the goal", 5.0),
+        Goal::Within(1.0),
+    );
     Ok(section)
 }

@@ -60,7 +60,8 @@ impl Maintenance {
     fn save_rollups_if_due(&self, source: TableId) -> Result<()> {
         let released = self.tables.view(source).ok().and_then(|view| view.released);
         let is_old = |released: Watermarks| {
-            released.expired_through.plus(ROLLUP_SAVE_SECONDS) <= self.resources.horizon.read().horizon.seconds()
+            let horizon = self.resources.horizon.read().horizon.seconds();
+            released.expired_through.0.abs_diff(horizon.0) >= ROLLUP_SAVE_SECONDS
         };
         let is_due = released.is_some_and(is_old) && self.resources.check_writable().is_ok();
         if is_due { self.writes.save_rollups() } else { Ok(()) }

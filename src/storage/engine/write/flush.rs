@@ -98,7 +98,8 @@ impl WritePath {
     /// Empties a table and its rollups without writing an SSTable, so that it works on a full disk.
     pub fn clear(&self, table: TableId) -> Result<()> {
         let frozen = &mut self.flushes.flushing.lock();
-        let rollups = self.tables.snapshot().schema.rollups_of(table).map(|rollup| rollup.id).collect::<Vec<_>>();
+        let rollups =
+            self.tables.snapshot().schema.rollups_of(table).map(|rollup| rollup.id).collect::<Vec<_>>();
         let tables = [&[table], &rollups[..]].concat();
         let position = self.freeze(frozen, &tables);
         self.log.sync(LogPosition(position))?;
@@ -164,7 +165,8 @@ impl WritePath {
         self.log.sync(LogPosition(applied.max(frozen.position)))?;
         let snapshot = self.tables.snapshot();
         let mut runs = Vec::new();
-        for (table, view) in snapshot.tables.iter().filter(|(table, _)| frozen.memtables.contains_key(table)) {
+        for (table, view) in snapshot.tables.iter().filter(|(table, _)| frozen.memtables.contains_key(table))
+        {
             for memtable in &view.memtables[..view.memtables.len() - 1] {
                 runs.push((*table, self.resources.compaction_context(view).flush(memtable)?));
             }
