@@ -52,7 +52,10 @@ CREATE INDEX ON ks.t (status);",
     ("DROP", "DROP TABLE t;\nDROP KEYSPACE ks;"),
     (
         "ROLLUP",
-        "CREATE ROLLUP r AS SELECT sensor, time_bucket(1m, ts) AS minute, count(*) AS n FROM t GROUP BY sensor, minute;\nSELECT * FROM system_views.rollups;\nDROP ROLLUP r;",
+        "CREATE ROLLUP r AS SELECT sensor, time_bucket(1m, ts) AS minute, count(*) AS n
+  FROM t GROUP BY sensor, minute;
+SELECT * FROM system_views.rollups;
+DROP ROLLUP r;",
     ),
     (
         "TRUNCATE",
