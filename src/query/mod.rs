@@ -7,7 +7,9 @@
 //! | modules | job |
 //! |---|---|
 //! | `plan` | the entry point, which passes each kind of statement to its module |
-//! | `select`, `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
+//! | `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
+//! | `rollup` | checks the queries of rollups, and keeps their tables current |
+//! | `select` | plans and runs SELECT |
 //! | `restriction` | sorts a WHERE clause into partitions, clustering slices and a filter |
 //! | `expression`, `function` | check the types of expressions, and evaluate them |
 //! | `planner` | collects the bind markers and permissions of the statement being planned |
@@ -49,6 +51,7 @@ mod request;
 mod response;
 mod restriction;
 mod roles;
+mod rollup;
 mod select;
 mod statement;
 mod stream_status;
@@ -65,6 +68,7 @@ pub use plan::Plan;
 pub use request::{Bound, Request};
 pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};
 pub use roles::{check_password, ensure_superuser};
+pub use rollup::{catch_up_rollups, work_on_rollups};
 pub use statement::{StatementMetadata, StatementRef};
 pub use stream_status::StreamStatus;
 pub use trace::{Trace, read_summary};

@@ -108,8 +108,14 @@ fn write(i: Input) -> Parsed<Write> {
 
 fn insert(i: Input) -> Parsed<Write> {
     let (i, table) = qualified_name(i.expect("INSERT INTO")?)?;
-    let values = (parens(list(",", name)), preceded(lit("VALUES"), parens(list(",", term))))
-        .map(|(columns, values)| Action::Insert { columns, values });
+    let values = |i| {
+        let (i, columns) = parens(list(",", name)).parse(i)?;
+        if let (i, Some(query)) = opt(select).parse(i)? {
+            return Ok((i, Action::InsertSelect { columns, query: query.into() }));
+        }
+        let (i, values) = parens(list(",", term)).parse(i.expect("VALUES")?)?;
+        Ok((i, Action::Insert { columns, values }))
+    };
     let default = clause("DEFAULT", |i| Input::choose(i, &[("NULL", false), ("UNSET", true)]));
     let json = (preceded(lit("JSON"), constant(LiteralKind::String, "a string")), default)
         .map(|(document, unset)| Action::InsertJson { document, default_unset: unset == Some(true) });

@@ -127,7 +127,8 @@ impl Select {
             return Ok(());
         }
         let Some(partitions) = partitions else { return Ok(()) };
-        if let Partitions::Listed(keys) = partitions {
+        // A rollup keeps the group whose key is null or empty under the empty partition key.
+        if let (Partitions::Listed(keys), None) = (&partitions, &table.rollup) {
             check_not_empty(keys)?;
         }
         let sort_columns: Vec<_>;

@@ -1,5 +1,6 @@
 //! A row as a read hands it to its caller, and the bookmark by which the next page resumes after that row.
 
+use crate::env::UnixSeconds;
 use crate::error::{self, Result};
 use crate::schema::{Column, ColumnKind, Table};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
@@ -123,6 +124,16 @@ impl<'a> Found<'a> {
             RowRef::Merged(row) => Some([row.oldest_write()?, row.newest_write()?]),
             RowRef::Plain(row) => Some([row.stamp().written; 2]),
         }
+    }
+
+    /// When the first of the row's live cells expires, its marker included.
+    pub fn first_expiry(&self) -> UnixSeconds {
+        let first = match self.row {
+            Some(RowRef::Merged(row)) => row.stamps().map(|stamp| stamp.deadline).min(),
+            Some(RowRef::Plain(row)) => Some(row.stamp().deadline),
+            None => None,
+        };
+        first.unwrap_or(UnixSeconds::NEVER)
     }
 
     /// Where to resume after this row. It names keys only, so it outlives flushes and restarts.
