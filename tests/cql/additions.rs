@@ -16,7 +16,7 @@ fn readings() -> Db {
 }
 
 #[test]
-fn a_filter_needs_allow_filtering_or_an_index() {
+fn only_a_filter_that_cassandra_could_run_needs_allow_filtering_or_an_index() {
     let db = readings();
     for free in [
         "WHERE ts < 9 ORDER BY ts DESC LIMIT 2",
@@ -27,31 +27,28 @@ fn a_filter_needs_allow_filtering_or_an_index() {
         "WHERE (sensor = 1 AND ts > 4) OR (sensor = 2 AND ts > 8)",
         "WHERE sensor = 1 AND (ts < 2 OR ts > 9)",
         "WHERE sensor = 1 AND ts != 4",
+        "WHERE status = 500 ORDER BY ts DESC LIMIT 2",
+        "WHERE status = 500 OR value = 1",
+        "WHERE ts > 3 AND status = 500 ORDER BY ts DESC",
+        "WHERE sensor = 1 AND status != 200",
+        "WHERE sensor = 1 OR status = 500",
+        "WHERE sensor != 1",
+        "WHERE ts != 1",
     ] {
-        assert!(!db.rows(&format!("SELECT * FROM t {free}")).is_empty(), "{free}");
+        let query = format!("SELECT * FROM t {free}");
+        assert!(!db.rows(&query).is_empty(), "{free}");
+        assert_eq!(db.rows(&query), db.rows(&format!("{query} ALLOW FILTERING")));
     }
-    let filters = [
-        "status = 500 ORDER BY ts DESC LIMIT 2",
-        "status = 500 OR value = 1",
-        "ts > 3 AND status = 500 ORDER BY ts DESC",
-    ];
-    for filter in filters.into_iter().chain([
-        "sensor = 1 AND status != 200",
-        "sensor = 1 OR status = 500",
-        "sensor != 1",
-        "ts != 1",
-    ]) {
+    for filter in ["status = 500", "sensor = 1 AND status >= 200", "ts > 3", "status = 500 AND value >= 0"] {
         db.refuses(&format!("SELECT * FROM t WHERE {filter}"), Invalid, "add ALLOW FILTERING");
         assert!(!db.rows(&format!("SELECT * FROM t WHERE {filter} ALLOW FILTERING")).is_empty(), "{filter}");
     }
     db.run("CREATE INDEX ON t (status)");
-    db.refuses("SELECT * FROM t WHERE status = 500 OR value = 1", Invalid, "the condition on value");
+    let both = "SELECT * FROM t WHERE status = 500 AND value >= 0";
+    db.refuses(both, Invalid, "the condition on value");
     assert_eq!(db.rows("SELECT ts FROM t WHERE status IN (404, 500) ORDER BY ts DESC LIMIT 2"), ["12", "8"]);
     db.run("CREATE INDEX ON t (value)");
-    for filter in filters {
-        let query = format!("SELECT * FROM t WHERE {filter}");
-        assert_eq!(db.rows(&query), db.rows(&format!("{query} ALLOW FILTERING")));
-    }
+    assert_eq!(db.rows(both), db.rows(&format!("{both} ALLOW FILTERING")));
 }
 
 #[test]
@@ -60,7 +57,7 @@ fn a_query_that_cannot_be_cheap_says_what_to_add() {
     db.refuses("SELECT * FROM t ORDER BY value DESC", Invalid, "add a LIMIT");
     db.refuses("SELECT * FROM t ORDER BY tags DESC LIMIT 1", Invalid, "has no order");
     db.refuses("SELECT avg(value) FROM t ORDER BY ts DESC LIMIT 5", Invalid, "FROM (SELECT");
-    db.refuses("SELECT status, count(*) FROM t GROUP BY status", Invalid, "use a subquery");
+    db.refuses("SELECT status, value FROM t GROUP BY status", Invalid, "add it to GROUP BY");
     db.refuses("SELECT * FROM t ORDER BY value LIMIT 10 OFFSET 2000000", Invalid, "lower LIMIT or OFFSET");
     db.refuses("SELECT * FROM t LIMIT 1 OFFSET -1", Invalid, "OFFSET must be 0 or more");
     db.refuses("SELECT * FROM t OFFSET 1 LIMIT 1", Syntax, "found 'LIMIT'");

@@ -18,6 +18,26 @@ const EDGES: &[&str] = &[
     "blobAsInt(0x)", "blobAsTimestamp(0x8000000000000000)", "blobAsDate(0xffffffff)", "OR", "!=",
 ];
 
+/// What lastn adds to CQL, which the conformance scripts hardly have.
+const SUMMARIES: &str = "\
+CREATE TABLE logs (host text, ts timestamp, status int, ms double, message text, PRIMARY KEY (host, ts))
+CREATE INDEX ON logs (message)
+INSERT INTO logs (host, ts, status, ms, message) VALUES ('a', '2026-03-29 00:59:00Z', 200, 1.5, 'GET /a')
+INSERT INTO logs (host, ts, status, message) VALUES ('a', '2026-03-29 01:03:00Z', 500, 'disk full') USING TTL 99
+INSERT INTO logs (host, ts, ms) VALUES ('b', '2026-03-29 01:03:00Z', -1e300)
+CREATE ROLLUP r AS SELECT host, time_bucket(1m, ts) AS b, sum(status) AS n FROM logs WHERE ms > 0 GROUP BY host, b
+FLUSH
+SELECT time_bucket(1m, ts, 'Europe/Berlin') AS b, mean(ms) FROM logs GROUP BY b FILL(linear) ORDER BY b DESC LIMIT 9
+SELECT host, time_bucket(1mo, ts) AS b, count(*) FILTER (WHERE status >= 500) FROM logs GROUP BY 1, 2 FILL(0) LIMIT 9
+SELECT status / 100 AS c, percentile(ms, 0.5), approx_percentile(ms, 1) FROM logs GROUP BY c HAVING count(*) > 0
+SELECT count(DISTINCT status), approx_count_distinct(host), stddev(ms), first(ms), delta(ms), rate(ms, ts) FROM logs
+SELECT CASE WHEN ms IS NULL THEN 'x' ELSE upper(message) END, coalesce(ms, 0), round(ms, 2), length(host) FROM logs
+SELECT * FROM logs WHERE message ILIKE '%a_' ESCAPE '!' OR NOT has_word(message, 'disk') ORDER BY ts DESC LIMIT 5
+SELECT * FROM logs WHERE regexp_like(message, 'f(u|o)l+') AND (ms, host) < (2.0, 'b') ORDER BY ms DESC, host LIMIT 5
+SELECT n, last(b, b) FROM (SELECT * FROM r LIMIT 5) GROUP BY n ORDER BY 2 DESC
+INSERT INTO logs (host, ts, ms) SELECT 'c', ts, max(ms) FROM logs GROUP BY ts
+";
+
 /// The statements of each script, which are its lines that start with a letter.
 fn scripts() -> Vec<Vec<String>> {
     let directory =
@@ -27,7 +47,8 @@ fn scripts() -> Vec<Vec<String>> {
     let statements = |text: String| {
         text.lines().filter(|line| line.starts_with(char::is_alphabetic)).map(String::from).collect()
     };
-    paths.iter().map(|path| statements(std::fs::read_to_string(path).unwrap())).collect()
+    let texts = paths.iter().map(|path| std::fs::read_to_string(path).unwrap());
+    texts.chain([SUMMARIES.into()]).map(statements).collect()
 }
 
 fn mutate(statement: &str, script: &[String], random: &mut Rng) -> String {

@@ -64,7 +64,8 @@ fn a_page_ends_at_its_byte_limit() {
     let first = fetch(None);
     assert_eq!((first.row_count, fetch(first.paging_state.as_deref()).row_count), (6, 2));
     db.refuses("SELECT v, v, v, v, v, v FROM t", Invalid, "set a page size");
-    db.refuses("SELECT c FROM (SELECT c, v, v AS w, v AS x FROM t) ORDER BY c DESC", Invalid, "add a LIMIT");
+    let copies: String = (0..12).map(|copy| format!(", v AS v{copy}")).collect();
+    db.refuses(&format!("SELECT c FROM (SELECT c{copies} FROM t) ORDER BY c DESC"), Invalid, "add a LIMIT");
 }
 
 #[test]

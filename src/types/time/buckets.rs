@@ -5,8 +5,7 @@
 
 use std::ops::Range;
 
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
+use jiff::tz::{TimeZone, TimeZoneTransition};
 
 use super::zone::{Offset, local_offset};
 use super::{MILLIS_PER_DAY, civil_from_days, clamped, days_from_civil};
@@ -78,12 +77,15 @@ impl Buckets {
         if matches!(self.width, Width::Millis(..=MILLIS_PER_HOUR)) {
             // Each change of the clocks starts a bucket, so an hour that happens twice has its buckets twice.
             let (start, end) = (at_offset(local.start), at_offset(local.end));
-            let changes = |at: Timestamp| at.as_millisecond();
-            let before = self.zone.preceding(clamped(millis.saturating_add(1))).next();
-            let after = self.zone.following(clamped(millis)).next();
-            let before = before.map(|it| changes(it.timestamp())).filter(|at| *at <= millis);
-            let after = after.map(|it| changes(it.timestamp())).filter(|at| *at > millis);
-            return start.max(before.unwrap_or(start))..end.min(after.unwrap_or(end));
+            let millis_of = |it: TimeZoneTransition| it.timestamp().as_millisecond();
+            // A zone's file may list a transition that leaves the clocks as they are.
+            let is_change =
+                |at: &i64| self.zone.to_offset(clamped(at - 1)) != self.zone.to_offset(clamped(*at));
+            let earlier = self.zone.preceding(clamped(millis.saturating_add(1))).map(millis_of);
+            let later = self.zone.following(clamped(millis)).map(millis_of);
+            let before = earlier.take_while(|at| (start..=millis).contains(at)).find(is_change);
+            let after = later.take_while(|at| millis < *at && *at < end).find(is_change);
+            return before.unwrap_or(start)..after.unwrap_or(end);
         }
         // A bucket starts when the clocks first reach its time. If they have gone back across that time since, it goes on.
         let (mut bucket, mut local_end) =
@@ -137,6 +139,8 @@ fn saturated(millis: i128) -> i64 {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
 
     fn buckets(width: &str, zone: &str) -> Buckets {

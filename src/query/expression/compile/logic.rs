@@ -3,8 +3,8 @@
 //! Their operands must have one type. That is the type of those that have their own, widened where they are numbers of
 //! different types. Literals and markers then take it.
 
-use super::Compiler;
 use super::overload::{literal_can_be, literal_type};
+use super::{Compiler, coalesced};
 use crate::cql::ast::{Case, Expr, LiteralKind, Operator};
 use crate::error::Result;
 use crate::query::expression::label::brief;
@@ -12,14 +12,6 @@ use crate::query::expression::{Logic, Term, comparison};
 use crate::query::function;
 use crate::query::typing::is_assignable;
 use crate::types::DataType;
-
-/// The arguments, if this is a call of `coalesce`.
-pub fn coalesced(expr: &Expr) -> Option<&[Expr]> {
-    match expr {
-        Expr::Call(function, arguments) if function.name == "coalesce" => Some(arguments),
-        _ => None,
-    }
-}
 
 fn results(case: &Case) -> Vec<&Expr> {
     case.branches.iter().map(|(_, then)| then).chain(&case.otherwise).collect()

@@ -11,7 +11,6 @@ mod overload;
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use self::logic::coalesced;
 use self::overload::literal_can_be;
 use super::label::{brief, counts_rows};
 use super::{CellTimes, Datum, Term, build, label};
@@ -332,4 +331,12 @@ fn part_type(expr: &Expr, whole: &DataType) -> Result<(Operation, DataType)> {
         (_, DataType::Set { .. } | DataType::Map { .. }) => (Operation::Range, whole.clone()),
         _ => refuse!("{} needs a set or a map, not {whole}", brief(expr)),
     })
+}
+
+/// The arguments, if this is a call of `coalesce`.
+fn coalesced(expr: &Expr) -> Option<&[Expr]> {
+    match expr {
+        Expr::Call(function, arguments) if function.name == "coalesce" => Some(arguments),
+        _ => None,
+    }
 }
