@@ -47,7 +47,7 @@ pub fn check(engine: &Engine, read: &Read, query: &Query, rows: &[Answer], stats
         [(&[], &NUMBERS), (&[], &NUMBERS[1..]), ([&[0][..], &[3, 4], &[0, 1, 5]][rows.len() % 3], &NUMBERS)];
     cases
         .into_iter()
-        .map(|(keys, numbers)| check_groups(engine, read, (&selected(keys), &selected(numbers)), rows, stats))
+        .map(|(keys, numbers)| check_groups(engine, read, [&selected(keys), &selected(numbers)], rows, stats))
         .sum()
 }
 
@@ -55,7 +55,7 @@ pub fn check(engine: &Engine, read: &Read, query: &Query, rows: &[Answer], stats
 fn check_groups(
     engine: &Engine,
     read: &Read,
-    (keys, numbers): (&[(usize, usize)], &[(usize, usize)]),
+    [keys, numbers]: [&[(usize, usize)]; 2],
     rows: &[Answer],
     stats: &mut ReadStats,
 ) -> u64 {

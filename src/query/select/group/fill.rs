@@ -183,12 +183,9 @@ impl Filler<'_, '_> {
             let (earlier, later) = if descending { (second, first) } else { (first, second) };
             let Some(mut times) = self.gap(earlier, later) else { continue };
             let mut emitted = resume.filter(|(resumed, _)| *resumed == stage).map(|(_, start)| start);
-            loop {
-                let Some(left) =
-                    emitted.map_or(Some(times.clone()), |start| self.beyond(start, &times, descending))
-                else {
-                    break;
-                };
+            while let Some(left) =
+                emitted.map_or(Some(times.clone()), |start| self.beyond(start, &times, descending))
+            {
                 let start = self.buckets.around(if descending { *left.end() } else { *left.start() }).start;
                 let row = self.added_row(start, earlier, later)?;
                 if (self.emit)(&row, &|| bookmark(stage, start))? == Some(Break(())) {
