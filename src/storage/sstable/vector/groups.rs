@@ -33,7 +33,7 @@ enum Rows {
     Listed(Vec<u32>),
 }
 
-/// Which of a column's [`Totals`] are needed, besides the count.
+/// Which of a column's totals are needed, besides the count.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Statistic {
     Count,
