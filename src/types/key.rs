@@ -36,6 +36,15 @@ const MALFORMED: u8 = 5;
 /// one more.
 const ZERO: u8 = 2;
 
+/// The key form of a timestamp, with its bytes inverted or not.
+#[inline]
+pub fn timestamp_key(millis: i64, inverted: bool) -> [u8; 9] {
+    let mask = if inverted { -1 } else { 0 };
+    let mut key = [VALUE ^ mask as u8; 9];
+    key[1..].copy_from_slice(&(millis ^ i64::MIN ^ mask).to_be_bytes());
+    key
+}
+
 impl DataType {
     /// Appends the key form of a value. Its first byte is never `00` or `FF`.
     #[inline]

@@ -34,7 +34,7 @@ pub use data_type::{DataType, UserType};
 pub use duration::Duration;
 pub use format::hex;
 pub use json::{inet_text, json_members, json_name, visit_json_members, write_json_name, write_json_string};
-pub use key::{INLINE_KEY_BYTES, Key};
+pub use key::{INLINE_KEY_BYTES, Key, timestamp_key};
 pub use parse::{inet_from_wire, inet_to_wire};
 pub use quote::{is_reserved, quote_name, quote_string};
 pub use token::token;

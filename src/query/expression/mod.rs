@@ -164,6 +164,32 @@ impl Term {
         }
     }
 
+    /// Passes the term's value in a row to `then`. For a plain column, that is quicker than [`Self::evaluate`].
+    #[inline(always)]
+    pub fn with_value<T>(
+        &self,
+        row: &Record,
+        scope: &Scope,
+        what: &str,
+        then: impl FnOnce(Option<&[u8]>) -> T,
+    ) -> Result<T> {
+        let evaluated;
+        Ok(then(match (self, row) {
+            (Self::Column(index), Record::Totalled(rows, table)) => {
+                rows.value(&table.columns[*index], table.partition_key_len)
+            }
+            (Self::Column(index), Record::Stored(found, table))
+                if !table.columns[*index].data_type.is_multi_cell() =>
+            {
+                found.single(&table.columns[*index])
+            }
+            _ => {
+                evaluated = self.evaluate(&scope.on(row))?.nullable(what)?;
+                evaluated.as_deref()
+            }
+        }))
+    }
+
     /// Applies a cast. For `now()` as a timestamp, it gives the time of the statement, which all its pages share.
     fn cast(self, cast: Function) -> Self {
         match self {

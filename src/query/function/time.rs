@@ -15,6 +15,7 @@ const NANOS_PER_MILLI: i64 = 1_000_000;
 const OUT_OF_RANGE: Failure = "the time is out of range";
 
 /// A timestamp, date or timeuuid as milliseconds since 1970.
+#[inline]
 pub fn millis(data_type: &DataType, wire: &[u8]) -> i64 {
     match data_type {
         DataType::TimeUuid => timeuuid::unix_millis(wire).unwrap_or(0),

@@ -56,6 +56,16 @@ pub(super) enum KeyValue<'a> {
 }
 
 impl TotalledRows<'_> {
+    /// It has a place for each key and each total, and no rows.
+    pub(super) fn blank(totalling: &Totalling) -> Self {
+        let keys = totalling.keys.iter().filter(|(column, _)| !column.is_partition_key());
+        Self {
+            totals: SmallVec::from_elem(Totals::default(), totalling.totalled.len()),
+            values: keys.map(|(column, _)| (column.id, None)).collect(),
+            ..Self::default()
+        }
+    }
+
     /// The value of a key. The table's partition key has `partition_columns` columns.
     #[inline]
     pub fn value(&self, column: &Column, partition_columns: usize) -> Option<&[u8]> {

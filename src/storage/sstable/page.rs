@@ -118,19 +118,30 @@ impl Page {
         from..partition_point(from..pieces.end, |index| compare_keys(self.firsts.get(index), end).is_lt())
     }
 
-    /// For each row of the page, the index of the first piece of its partition.
-    pub fn partition_of_each_row(&self) -> Vec<u32> {
-        let rows = self.blocks.iter().map(|block| block.summary.rows as usize).sum();
-        let (mut pieces, mut first) = (Vec::with_capacity(rows), 0);
-        for (index, (_, rows)) in self.locations.iter().enumerate() {
-            if self.tokens[index] != self.tokens[first]
-                || self.partitions.get(index) != self.partitions.get(first)
-            {
-                first = index;
+    /// How many of the page's rows come before a piece, or before its end.
+    pub fn rows_before(&self, piece: usize) -> usize {
+        let (block, within) = self
+            .locations
+            .get(piece)
+            .map_or((self.blocks.len(), 0), |(block, rows)| (*block as usize, rows.start));
+        self.blocks[..block].iter().map(|block| block.summary.rows as usize).sum::<usize>() + within as usize
+    }
+
+    /// Numbers the partitions of these pieces from 0. Returns the number for each of their rows, and the first piece
+    /// of each partition.
+    pub fn number_partitions(&self, pieces: Range<usize>, rows: usize) -> (Vec<u32>, Vec<usize>) {
+        let (mut numbers, mut firsts) = (Vec::with_capacity(rows), Vec::with_capacity(pieces.len()));
+        for index in pieces {
+            let continues = |first: &usize| {
+                self.tokens[index] == self.tokens[*first]
+                    && self.partitions.get(index) == self.partitions.get(*first)
+            };
+            if !firsts.last().is_some_and(continues) {
+                firsts.push(index);
             }
-            pieces.resize(pieces.len() + rows.len(), first as u32);
+            numbers.resize(numbers.len() + self.locations[index].1.len(), firsts.len() as u32 - 1);
         }
-        pieces
+        (numbers, firsts)
     }
 
     pub fn push_piece(&mut self, partition: &PartitionKey, first: &[u8], last: &[u8], rows: Range<u32>) {

@@ -21,6 +21,8 @@ pub struct Buckets {
     /// A wall-clock time at which a bucket starts. Months are counted from the start of its month.
     origin_millis: i64,
     zone: TimeZone,
+    /// If all buckets have the same width: that width, and the first start from 1970 on.
+    uniform: Option<(i64, i64)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -42,20 +44,27 @@ impl Buckets {
             (1.., 1..) => return Err("a bucket's width is in months or in shorter units, but not in both"),
             _ => return Err("a bucket's width must be more than zero"),
         };
-        Ok(Self { width, origin_millis: FIRST_MONDAY_MILLIS, zone })
+        Ok(Self::counted_from(FIRST_MONDAY_MILLIS, width, zone))
+    }
+
+    fn counted_from(origin_millis: i64, width: Width, zone: TimeZone) -> Self {
+        let uniform = match (width, zone.to_fixed_offset()) {
+            (Width::Millis(millis), Ok(offset)) => {
+                Some((millis, (origin_millis - i64::from(offset.seconds()) * 1000).rem_euclid(millis)))
+            }
+            _ => None,
+        };
+        Self { width, origin_millis, zone, uniform }
     }
 
     /// The same buckets counted from 1970, as those of Cassandra's `floor` are.
     pub fn counted_from_1970(self) -> Self {
-        Self { origin_millis: 0, ..self }
+        Self::counted_from(0, self.width, self.zone)
     }
 
     /// The width, if all buckets have the same.
     pub fn uniform_millis(&self) -> Option<i64> {
-        match self.width {
-            Width::Millis(millis) if self.zone.to_fixed_offset().is_ok() => Some(millis),
-            _ => None,
-        }
+        self.uniform.map(|(width, _)| width)
     }
 
     /// The width, or for months about as much.
@@ -67,7 +76,15 @@ impl Buckets {
     }
 
     /// The bucket that holds a time, in milliseconds since 1970. It is cut short at the ends of that type.
+    #[inline]
     pub fn around(&self, millis: i64) -> Range<i64> {
+        let Some((width, first_start)) = self.uniform else { return self.around_by_calendar(millis) };
+        let into = millis.rem_euclid(width) - first_start;
+        let into = if into < 0 { into + width } else { into };
+        millis.saturating_sub(into)..millis.saturating_add(width - into)
+    }
+
+    fn around_by_calendar(&self, millis: i64) -> Range<i64> {
         let offset = i64::from(self.zone.to_offset(clamped(millis)).seconds()) * 1000;
         let local = self.on_the_clock(i128::from(millis) + i128::from(offset));
         let at_offset = |local: i128| saturated(local - i128::from(offset));
@@ -165,6 +182,23 @@ mod tests {
         ] {
             let expected = millis(start)..millis(start) + hours * MILLIS_PER_HOUR;
             assert_eq!(buckets(width, zone).around(millis(time)), expected, "{width} {zone} {time}");
+        }
+    }
+
+    #[test]
+    fn uniform_buckets_are_those_of_the_calendar() {
+        let random = &mut fastrand::Rng::with_seed(1);
+        for (width, zone) in [("1ms", "UTC"), ("7m", "+05:30"), ("1w", "-03:00"), ("2000000000d", "UTC")] {
+            for buckets in [buckets(width, zone), buckets(width, zone).counted_from_1970()] {
+                let times = (0..64).map(|shift| random.i64(..) >> shift);
+                for time in times.chain([i64::MIN, i64::MAX]) {
+                    assert_eq!(
+                        buckets.around(time),
+                        buckets.around_by_calendar(time),
+                        "{width} {zone} {time}"
+                    );
+                }
+            }
         }
     }
 

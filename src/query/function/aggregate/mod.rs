@@ -366,8 +366,16 @@ impl Accumulator {
     }
 
     /// The memory that it has beyond its own size, or may have for a moment when it next grows.
-    #[inline]
+    #[inline(always)]
     pub fn heap_bytes(&self) -> usize {
+        if matches!(self, Self::Count(_) | Self::Integers(..) | Self::Floats(..)) {
+            0
+        } else {
+            self.boxed_bytes()
+        }
+    }
+
+    fn boxed_bytes(&self) -> usize {
         match self {
             Self::Count(_) | Self::Integers(..) | Self::Floats(..) | Self::Moments(_) => 0,
             Self::Extreme(best) => best.as_ref().filter(|it| it.spilled()).map_or(0, SmallVec::len),

@@ -1,7 +1,5 @@
 //! Works out a row's group, and adds rows to a group's accumulators, whichever form they come in.
 
-use std::ops::Range;
-
 use super::Grouping;
 use super::bucket::{BoundBucketKey, BucketKey};
 use crate::error::Result;
@@ -123,38 +121,59 @@ impl<'a> Aggregation<'a> {
         totalling.keys.iter().all(|(column, _)| Totalling::can_be_key(column)).then_some(totalling)
     }
 
-    /// Calls `visit` with the row's value of each of these keys.
+    /// The start of the row's bucket, if the key is a bucket that has one, and is a timestamp.
+    #[inline(always)]
+    fn bucket_start(&self, index: usize, row: &Record) -> Result<Option<i64>> {
+        let key = &self.grouping.keys[index];
+        match &self.buckets[index] {
+            Some(bucket) if matches!(key.data_type, DataType::Timestamp) => {
+                bucket.start(key, row, self.scope)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Passes the row's value of any other key to `then`.
+    #[inline(always)]
+    fn with_key(&self, index: usize, row: &Record, then: impl FnOnce(Option<&[u8]>)) -> Result<()> {
+        let key = &self.grouping.keys[index];
+        if let Some(bucket) = &self.buckets[index]
+            && let Some(start) = bucket.start(key, row, self.scope)?
+        {
+            then(Some(&function::from_millis(&key.data_type, start)));
+            return Ok(());
+        }
+        key.term.with_value(row, self.scope, "a key of GROUP BY", then)
+    }
+
+    /// Appends bytes that are equal for the rows that agree on these keys, and that sort as their groups do.
     #[inline]
-    fn visit_keys(
+    pub fn write_keys(
         &self,
-        keys: Range<usize>,
+        keys: impl IntoIterator<Item = usize>,
         row: &Record,
-        mut visit: impl FnMut(usize, Option<&[u8]>),
+        out: &mut Key,
     ) -> Result<()> {
-        let scope = self.scope.on(row);
         for index in keys {
             let key = &self.grouping.keys[index];
-            match self.buckets[index].as_ref().map(|it| it.start(key, &scope)).transpose()?.flatten() {
-                Some(start) if key.data_type == DataType::Timestamp => {
-                    visit(index, Some(&start.to_be_bytes()))
-                }
-                Some(start) => visit(index, Some(&function::from_millis(&key.data_type, start))),
-                None => visit(index, key.term.evaluate(&scope)?.nullable("a key of GROUP BY")?.as_deref()),
+            match self.bucket_start(index, row)? {
+                Some(start) => out.extend_from_slice(&types::timestamp_key(start, key.descending)),
+                None => self.with_key(index, row, |value| key.write(value, out))?,
             }
         }
         Ok(())
     }
 
-    /// Appends bytes that are equal for the rows that agree on these keys, and that sort as their groups do.
-    #[inline]
-    pub fn write_keys(&self, keys: Range<usize>, row: &Record, out: &mut Key) -> Result<()> {
-        self.visit_keys(keys, row, |index, value| self.grouping.keys[index].write(value, out))
-    }
-
     /// Appends the values of all keys, which start the group row.
     #[inline]
     pub fn write_key_values(&self, row: &Record, out: &mut Vec<u8>) -> Result<()> {
-        self.visit_keys(0..self.grouping.keys.len(), row, |_, value| types::put_value(out, value))
+        for index in 0..self.grouping.keys.len() {
+            match self.bucket_start(index, row)? {
+                Some(start) => types::put_value(out, Some(&start.to_be_bytes())),
+                None => self.with_key(index, row, |value| types::put_value(out, value))?,
+            }
+        }
+        Ok(())
     }
 
     pub fn accumulators(&self) -> impl Iterator<Item = Accumulator> {
@@ -164,50 +183,68 @@ impl<'a> Aggregation<'a> {
     /// Adds rows to a group. Returns by how many bytes its accumulators have grown.
     #[inline]
     pub fn add(&self, accumulators: &mut [Accumulator], input: GroupInput) -> Result<isize> {
-        let (mut grown, mut totalled) = (0, 0);
-        for (BoundCall { call, column, is_totalled, .. }, accumulator) in self.calls.iter().zip(accumulators)
-        {
-            let (aggregator, before) = (&call.aggregator, accumulator.heap_bytes());
-            let add_row = |accumulator: &mut Accumulator, row: &Record| {
-                let scope = self.scope.on(row);
-                if !accumulator.is_settled() && call.takes(&scope)? {
-                    call.add(accumulator, &scope)
-                } else {
-                    Ok(())
-                }
-            };
-            match input {
-                GroupInput::Row(row) => add_row(accumulator, &row)?,
-                GroupInput::Batch(_) if accumulator.is_settled() => {}
-                GroupInput::Batch(batch) => {
-                    match column.filter(|_| call.filter.is_none()).and_then(|it| batch.numbers(it)) {
-                        Some(numbers) => aggregator.add_numbers(accumulator, numbers, batch.row_count())?,
-                        None if aggregator.aggregate == Aggregate::CountRows && call.filter.is_none() => {
-                            accumulator.add_rows(batch.row_count())
-                        }
-                        None => batch
-                            .try_for_each(|found| add_row(accumulator, &Record::Stored(found, self.table)))?,
-                    }
-                }
-                GroupInput::Totals(rows) => {
-                    let row = Record::Totalled(rows, self.table);
-                    let scope = self.scope.on(&row);
-                    totalled += usize::from(*is_totalled);
-                    match aggregator.aggregate {
-                        _ if !call.takes(&scope)? => {}
-                        _ if *is_totalled => {
-                            aggregator.add_totals(accumulator, &rows.totals[totalled - 1])?
-                        }
-                        _ if aggregator.ignores_repeats() => call.add(accumulator, &scope)?,
-                        Aggregate::Count
-                            if call.argument.evaluate(&scope)?.nullable("a counted value")?.is_none() => {}
-                        _ => accumulator.add_rows(rows.rows),
-                    }
-                }
+        match input {
+            GroupInput::Totals(rows) => self.add_totals(accumulators, rows),
+            GroupInput::Row(row) => {
+                self.add_to_each(accumulators, |it, accumulator| self.add_row(it.call, accumulator, &row))
             }
+            GroupInput::Batch(batch) => {
+                self.add_to_each(accumulators, |it, accumulator| self.add_batch(it, accumulator, batch))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_to_each(
+        &self,
+        accumulators: &mut [Accumulator],
+        mut add: impl FnMut(&BoundCall, &mut Accumulator) -> Result<()>,
+    ) -> Result<isize> {
+        let mut grown = 0;
+        for (call, accumulator) in self.calls.iter().zip(accumulators) {
+            let before = accumulator.heap_bytes();
+            add(call, accumulator)?;
             grown += accumulator.heap_bytes() as isize - before as isize;
         }
         Ok(grown)
+    }
+
+    #[inline]
+    fn add_row(&self, call: &AggregateCall, accumulator: &mut Accumulator, row: &Record) -> Result<()> {
+        let scope = self.scope.on(row);
+        if !accumulator.is_settled() && call.takes(&scope)? { call.add(accumulator, &scope) } else { Ok(()) }
+    }
+
+    fn add_batch(&self, bound: &BoundCall, accumulator: &mut Accumulator, batch: &ColumnBatch) -> Result<()> {
+        let (BoundCall { call, column, .. }, aggregator) = (bound, &bound.call.aggregator);
+        match column.filter(|_| call.filter.is_none()).and_then(|it| batch.numbers(it)) {
+            _ if accumulator.is_settled() => {}
+            Some(numbers) => aggregator.add_numbers(accumulator, numbers, batch.row_count())?,
+            None if aggregator.aggregate == Aggregate::CountRows && call.filter.is_none() => {
+                accumulator.add_rows(batch.row_count())
+            }
+            None => batch
+                .try_for_each(|found| self.add_row(call, accumulator, &Record::Stored(found, self.table)))?,
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn add_totals(&self, accumulators: &mut [Accumulator], rows: &TotalledRows) -> Result<isize> {
+        let (row, mut totals) = (Record::Totalled(rows, self.table), rows.totals.iter());
+        self.add_to_each(accumulators, |BoundCall { call, is_totalled, .. }, accumulator| {
+            let (aggregator, own) = (&call.aggregator, if *is_totalled { totals.next() } else { None });
+            let scope = || self.scope.on(&row);
+            match own {
+                _ if call.filter.is_some() && !call.takes(&scope())? => {}
+                Some(totals) => aggregator.add_totals(accumulator, totals)?,
+                None if aggregator.ignores_repeats() => call.add(accumulator, &scope())?,
+                None if aggregator.aggregate == Aggregate::Count
+                    && call.argument.evaluate(&scope())?.nullable("a counted value")?.is_none() => {}
+                None => accumulator.add_rows(rows.rows),
+            }
+            Ok(())
+        })
     }
 
     /// Appends the values of a group's aggregates, which end the group row.

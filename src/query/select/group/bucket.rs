@@ -5,7 +5,7 @@ use std::cell::Cell;
 use jiff::tz::TimeZone;
 
 use crate::error::Result;
-use crate::query::expression::{Scope, Term};
+use crate::query::expression::{Record, Scope, Term};
 use crate::query::function::{self, floor_buckets};
 use crate::query::select::SortKey;
 use crate::types::time::Buckets;
@@ -89,11 +89,12 @@ impl<'a> BucketKey<'a> {
 impl BoundBucketKey<'_> {
     /// The start of the row's bucket. Returns `None` if the key must be evaluated instead: for a null or empty time,
     /// and for one before 1970, which `floor` refuses.
-    #[inline]
-    pub fn start(&self, key: &SortKey, scope: &Scope) -> Result<Option<i64>> {
-        let time = self.time.evaluate(scope)?.nullable("a time")?;
-        let Some(time) = time.filter(|time| !time.is_empty()) else { return Ok(None) };
-        let (millis, (start, end)) = (function::millis(self.time_type, &time), self.last.get());
+    #[inline(always)]
+    pub fn start(&self, key: &SortKey, row: &Record, scope: &Scope) -> Result<Option<i64>> {
+        let millis = self.time.with_value(row, scope, "a time", |time| {
+            time.filter(|time| !time.is_empty()).map(|time| function::millis(self.time_type, time))
+        })?;
+        let (Some(millis), (start, end)) = (millis, self.last.get()) else { return Ok(None) };
         if (start..end).contains(&millis) {
             return Ok(Some(start));
         }

@@ -16,13 +16,13 @@ use super::table::{GroupTable, Refusal};
 use super::windows::{WindowCursor, last_of};
 use super::{EmitGroup, Strategy, Windows};
 use crate::error::{Result, invalid};
-use crate::query::expression::Record;
+use crate::query::expression::{Record, Term};
 use crate::query::function;
 use crate::query::restriction::{TimeRange, time_limits};
 use crate::query::select::explain::SeveralReads;
 use crate::query::select::source::RowLimits;
 use crate::query::select::{RowSource, Select, paging};
-use crate::storage::{AggregateInput, ColumnBatch, Partitions, Read, ReadStats, Slice};
+use crate::storage::{AggregateInput, ColumnBatch, PartitionKey, Partitions, Read, ReadStats, Slice};
 use crate::types::{self, Key};
 
 /// A window of tokens aims at no more groups than this, so that they stay in the processor's cache.
@@ -297,22 +297,33 @@ impl Run<'_> {
     ) -> Result<()> {
         let Aggregation { table: source, grouping, scope, .. } = *self.aggregation;
         let (after, groups) = (progress.after.as_deref(), RefCell::new(&mut progress.table));
-        let add = |row: Record, token: i64, input: GroupInput| {
-            let mut key = Key::new();
-            if self.windows == Windows::Tokens {
-                key.extend_from_slice(&(token ^ i64::MIN).to_be_bytes());
+        // In a window of tokens, the partition's key stands for its columns.
+        let is_in_partition = |key: &usize| matches!(grouping.keys[*key].term, Term::Column(at) if at < source.partition_key_len);
+        let by_partition = self.windows == Windows::Tokens;
+        let keys: Vec<_> =
+            (0..grouping.keys.len()).filter(|key| !(by_partition && is_in_partition(key))).collect();
+        let add = |row: &Record, partition: Option<&PartitionKey>, input: GroupInput| {
+            let (mut key, partition) = (Key::new(), partition.filter(|_| by_partition));
+            if let Some(partition) = partition {
+                key.extend_from_slice(&(partition.token() ^ i64::MIN).to_be_bytes());
+                key.extend_from_slice(partition.bytes());
             }
-            self.aggregation.write_keys(0..grouping.keys.len(), &row, &mut key)?;
+            self.aggregation.write_keys(keys.iter().copied(), row, &mut key)?;
+            if let Some(partition) = partition {
+                // The length keeps two partitions apart even if one's key starts the other's. Coming last, it leaves
+                // those that share a token in the order of their bytes.
+                key.extend_from_slice(&(partition.bytes().len() as u16).to_be_bytes());
+            }
             if after.is_some_and(|after| *key <= *after) {
                 return Ok(());
             }
-            self.add(&mut groups.borrow_mut(), &key, &row, input, most_groups)
+            self.add(&mut groups.borrow_mut(), &key, row, input, most_groups)
         };
         let add_batch = |batch: ColumnBatch| {
             scope.context.charge(batch.row_count())?;
             batch.try_for_each(|found| {
                 let row = Record::Stored(found, source);
-                add(row, found.partition().token(), GroupInput::Row(row))
+                add(&row, Some(found.partition()), GroupInput::Row(row))
             })
         };
         let begin = || groups.borrow_mut().clear();
@@ -332,14 +343,14 @@ impl Run<'_> {
                 let add = |_: &mut (), input: AggregateInput| match input {
                     AggregateInput::Rows(batch) => add_batch(batch),
                     AggregateInput::Totals(rows) => {
-                        add(Record::Totalled(rows, source), rows.partition.token(), GroupInput::Totals(rows))
+                        add(&Record::Totalled(rows, source), Some(&rows.partition), GroupInput::Totals(rows))
                     }
                 };
                 reads.run(|stats| engine.fold(read, self.aggregation.totalling().as_ref(), stats, begin, add))
             }),
             _ => reads.run(|stats| {
                 self.select.rows(scope, RowLimits::all(false), stats, &mut |row, _| {
-                    add(row, 0, GroupInput::Row(row)).map(Continue)
+                    add(&row, None, GroupInput::Row(row)).map(Continue)
                 })
             }),
         }?;

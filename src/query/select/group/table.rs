@@ -145,14 +145,17 @@ impl GroupTable {
 
     /// The numbers of the groups, in the order of their keys.
     pub fn sorted(&self) -> Vec<u32> {
-        let prefix = |key: &[u8]| key.first_chunk().map_or(0, |bytes| u64::from_be_bytes(*bytes));
+        let prefix = |key: &[u8]| {
+            let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
+            u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
+        };
         let mut all: Vec<_> =
             (0..self.len() as u32).map(|group| (prefix(self.keys.get(group)), group)).collect();
-        // Groups mostly begin in long sorted runs, which this sort makes use of.
-        all.sort_by(|a, b| match (a.0, b.0) {
-            (1.., 1..) if a.0 != b.0 => a.0.cmp(&b.0),
-            _ => compare_keys(self.keys.get(a.1), self.keys.get(b.1)),
-        });
+        // Groups mostly begin in long sorted runs, which these sorts make use of.
+        all.sort_by_key(|(prefix, _)| *prefix);
+        for tied in all.chunk_by_mut(|a, b| a.0 == b.0) {
+            tied.sort_by(|a, b| compare_keys(self.keys.get(a.1), self.keys.get(b.1)));
+        }
         all.into_iter().map(|(_, group)| group).collect()
     }
 

@@ -34,8 +34,8 @@ const MOST_SLICES: usize = 16;
 struct PageRows<'p> {
     rows: Range<usize>,
     selected: Option<Vec<bool>>,
-    /// The page is loaded only if the read needs to know its partitions.
-    page: Option<&'p Page>,
+    /// The page, and the pieces that `rows` has. It is loaded only if the read needs to know its partitions.
+    pieces: Option<(&'p Page, Range<usize>)>,
 }
 
 impl Reader<'_> {
@@ -105,7 +105,10 @@ impl Reader<'_> {
             || !self.wants_all_tokens(summary.first_token, summary.last_token);
         let page = needs_page.then(|| self.sources[source].sstable.page(entry, read.budget)).transpose()?;
         self.stats.index_pages_read += u64::from(needs_page);
-        let rows = page.as_ref().map_or(0..summary.rows as usize, |page| self.wanted_rows(page));
+        let pieces = page.as_deref().map(|page| (page, self.wanted_pieces(page)));
+        let rows = pieces.as_ref().map_or(0..summary.rows as usize, |(page, pieces)| {
+            page.rows_before(pieces.start)..page.rows_before(pieces.end)
+        });
         if rows.is_empty() {
             return Ok(true);
         }
@@ -128,8 +131,7 @@ impl Reader<'_> {
         }
         let passes = if selected.is_some() || !totalling.keys.is_empty() { columns.len() as u64 } else { 0 };
         self.stats.rows_scanned += rows.len() as u64;
-        let groups =
-            give(PageRows { rows, selected, page: page.as_deref() }, summary, totalling, &vector_of, output)?;
+        let groups = give(PageRows { rows, selected, pieces }, summary, totalling, &vector_of, output)?;
         self.sources.note_exclusive_rows(source);
         self.sources.count_blocks(source, vectors.first().map_or(0, |vector| vector.blocks), self.stats);
         self.step(8 + groups + passes * pass_steps).map(|()| true)
@@ -149,18 +151,13 @@ impl Reader<'_> {
         wanted.all(|part| exclusive.iter().any(|keys| keys.start <= part.start && part.end <= keys.end))
     }
 
-    /// The rows of a page whose partitions are in the read's range of tokens.
-    fn wanted_rows(&self, page: &Page) -> Range<usize> {
+    /// The pieces of a page whose partitions are in the read's range of tokens.
+    fn wanted_pieces(&self, page: &Page) -> Range<usize> {
         let Partitions::Tokens(tokens) = &self.read.partitions else {
             unreachable!("only scans are unordered")
         };
-        let first_row = |is_before: &dyn Fn(i64) -> bool| {
-            let piece = partition_point(0..page.pieces(), |index| is_before(page.piece(index).token));
-            let earlier = page.blocks.iter().take_while(|block| block.pieces.end <= piece);
-            let within = if piece < page.pieces() { page.piece(piece).rows.start } else { 0 };
-            earlier.map(|block| block.summary.rows as usize).sum::<usize>() + within
-        };
-        first_row(&|token| token < *tokens.start())..first_row(&|token| token <= *tokens.end())
+        let start = partition_point(0..page.pieces(), |index| page.piece(index).token < *tokens.start());
+        start..partition_point(start..page.pieces(), |index| page.piece(index).token <= *tokens.end())
     }
 
     /// Returns the page's vectors for these columns, or `None` if they are not yet worth making. Making them reads
@@ -198,7 +195,7 @@ impl Reader<'_> {
 
 /// Gives the output the count or the totals of the rows. Returns the number of groups that they made.
 fn give<'v>(
-    PageRows { rows, mut selected, page }: PageRows,
+    PageRows { rows, mut selected, pieces }: PageRows,
     summary: &Summary,
     totalling: &Totalling,
     vector_of: &impl Fn(&Column) -> &'v Vector,
@@ -225,32 +222,32 @@ fn give<'v>(
         return take(AggregateInput::Totals(&all)).map(|()| 1);
     }
 
-    let mut groups = RowGroups::new(rows, selected.as_deref());
-    let page = page.filter(|_| totalling.keys.iter().any(|(column, _)| column.is_partition_key()));
-    let pieces = page.map(Page::partition_of_each_row);
-    pieces.iter().for_each(|pieces| groups.split_by_numbers(pieces));
+    let mut groups = RowGroups::new(rows.clone(), selected.as_deref(), count as usize);
+    let pieces = pieces.filter(|_| totalling.keys.iter().any(|(column, _)| column.is_partition_key()));
+    let partitions = pieces.map(|(page, pieces)| (page, page.number_partitions(pieces, rows.len())));
+    if let Some((_, (numbers, firsts))) = &partitions {
+        groups.split_by_numbers(numbers, rows.start, firsts.len());
+    }
     let keys = totalling.keys.iter().filter(|(column, _)| !column.is_partition_key());
-    keys.clone().for_each(|(column, buckets)| groups.split(vector_of(column), *buckets));
-    let sizes = groups.sizes();
+    keys.clone().for_each(|(column, buckets)| groups.split(column, vector_of(column), *buckets));
     let totalled = totalling.totalled.iter();
     let totals: SmallVec<[_; 4]> =
-        totalled.map(|(column, statistic)| groups.totals(vector_of(column), *statistic, &sizes)).collect();
+        totalled.map(|(column, statistic)| groups.totals(vector_of(column), *statistic)).collect();
 
-    let keys: SmallVec<[_; 2]> = keys.map(|(column, _)| (column.id, vector_of(column))).collect();
-    let (mut group, mut known_piece, mut given) = (TotalledRows::default(), None, 0);
-    for (number, size) in sizes.iter().enumerate().filter(|(_, size)| size.rows > 0) {
+    let keys: SmallVec<[_; 2]> = keys.map(|(column, _)| vector_of(column)).collect();
+    let (mut group, mut known_partition, mut given) = (TotalledRows::blank(totalling), None, 0);
+    for (number, size) in groups.sizes().iter().enumerate().filter(|(_, size)| size.rows > 0) {
         let sample = size.sample as usize;
-        if let Some((page, pieces)) = page.zip(pieces.as_ref())
-            && known_piece.replace(pieces[sample]) != Some(pieces[sample])
+        if let Some((page, (numbers, firsts))) = &partitions
+            && let partition = numbers[sample - rows.start]
+            && known_partition.replace(partition) != Some(partition)
         {
-            group.partition = page.piece(pieces[sample] as usize).partition_key();
+            group.partition = page.piece(firsts[partition as usize]).partition_key();
         }
         group.rows = size.rows.into();
-        group.totals.clear();
-        totals.iter().for_each(|all| group.totals.push(all[number]));
-        group.values.clear();
-        for (column, vector) in &keys {
-            group.values.push((*column, vector.value(sample, KeyValue::Number, KeyValue::Borrowed)));
+        group.totals.iter_mut().zip(&totals).for_each(|(own, all)| *own = all.of(number, size.rows));
+        for ((_, value), vector) in group.values.iter_mut().zip(&keys) {
+            *value = vector.value(sample, KeyValue::Number, KeyValue::Borrowed);
         }
         take(AggregateInput::Totals(&group))?;
         given += 1;

@@ -13,9 +13,11 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::ops::Range;
+use std::ops::{Add, Range};
 
 use super::{Code, Codes, Coding, Vector};
+use crate::schema::Column;
+use crate::storage::number_type::NumberType;
 use crate::storage::sstable::totals::Totals;
 use crate::types::time::Buckets;
 
@@ -41,6 +43,44 @@ pub enum Statistic {
     Extremes,
 }
 
+/// One statistic of a column of numbers, for each group.
+pub struct GroupTotals {
+    number_type: NumberType,
+    base: i64,
+    /// How many of each group's rows have no value. It is empty if all have one.
+    nulls: Vec<u32>,
+    of_codes: CodeTotals,
+}
+
+enum CodeTotals {
+    None,
+    Extremes(Vec<[u64; 2]>),
+    Sums(Vec<u64>),
+    WideSums(Vec<i128>),
+    FloatSums(Vec<f64>),
+}
+
+impl GroupTotals {
+    /// The totals of a group that has this many rows.
+    #[inline]
+    pub fn of(&self, group: usize, rows: u32) -> Totals {
+        let count = u64::from(rows - self.nulls.get(group).unwrap_or(&0));
+        let (mut totals, bases) =
+            (Totals { count, ..Totals::default() }, i128::from(self.base) * i128::from(count));
+        match &self.of_codes {
+            CodeTotals::Extremes(all) if count > 0 => {
+                totals.extremes =
+                    Some((self.number_type, all[group].map(|it| self.base.wrapping_add_unsigned(it))))
+            }
+            CodeTotals::Sums(all) => totals.sum = bases + i128::from(all[group]),
+            CodeTotals::WideSums(all) => totals.sum = bases + all[group],
+            CodeTotals::FloatSums(all) => totals.float_sum = all[group],
+            CodeTotals::None | CodeTotals::Extremes(_) => {}
+        }
+        totals
+    }
+}
+
 /// The number of rows in a group, and the index in the page of one of them.
 #[derive(Clone, Copy, Default)]
 pub struct GroupSize {
@@ -49,60 +89,66 @@ pub struct GroupSize {
 }
 
 impl Rows {
-    fn gather<'a, T: Copy>(&self, all: &'a [T]) -> Cow<'a, [T]> {
+    /// The items of these rows, if `all` has one for each row of the page from `first` on.
+    fn gather<'a, T: Copy>(&self, all: &'a [T], first: usize) -> Cow<'a, [T]> {
         match self {
-            Self::Range(range) => all[range.clone()].into(),
-            Self::Listed(rows) => rows.iter().map(|row| all[*row as usize]).collect(),
+            Self::Range(range) => all[range.start - first..range.end - first].into(),
+            Self::Listed(rows) => Vec::from_iter(rows.iter().map(|row| all[*row as usize - first])).into(),
         }
     }
 }
 
-/// The indexes of the flags that are set.
-fn selected_rows(selected: &[bool], first: usize) -> Vec<u32> {
-    let (mut rows, mut count) = (vec![0; selected.len() + 1], 0);
-    for (chunk, start) in selected.chunks(16).zip((first as u32..).step_by(16)) {
-        if chunk.try_into().is_ok_and(|flags: &[bool; 16]| *flags == [false; 16]) {
-            continue;
-        }
-        for (flag, row) in chunk.iter().zip(start..) {
-            rows[count] = row;
-            count += usize::from(*flag);
-        }
+/// The indexes of the `count` flags that are set, if the first flag has the index `first`.
+fn selected_rows(selected: &[bool], first: u32, count: usize) -> Vec<u32> {
+    // The multiplication gathers the lowest bit of each of eight bytes in the highest byte.
+    let bits_of =
+        |flags: &[bool; 8]| u64::from_le_bytes(flags.map(u8::from)).wrapping_mul(0x0102_0408_1020_4080) >> 56;
+    let (mut rows, (words, rest)) = (Vec::with_capacity(count), selected.as_chunks::<64>());
+    for (flags, start) in words.iter().zip((first..).step_by(64)) {
+        let mut bits = flags.as_chunks().0.iter().rev().fold(0, |bits, flags| bits << 8 | bits_of(flags));
+        rows.extend((0..bits.count_ones()).map(|_| {
+            let row = start + bits.trailing_zeros();
+            bits &= bits - 1;
+            row
+        }));
     }
-    rows.truncate(count);
+    rows.extend(rest.iter().zip(first + 64 * words.len() as u32..).filter(|it| *it.0).map(|it| it.1));
     rows
 }
 
 impl RowGroups {
-    /// One group of the rows in `range`, or of those among them whose flag is set.
-    pub fn new(range: Range<usize>, selected: Option<&[bool]>) -> Self {
-        let listed = selected.map(|flags| selected_rows(&flags[range.clone()], range.start));
-        let count = listed.as_ref().map_or(range.len(), Vec::len);
-        let rows = listed.filter(|rows| rows.len() < range.len()).map_or(Rows::Range(range), Rows::Listed);
+    /// One group of the rows in `range`, or of the `count` among them whose flag is set.
+    pub fn new(range: Range<usize>, selected: Option<&[bool]>, count: usize) -> Self {
+        let rows = match selected.filter(|_| count < range.len()) {
+            Some(flags) => Rows::Listed(selected_rows(&flags[range.clone()], range.start as u32, count)),
+            None => Rows::Range(range),
+        };
         Self { rows, groups: vec![0; count], bound: 1 }
     }
 
-    /// Splits the groups by a number that is given for every row of the page.
-    pub fn split_by_numbers(&mut self, numbers: &[u32]) {
-        self.split_by_codes(numbers);
+    /// Splits the groups by a number below `bound`, which is given for each row from `first` on.
+    pub fn split_by_numbers(&mut self, numbers: &[u32], first: usize, bound: usize) {
+        let numbers = self.rows.gather(numbers, first);
+        self.split_by(numbers.iter().map(|number| u64::from(*number)), bound as u64);
     }
 
-    /// Splits the groups by a column's values, or by the buckets of its times.
-    pub fn split(&mut self, vector: &Vector, buckets: Option<&Buckets>) {
+    /// Splits the groups by a column's values, or by the buckets of its times. Buckets are numbered in the order of
+    /// the column, so that the groups of a partition come in the order of its rows.
+    pub fn split(&mut self, column: &Column, vector: &Vector, buckets: Option<&Buckets>) {
         if !vector.present.is_empty() {
-            let present = self.rows.gather(&vector.present);
+            let present = self.rows.gather(&vector.present, 0);
             self.split_by(present.iter().map(|is_present| u64::from(*is_present)), 2);
         }
-        match (&vector.coding, buckets) {
-            (Coding::Offset(_, base), Some(buckets)) => {
-                with_codes!(&vector.codes, codes => self.split_by_buckets(codes, *base, buckets))
+        match (vector.totals.extremes, buckets) {
+            (Some((_, times)), Some(buckets)) => {
+                with_codes!(&vector.codes, codes => self.split_by_buckets(codes, times, buckets, column.is_descending()))
             }
             _ => with_codes!(&vector.codes, codes => self.split_by_codes(codes)),
         }
     }
 
     fn split_by_codes<C: Code>(&mut self, codes: &[C]) {
-        let codes = self.rows.gather(codes);
+        let codes = self.rows.gather(codes, 0);
         let (least, greatest) = extremes(&codes);
         if least < greatest {
             self.split_by(
@@ -112,23 +158,41 @@ impl RowGroups {
         }
     }
 
-    fn split_by_buckets<C: Code>(&mut self, codes: &[C], base: i64, buckets: &Buckets) {
-        let codes = self.rows.gather(codes);
-        let (least, greatest) = extremes(&codes);
-        let time_of = |code: u64| base.wrapping_add_unsigned(code);
-        let (mut bucket, last_time) = (buckets.around(time_of(least)), time_of(greatest));
-        if least >= greatest || bucket.contains(&last_time) {
+    /// `times` are the least and the greatest of the whole vector.
+    fn split_by_buckets<C: Code>(
+        &mut self,
+        codes: &[C],
+        mut times: [i64; 2],
+        buckets: &Buckets,
+        descending: bool,
+    ) {
+        let (base, mut bucket) = (times[0], buckets.around(times[0]));
+        if bucket.contains(&times[1]) {
             return;
         }
-        let is_whole = |width: &i64| *width > 1 && bucket.end.checked_sub(bucket.start) == Some(*width);
-        let span = last_time.checked_sub(bucket.start).and_then(|span| u32::try_from(span).ok());
+        let (codes, time_of) = (self.rows.gather(codes, 0), |code: u64| base.wrapping_add_unsigned(code));
+        // The grouped rows may span far fewer buckets than the vector does, but to find that out takes a pass.
+        let span = times[1].abs_diff(bucket.start);
+        if span >= 1 << 31
+            || span / buckets.typical_millis() as u64 > (codes.len() / self.bound / 16).max(8) as u64
+        {
+            times = <[u64; 2]>::from(extremes(&codes)).map(time_of);
+            bucket = buckets.around(times[0]);
+        }
+        if bucket.contains(&times[1]) || times[0] == times[1] {
+            return;
+        }
+        let is_whole = |width: &i64| bucket.end.checked_sub(bucket.start) == Some(*width);
+        let span = i32::try_from(times[1].abs_diff(bucket.start)).ok();
         if let (Some(width), Some(span)) = (buckets.uniform_millis().filter(is_whole), span) {
-            // For 32-bit numbers, a multiplication by this gives exactly what the far slower division would.
-            let reciprocal = u128::from(u64::MAX / width as u64 + 1);
-            let shift = time_of(least).abs_diff(bucket.start).wrapping_sub(least);
-            let number =
-                |code: &C| ((u128::from((*code).into().wrapping_add(shift)) * reciprocal) >> 64) as u64;
-            return self.split_by(codes.iter().map(number), u64::from(span) / width as u64 + 1);
+            let (divisor, last) = (Divisor::new(width as u32), span as u32 / width as u32);
+            let shift = base.wrapping_sub(bucket.start) as u32;
+            let number = |code: &C| divisor.divide(((*code).into() as u32).wrapping_add(shift));
+            let classes = u64::from(last) + 1;
+            return match descending {
+                true => self.split_by(codes.iter().map(|code| (last - number(code)).into()), classes),
+                false => self.split_by(codes.iter().map(|code| number(code).into()), classes),
+            };
         }
         let start = |code: &C| {
             let time = time_of((*code).into());
@@ -146,7 +210,10 @@ impl RowGroups {
         let bound = classes.saturating_mul(self.bound as u64);
         if bound <= 2 * self.groups.len() as u64 + 256 {
             let each = self.groups.iter_mut().zip(row_classes);
-            each.for_each(|(group, class)| *group = *group * classes as u32 + class as u32);
+            match self.bound {
+                1 => each.for_each(|(group, class)| *group = class as u32),
+                _ => each.for_each(|(group, class)| *group = *group * classes as u32 + class as u32),
+            }
             self.bound = bound as usize;
             return;
         }
@@ -165,88 +232,142 @@ impl RowGroups {
 
     /// The size of each group, by its number.
     pub fn sizes(&self) -> Vec<GroupSize> {
-        let mut sizes = vec![GroupSize::default(); self.bound];
-        let add = |(group, row): (&u32, u32)| {
-            let size = &mut sizes[*group as usize];
-            *size = GroupSize { rows: size.rows + 1, sample: row };
-        };
+        let step = |size: GroupSize, row: u32| GroupSize { rows: size.rows + 1, sample: row };
+        let merge =
+            |a: GroupSize, b: GroupSize| GroupSize { rows: a.rows + b.rows, sample: a.sample.max(b.sample) };
+        let fold = Fold { groups: &self.groups, bound: self.bound, start: GroupSize::default(), merge };
         match &self.rows {
-            Rows::Range(range) => self.groups.iter().zip(range.start as u32..).for_each(add),
-            Rows::Listed(rows) => self.groups.iter().zip(rows.iter().copied()).for_each(add),
+            Rows::Range(range) => fold.run(|index| (range.start + index) as u32, step),
+            Rows::Listed(rows) => fold.run(|index| rows[index], step),
         }
-        sizes
     }
 
-    /// The totals of a column of numbers for each group, by its number.
-    pub fn totals(&self, vector: &Vector, statistic: Statistic, sizes: &[GroupSize]) -> Vec<Totals> {
+    /// The totals of a column of numbers for each group.
+    pub fn totals(&self, vector: &Vector, statistic: Statistic) -> GroupTotals {
         let Coding::Offset(number_type, base) = vector.coding else {
             unreachable!("only numbers have totals")
         };
-        let mut totals: Vec<_> =
-            sizes.iter().map(|size| Totals { count: size.rows.into(), ..Totals::default() }).collect();
-        // The nulls go to one more group, which is then dropped.
-        let mut groups = Cow::from(&self.groups);
+        // The nulls go to one more group, which nobody asks for.
+        let (mut groups, mut nulls) = (Cow::from(&self.groups), Vec::new());
         if !vector.present.is_empty() {
-            for (group, _) in
-                groups.to_mut().iter_mut().zip(&*self.rows.gather(&vector.present)).filter(|it| !it.1)
-            {
-                totals[*group as usize].count -= 1;
+            nulls.resize(self.bound, 0);
+            let present = self.rows.gather(&vector.present, 0);
+            for (group, _) in groups.to_mut().iter_mut().zip(&*present).filter(|it| !it.1) {
+                nulls[*group as usize] += 1;
                 *group = self.bound as u32;
             }
         }
-        let ordinal = |code: u64| base.wrapping_add_unsigned(code);
-        match statistic {
-            Statistic::Count => {}
-            Statistic::Extremes => {
-                let extremes = self.fold(vector, &groups, [u64::MAX, 0], |both, code| {
-                    [both[0].min(code), both[1].max(code)]
-                });
-                for (totals, both) in totals.iter_mut().zip(extremes).filter(|(totals, _)| totals.count > 0) {
-                    totals.extremes = Some((number_type, both.map(ordinal)));
-                }
+        let widen = |a: [u64; 2], b: [u64; 2]| [a[0].min(b[0]), a[1].max(b[1])];
+        let float = |code: u64| number_type.float(base.wrapping_add_unsigned(code));
+        let of_codes = match (statistic, &vector.codes) {
+            (Statistic::Count, _) => CodeTotals::None,
+            (Statistic::Extremes, codes) => {
+                CodeTotals::Extremes(self.total(codes, &groups, [u64::MAX, 0], |code| [code; 2], widen))
             }
-            Statistic::Sum if number_type.is_float() => {
-                let sums =
-                    self.fold(vector, &groups, 0.0, |sum, code| sum + number_type.float(ordinal(code)));
-                totals.iter_mut().zip(sums).for_each(|(totals, sum)| totals.float_sum = sum);
+            (Statistic::Sum, codes) if number_type.is_float() => {
+                CodeTotals::FloatSums(self.total(codes, &groups, 0.0, float, Add::add))
             }
-            Statistic::Sum => {
-                let set = |(totals, sum): (&mut Totals, i128)| {
-                    totals.sum = sum + i128::from(base) * i128::from(totals.count);
-                };
-                if let Codes::U64(_) = vector.codes {
-                    let sums = self.fold(vector, &groups, 0, |sum, code| sum + i128::from(code));
-                    totals.iter_mut().zip(sums).for_each(set);
-                } else {
-                    let sums = self.fold(vector, &groups, 0, |sum: u64, code| sum + code);
-                    totals.iter_mut().zip(sums.into_iter().map(i128::from)).for_each(set);
-                }
+            (Statistic::Sum, codes @ Codes::U64(_)) => {
+                CodeTotals::WideSums(self.total(codes, &groups, 0, i128::from, Add::add))
             }
-        }
-        totals
+            (Statistic::Sum, codes) => CodeTotals::Sums(self.total(codes, &groups, 0, |code| code, Add::add)),
+        };
+        GroupTotals { number_type, base, nulls, of_codes }
     }
 
-    /// Folds the codes of each group's rows.
+    /// Merges what `of_code` makes of the codes of each group's rows.
     #[inline]
-    fn fold<T: Copy>(&self, vector: &Vector, groups: &[u32], start: T, step: impl Fn(T, u64) -> T) -> Vec<T> {
-        fn each<C: Code, T: Copy>(
-            codes: &[C],
-            groups: &[u32],
-            results: &mut [T],
-            step: impl Fn(T, u64) -> T,
-        ) {
-            for (group, code) in groups.iter().zip(codes) {
-                let result = &mut results[*group as usize];
-                *result = step(*result, (*code).into());
+    fn total<T: Copy>(
+        &self,
+        codes: &Codes,
+        groups: &[u32],
+        start: T,
+        of_code: impl Fn(u64) -> T,
+        merge: impl Fn(T, T) -> T,
+    ) -> Vec<T> {
+        let fold = Fold { groups, bound: self.bound + 1, start, merge: &merge };
+        with_codes!(codes, codes => {
+            let step = |total, code| merge(total, of_code(Into::into(code)));
+            match &self.rows {
+                Rows::Range(range) => fold.run(|index| codes[range.start + index], step),
+                Rows::Listed(rows) => fold.run(|index| codes[rows[index] as usize], step),
+            }
+        })
+    }
+}
+
+/// Folds an item of each row into a result for its group.
+struct Fold<'a, T, M> {
+    groups: &'a [u32],
+    bound: usize,
+    start: T,
+    merge: M,
+}
+
+impl<T: Copy, M: Fn(T, T) -> T> Fold<'_, T, M> {
+    #[inline(never)]
+    fn run<I>(&self, item: impl Fn(usize) -> I, step: impl Fn(T, I) -> T) -> Vec<T> {
+        // A row of the same group as the one before it must wait for that one's result. So large groups get several
+        // results, which their rows use in turn.
+        const LANES: usize = 4;
+        let is_large = self.groups.len() >= 4 * LANES * self.bound;
+        let (chunks, rest) = if is_large { self.groups.as_chunks::<LANES>() } else { (&[][..], self.groups) };
+        let mut lanes = vec![[self.start; LANES]; if is_large { self.bound } else { 0 }];
+        for (at, groups) in chunks.iter().enumerate() {
+            for lane in 0..LANES {
+                let result = &mut lanes[groups[lane] as usize][lane];
+                *result = step(*result, item(at * LANES + lane));
             }
         }
-        let mut results = vec![start; self.bound + 1];
-        with_codes!(&vector.codes, codes => each(&self.rows.gather(codes), groups, &mut results, step));
+        let mut results: Vec<T> =
+            lanes.into_iter().map(|it| it.into_iter().fold(self.start, &self.merge)).collect();
+        results.resize(self.bound, self.start);
+        for (group, index) in rest.iter().zip(chunks.len() * LANES..) {
+            let result = &mut results[*group as usize];
+            *result = step(*result, item(index));
+        }
         results
+    }
+}
+
+/// Divides numbers below 2³¹ by a multiplication, which unlike a division is done for several numbers at once.
+#[derive(Clone, Copy)]
+struct Divisor {
+    factor: u32,
+    shift: u32,
+}
+
+impl Divisor {
+    fn new(divisor: u32) -> Self {
+        let shift = 31 + divisor.next_power_of_two().ilog2();
+        Self { factor: (1u64 << shift).div_ceil(divisor.into()) as u32, shift }
+    }
+
+    #[inline]
+    fn divide(self, number: u32) -> u32 {
+        ((u64::from(number) * u64::from(self.factor)) >> self.shift) as u32
     }
 }
 
 fn extremes<C: Code>(codes: &[C]) -> (u64, u64) {
     let all = || codes.iter().copied();
     (all().fold(C::MAX, C::min).into(), all().fold(C::default(), C::max).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_divisor_is_exact_around_each_multiple() {
+        let (random, most) = (&mut fastrand::Rng::with_seed(1), i32::MAX as u32);
+        for round in 0..10_000 {
+            let divisor = (random.u32(..=most) >> (round % 31)).max(1);
+            for multiple in [most / divisor, random.u32(1..=most / divisor)].map(|it| it * divisor) {
+                for number in [0, multiple - 1, multiple, most] {
+                    assert_eq!(Divisor::new(divisor).divide(number), number / divisor);
+                }
+            }
+        }
+    }
 }

@@ -366,13 +366,16 @@ impl<'a> VectorBuilder<'a> {
 
     fn finish(self) -> Option<Vector> {
         fn narrow<C: Code>(distances: impl Iterator<Item = u64>) -> Vec<C> {
-            // Only the placeholder for a null can be out of range, and its code is never used.
             distances.map(|distance| C::try_from(distance).unwrap_or_default()).collect()
         }
         let Self { numbers, present, .. } = self.is_suited.then_some(&self)?;
         let values = || numbers.iter().zip(present).filter(|(_, is_present)| **is_present).map(|(it, _)| *it);
         let (least, greatest) = values().min().zip(values().max()).unwrap_or_default();
-        let distances = numbers.iter().map(|number| number.abs_diff(least));
+        // A null gets the code 0, so that no code lies beyond that of the greatest value.
+        let distances = numbers
+            .iter()
+            .zip(present)
+            .map(|(it, is_present)| if *is_present { it.abs_diff(least) } else { 0 });
         let codes = match greatest.abs_diff(least) {
             0..=0xFF => Codes::U8(narrow(distances)),
             0x100..=0xFFFF => Codes::U16(narrow(distances)),
