@@ -39,12 +39,12 @@ fn only_a_filter_that_cassandra_could_run_needs_allow_filtering_or_an_index() {
         assert!(!db.rows(&query).is_empty(), "{free}");
         assert_eq!(db.rows(&query), db.rows(&format!("{query} ALLOW FILTERING")));
     }
-    for filter in ["status = 500", "sensor = 1 AND status >= 200", "ts > 3", "status = 500 AND value >= 0"] {
+    for filter in ["status = 500", "sensor = 1 AND status >= 200", "ts > 3", "status = 500 AND value = 4"] {
         db.refuses(&format!("SELECT * FROM t WHERE {filter}"), Invalid, "add ALLOW FILTERING");
         assert!(!db.rows(&format!("SELECT * FROM t WHERE {filter} ALLOW FILTERING")).is_empty(), "{filter}");
     }
     db.run("CREATE INDEX ON t (status)");
-    let both = "SELECT * FROM t WHERE status = 500 AND value >= 0";
+    let both = "SELECT * FROM t WHERE status = 500 AND value = 4";
     db.refuses(both, Invalid, "the condition on value");
     assert_eq!(db.rows("SELECT ts FROM t WHERE status IN (404, 500) ORDER BY ts DESC LIMIT 2"), ["12", "8"]);
     db.run("CREATE INDEX ON t (value)");

@@ -231,9 +231,11 @@ impl Select {
 }
 
 /// The values of a row in wire form.
-#[inline]
+#[inline(always)]
 pub fn decode(row: &[u8]) -> Row<'_> {
-    types::fields(row).map(Bound::from).collect()
+    let mut values = Row::new();
+    types::fields(row).for_each(|value| values.push(value.into()));
+    values
 }
 
 /// Like [`Emit`], but tests the filter first, and returns `None` for a row that fails it.

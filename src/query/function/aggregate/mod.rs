@@ -136,7 +136,7 @@ impl Aggregator {
         Self { aggregate, input: of.clone(), result, is_distinct: false }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn start(&self) -> Accumulator {
         use Aggregate::*;
         let inner = match (self.aggregate, &self.input) {
@@ -302,15 +302,27 @@ impl Aggregator {
     }
 
     /// Appends the result as the protocol's `[bytes]`. Only a percentile uses the `fraction`.
-    #[inline]
+    #[inline(always)]
     pub fn finish(&self, accumulator: &mut Accumulator, fraction: f64, out: &mut Vec<u8>) -> Result<()> {
+        let wire = match *accumulator {
+            Accumulator::Count(count) => count.to_be_bytes(),
+            Accumulator::Integers(count @ 1.., sum) if self.aggregate == Aggregate::Mean => {
+                (sum::to_double(sum) / count as f64).to_be_bytes()
+            }
+            _ => return self.finish_other(accumulator, fraction, out),
+        };
+        types::put_value(out, Some(&wire));
+        Ok(())
+    }
+
+    fn finish_other(&self, accumulator: &mut Accumulator, fraction: f64, out: &mut Vec<u8>) -> Result<()> {
         let divisor = |count: u64| if self.aggregate == Aggregate::Sum { 1 } else { count.max(1) };
         let mut put = |value: Option<&[u8]>| {
             types::put_value(out, value);
             Ok(())
         };
         let double = match accumulator {
-            Accumulator::Count(count) => return put(Some(&count.to_be_bytes())),
+            Accumulator::Count(_) => unreachable!("a count is finished by the caller"),
             Accumulator::Estimator(estimator) => {
                 return put(Some(&(estimator.estimate() as u64).to_be_bytes()));
             }
@@ -329,9 +341,6 @@ impl Aggregator {
             }
             Accumulator::Integers(0, _) | Accumulator::Floats(0, _) if self.aggregate == Aggregate::Mean => {
                 None
-            }
-            Accumulator::Integers(count, sum) if self.aggregate == Aggregate::Mean => {
-                Some(sum::to_double(*sum) / *count as f64)
             }
             Accumulator::Integers(count, sum) => {
                 let wire = sum::checked(sum::quotient(*sum, divisor(*count)), &self.result)?.to_be_bytes();

@@ -59,7 +59,13 @@ pub fn quotient(sum: i128, count: u64) -> i128 {
 
 #[inline]
 pub fn to_double(sum: i128) -> f64 {
-    i64::try_from(sum).map_or_else(|_| sum as f64, |sum| sum as f64)
+    // Were it inlined, the compiler would use the slow conversion for both.
+    #[cold]
+    #[inline(never)]
+    fn of_wide(sum: i128) -> f64 {
+        sum as f64
+    }
+    i64::try_from(sum).map_or_else(|_| of_wide(sum), |sum| sum as f64)
 }
 
 /// Refuses a sum that does not fit its type. Cassandra lets it wrap around, which gives a wrong answer that

@@ -33,6 +33,8 @@ struct AdjacentGroups<'a, 'e> {
     rows_passed_over: u64,
     /// The bookmark from which the source resumes after the last row that was added.
     bookmark: Vec<u8>,
+    /// These two are only buffers.
+    key: Vec<u8>,
     row: Vec<u8>,
     emit: EmitGroup<'e>,
 }
@@ -40,7 +42,8 @@ struct AdjacentGroups<'a, 'e> {
 impl AdjacentGroups<'_, '_> {
     /// Finishes the open group unless `row` belongs to it. Continues with whether the row's group is wanted.
     fn enter(&mut self, row: &Record) -> Result<ControlFlow<(), bool>> {
-        let (aggregation, mut key) = (self.aggregation, Key::new());
+        let (aggregation, mut key) = (self.aggregation, std::mem::take(&mut self.key));
+        key.clear();
         let partition_keys = aggregation.table.partition_key_len;
         aggregation.write_keys(0..partition_keys, row, &mut key)?;
         let partition_length = key.len();
@@ -56,6 +59,7 @@ impl AdjacentGroups<'_, '_> {
         if is_wanted && self.open.len() == 0 {
             self.open.find_or_begin(aggregation, &key, row)?;
         }
+        self.key = key;
         Ok(Continue(is_wanted))
     }
 
@@ -76,7 +80,7 @@ impl AdjacentGroups<'_, '_> {
                     Continue(())
                 });
             }
-            let (open, run) = (&self.open.key(0)[self.partition.len()..], &mut Key::new());
+            let (open, run) = (&self.open.key(0)[self.partition.len()..], &mut self.key);
             let (front, later) = batch.split_while(|found| {
                 run.clear();
                 self.aggregation.write_keys(clustering_keys.clone(), &Record::Stored(found, table), run)?;
@@ -124,6 +128,7 @@ impl Select {
             per_partition: limits.per_partition.unwrap_or(u64::MAX),
             rows_passed_over: 0,
             bookmark: Vec::new(),
+            key: Vec::new(),
             row: Vec::new(),
             emit,
         };

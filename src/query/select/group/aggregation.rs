@@ -152,13 +152,17 @@ impl<'a> Aggregation<'a> {
         &self,
         keys: impl IntoIterator<Item = usize>,
         row: &Record,
-        out: &mut Key,
+        out: &mut Vec<u8>,
     ) -> Result<()> {
         for index in keys {
             let key = &self.grouping.keys[index];
             match self.bucket_start(index, row)? {
                 Some(start) => out.extend_from_slice(&types::timestamp_key(start, key.descending)),
-                None => self.with_key(index, row, |value| key.write(value, out))?,
+                None => self.with_key(index, row, |value| {
+                    let mut part = Key::new();
+                    key.write(value, &mut part);
+                    out.extend_from_slice(&part);
+                })?,
             }
         }
         Ok(())

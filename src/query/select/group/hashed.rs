@@ -23,7 +23,7 @@ use crate::query::select::explain::SeveralReads;
 use crate::query::select::source::RowLimits;
 use crate::query::select::{RowSource, Select, paging};
 use crate::storage::{AggregateInput, ColumnBatch, PartitionKey, Partitions, Read, ReadStats, Slice};
-use crate::types::{self, Key};
+use crate::types;
 
 /// A window of tokens aims at no more groups than this, so that they stay in the processor's cache.
 const WINDOW_GROUPS: u64 = 8192;
@@ -198,7 +198,9 @@ impl Run<'_> {
     /// any page has wasted no more than it used.
     fn groups_to_aim_at(&self, progress: &Progress) -> u64 {
         let most = if self.windows == Windows::Tokens { WINDOW_GROUPS } else { TIME_WINDOW_GROUPS };
-        let (on_page, in_all) = self.wanted;
+        // Each window of time passes over the same pages, so one that makes up for gaps aims well past the limit.
+        let margin = if self.windows != Windows::Tokens && progress.groups_found > 0 { 2 } else { 1 };
+        let [on_page, in_all] = <[u64; 2]>::from(self.wanted).map(|groups| groups.saturating_mul(margin));
         on_page.min(WINDOW_GROUPS).max(progress.groups_found).min(in_all.max(self.rejected)).clamp(1, most)
     }
 
@@ -296,28 +298,29 @@ impl Run<'_> {
         reads: &mut SeveralReads,
     ) -> Result<()> {
         let Aggregation { table: source, grouping, scope, .. } = *self.aggregation;
-        let (after, groups) = (progress.after.as_deref(), RefCell::new(&mut progress.table));
+        let (after, state) = (progress.after.as_deref(), RefCell::new((&mut progress.table, Vec::new())));
         // In a window of tokens, the partition's key stands for its columns.
         let is_in_partition = |key: &usize| matches!(grouping.keys[*key].term, Term::Column(at) if at < source.partition_key_len);
         let by_partition = self.windows == Windows::Tokens;
         let keys: Vec<_> =
             (0..grouping.keys.len()).filter(|key| !(by_partition && is_in_partition(key))).collect();
         let add = |row: &Record, partition: Option<&PartitionKey>, input: GroupInput| {
-            let (mut key, partition) = (Key::new(), partition.filter(|_| by_partition));
+            let ((groups, key), partition) = (&mut *state.borrow_mut(), partition.filter(|_| by_partition));
+            key.clear();
             if let Some(partition) = partition {
                 key.extend_from_slice(&(partition.token() ^ i64::MIN).to_be_bytes());
                 key.extend_from_slice(partition.bytes());
             }
-            self.aggregation.write_keys(keys.iter().copied(), row, &mut key)?;
+            self.aggregation.write_keys(keys.iter().copied(), row, key)?;
             if let Some(partition) = partition {
                 // The length keeps two partitions apart even if one's key starts the other's. Coming last, it leaves
                 // those that share a token in the order of their bytes.
                 key.extend_from_slice(&(partition.bytes().len() as u16).to_be_bytes());
             }
-            if after.is_some_and(|after| *key <= *after) {
+            if after.is_some_and(|after| **key <= *after) {
                 return Ok(());
             }
-            self.add(&mut groups.borrow_mut(), &key, row, input, most_groups)
+            self.add(groups, key, row, input, most_groups)
         };
         let add_batch = |batch: ColumnBatch| {
             scope.context.charge(batch.row_count())?;
@@ -326,7 +329,7 @@ impl Run<'_> {
                 add(&row, Some(found.partition()), GroupInput::Row(row))
             })
         };
-        let begin = || groups.borrow_mut().clear();
+        let begin = || state.borrow_mut().0.clear();
         begin();
         let engine = &scope.context.node.engine;
         match self.select.source {

@@ -8,7 +8,7 @@
 //!
 //! 1. Read the latest row, as a query with LIMIT 1 would. It is at 11:42:07.
 //! 2. Group the window from 10:43:00 to 11:42:59, which has 60 buckets.
-//! 3. If only 50 of them have rows, group the next window, of about 12 buckets.
+//! 3. If only 50 of them have rows, group the next window, of about 24 buckets.
 //! ```
 //!
 //! Each window is sized by how many groups the last one had, but it is at most a few times as wide, so a guess can only
@@ -18,7 +18,7 @@ use std::ops::RangeInclusive;
 
 use crate::types::time::Buckets;
 
-const MOST_GROWTH: u128 = 4;
+const MOST_GROWTH: u128 = 8;
 /// An empty window of tokens costs little and says that the table has few partitions, so the next grows more.
 const GROWTH_WHEN_EMPTY: u128 = 16;
 /// A millionth of all tokens.

@@ -15,7 +15,7 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::ops::{Add, Range};
 
-use super::{Code, Codes, Coding, Vector};
+use super::{Code, Codes, Coding, Scale, Vector};
 use crate::schema::Column;
 use crate::storage::number_type::NumberType;
 use crate::storage::sstable::totals::Totals;
@@ -46,7 +46,7 @@ pub enum Statistic {
 /// One statistic of a column of numbers, for each group.
 pub struct GroupTotals {
     number_type: NumberType,
-    base: i64,
+    scale: Scale,
     /// How many of each group's rows have no value. It is empty if all have one.
     nulls: Vec<u32>,
     of_codes: CodeTotals,
@@ -65,15 +65,13 @@ impl GroupTotals {
     #[inline]
     pub fn of(&self, group: usize, rows: u32) -> Totals {
         let count = u64::from(rows - self.nulls.get(group).unwrap_or(&0));
-        let (mut totals, bases) =
-            (Totals { count, ..Totals::default() }, i128::from(self.base) * i128::from(count));
+        let mut totals = Totals { count, ..Totals::default() };
         match &self.of_codes {
             CodeTotals::Extremes(all) if count > 0 => {
-                totals.extremes =
-                    Some((self.number_type, all[group].map(|it| self.base.wrapping_add_unsigned(it))))
+                totals.extremes = Some((self.number_type, all[group].map(|it| self.scale.ordinal(it))))
             }
-            CodeTotals::Sums(all) => totals.sum = bases + i128::from(all[group]),
-            CodeTotals::WideSums(all) => totals.sum = bases + all[group],
+            CodeTotals::Sums(all) => totals.sum = self.scale.sum(all[group].into(), count),
+            CodeTotals::WideSums(all) => totals.sum = self.scale.sum(all[group], count),
             CodeTotals::FloatSums(all) => totals.float_sum = all[group],
             CodeTotals::None | CodeTotals::Extremes(_) => {}
         }
@@ -139,9 +137,11 @@ impl RowGroups {
             let present = self.rows.gather(&vector.present, 0);
             self.split_by(present.iter().map(|is_present| u64::from(*is_present)), 2);
         }
-        match (vector.totals.extremes, buckets) {
-            (Some((_, times)), Some(buckets)) => {
-                with_codes!(&vector.codes, codes => self.split_by_buckets(codes, times, buckets, column.is_descending()))
+        match (&vector.coding, vector.totals.extremes, buckets) {
+            (Coding::Offset(_, scale), Some((_, times)), Some(buckets)) => {
+                with_codes!(&vector.codes, codes => {
+                    self.split_by_buckets((codes, *scale), times, buckets, column.is_descending())
+                })
             }
             _ => with_codes!(&vector.codes, codes => self.split_by_codes(codes)),
         }
@@ -161,16 +161,16 @@ impl RowGroups {
     /// `times` are the least and the greatest of the whole vector.
     fn split_by_buckets<C: Code>(
         &mut self,
-        codes: &[C],
+        (codes, scale): (&[C], Scale),
         mut times: [i64; 2],
         buckets: &Buckets,
         descending: bool,
     ) {
-        let (base, mut bucket) = (times[0], buckets.around(times[0]));
+        let mut bucket = buckets.around(times[0]);
         if bucket.contains(&times[1]) {
             return;
         }
-        let (codes, time_of) = (self.rows.gather(codes, 0), |code: u64| base.wrapping_add_unsigned(code));
+        let (codes, time_of) = (self.rows.gather(codes, 0), |code: u64| scale.ordinal(code));
         // The grouped rows may span far fewer buckets than the vector does, but to find that out takes a pass.
         let span = times[1].abs_diff(bucket.start);
         if span >= 1 << 31
@@ -186,8 +186,10 @@ impl RowGroups {
         let span = i32::try_from(times[1].abs_diff(bucket.start)).ok();
         if let (Some(width), Some(span)) = (buckets.uniform_millis().filter(is_whole), span) {
             let (divisor, last) = (Divisor::new(width as u32), span as u32 / width as u32);
-            let shift = base.wrapping_sub(bucket.start) as u32;
-            let number = |code: &C| divisor.divide(((*code).into() as u32).wrapping_add(shift));
+            // Each result is below 2³¹, so the upper bits of its parts cannot matter.
+            let (step, shift) = (scale.step as u32, scale.base.wrapping_sub(bucket.start) as u32);
+            let number =
+                |code: &C| divisor.divide(((*code).into() as u32).wrapping_mul(step).wrapping_add(shift));
             let classes = u64::from(last) + 1;
             return match descending {
                 true => self.split_by(codes.iter().map(|code| (last - number(code)).into()), classes),
@@ -244,7 +246,7 @@ impl RowGroups {
 
     /// The totals of a column of numbers for each group.
     pub fn totals(&self, vector: &Vector, statistic: Statistic) -> GroupTotals {
-        let Coding::Offset(number_type, base) = vector.coding else {
+        let Coding::Offset(number_type, scale) = vector.coding else {
             unreachable!("only numbers have totals")
         };
         // The nulls go to one more group, which nobody asks for.
@@ -258,7 +260,7 @@ impl RowGroups {
             }
         }
         let widen = |a: [u64; 2], b: [u64; 2]| [a[0].min(b[0]), a[1].max(b[1])];
-        let float = |code: u64| number_type.float(base.wrapping_add_unsigned(code));
+        let float = |code: u64| number_type.float(scale.ordinal(code));
         let of_codes = match (statistic, &vector.codes) {
             (Statistic::Count, _) => CodeTotals::None,
             (Statistic::Extremes, codes) => {
@@ -272,7 +274,7 @@ impl RowGroups {
             }
             (Statistic::Sum, codes) => CodeTotals::Sums(self.total(codes, &groups, 0, |code| code, Add::add)),
         };
-        GroupTotals { number_type, base, nulls, of_codes }
+        GroupTotals { number_type, scale, nulls, of_codes }
     }
 
     /// Merges what `of_code` makes of the codes of each group's rows.

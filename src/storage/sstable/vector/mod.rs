@@ -27,6 +27,7 @@ use crate::storage::Budget;
 use crate::storage::codec::{Decoded, Malformed};
 use crate::storage::files::CacheKey;
 use crate::storage::layout::Layout;
+use crate::types::DataType;
 
 pub struct Vector {
     codes: Codes,
@@ -75,10 +76,39 @@ impl_code!(u8 u16 u32 u64);
 
 /// How a code maps to a value.
 enum Coding {
-    /// A code is a number's distance from this ordinal.
-    Offset(NumberType, i64),
+    Offset(NumberType, Scale),
     /// A code is an index into the distinct values.
     Dictionary(Strings),
+}
+
+/// A code is a number's distance from the least ordinal, in steps. Times are mostly whole seconds, or taken at a fixed
+/// interval, so a long step gives them narrow codes.
+#[derive(Clone, Copy)]
+struct Scale {
+    base: i64,
+    step: u64,
+}
+
+impl Scale {
+    #[inline]
+    fn ordinal(self, code: u64) -> i64 {
+        self.base.wrapping_add_unsigned(code.wrapping_mul(self.step))
+    }
+
+    /// The sum of `count` ordinals, from that of their codes.
+    #[inline]
+    fn sum(self, codes: i128, count: u64) -> i128 {
+        codes * i128::from(self.step) + i128::from(self.base) * i128::from(count)
+    }
+
+    /// The least and the greatest code in an inclusive range of ordinals. If it has none, the first is the greater.
+    fn codes<C: Code>(self, (least, greatest): (i64, i64)) -> (C, C) {
+        let distance = |ordinal: i64| ordinal.max(self.base).abs_diff(self.base);
+        match C::try_from(distance(least).div_ceil(self.step)).ok().filter(|_| greatest >= self.base) {
+            Some(low) => (low, C::try_from(distance(greatest) / self.step).unwrap_or(C::MAX)),
+            None => (C::MAX, C::default()),
+        }
+    }
 }
 
 /// How many of the flags are set.
@@ -97,22 +127,22 @@ impl Vector {
 
     /// Unselects the rows whose number is null or lies in none of these ranges of ordinals.
     pub fn keep_within(&self, ranges: &[(i64, i64)], selected: &mut [bool]) {
-        let Coding::Offset(_, base) = self.coding else { unreachable!("only numbers have ordinals") };
+        let Coding::Offset(_, scale) = self.coding else { unreachable!("only numbers have ordinals") };
         self.keep_present(selected);
         if let [range] = ranges {
-            return with_codes!(&self.codes, codes => keep_within(codes, base, *range, selected));
+            return with_codes!(&self.codes, codes => keep_within(codes, scale.codes(*range), selected));
         }
         let mut within = vec![false; selected.len()];
         for range in ranges {
-            with_codes!(&self.codes, codes => test(codes, base, *range, &mut within, |flag, is_in| flag | is_in));
+            with_codes!(&self.codes, codes => test(codes, scale.codes(*range), &mut within, |flag, is_in| flag | is_in));
         }
         keep(selected, &within);
     }
 
     /// Unselects the rows whose number is null or whose ordinal fails a test.
     pub fn keep_ordinals(&self, accepts: impl Fn(i64) -> bool, selected: &mut [bool]) {
-        let Coding::Offset(_, base) = self.coding else { unreachable!("only numbers have ordinals") };
-        self.keep_codes(|code| accepts(base.wrapping_add_unsigned(code)), selected);
+        let Coding::Offset(_, scale) = self.coding else { unreachable!("only numbers have ordinals") };
+        self.keep_codes(|code| accepts(scale.ordinal(code)), selected);
     }
 
     /// Unselects the rows whose value is null or fails a test. A dictionary's values are tested once each.
@@ -142,16 +172,15 @@ impl Vector {
 
     /// The totals of the selected rows, or of all rows for `None`.
     pub fn totals(&self, selected: Option<&[bool]>) -> Totals {
-        let (Some(selected), &Coding::Offset(number_type, base)) = (selected, &self.coding) else {
+        let (Some(selected), &Coding::Offset(number_type, scale)) = (selected, &self.coding) else {
             return self.totals;
         };
         let mut selected = selected.to_vec();
         self.keep_present(&mut selected);
         let (sum, extremes) = with_codes!(&self.codes, codes => total(codes, &selected));
-        let (count, extremes) =
-            (count_selected(&selected), extremes.map(|it| base.wrapping_add_unsigned(it)));
-        let sum = sum + i128::from(base) * i128::from(count);
-        let float = |code: u64| number_type.float(base.wrapping_add_unsigned(code));
+        let (count, extremes) = (count_selected(&selected), extremes.map(|it| scale.ordinal(it)));
+        let sum = scale.sum(sum, count);
+        let float = |code: u64| number_type.float(scale.ordinal(code));
         let float_sum = match number_type.is_float() {
             true => with_codes!(&self.codes, codes => float_total(codes, &selected, float)),
             false => 0.0,
@@ -172,9 +201,7 @@ impl Vector {
         }
         let code = with_codes!(&self.codes, codes => code(codes, row));
         (self.present.get(row) != Some(&false)).then(|| match &self.coding {
-            Coding::Offset(number_type, base) => {
-                number(number_type.wire_of(base.wrapping_add_unsigned(code)))
-            }
+            Coding::Offset(number_type, scale) => number(number_type.wire_of(scale.ordinal(code))),
             Coding::Dictionary(values) => other(values.get(code as usize)),
         })
     }
@@ -191,33 +218,22 @@ fn keep(selected: &mut [bool], others: &[bool]) {
 
 /// Clears the flags of the rows outside a range. The loop is bound by memory, so it skips the codes of any
 /// group of rows that have all failed already.
-fn keep_within<C: Code>(codes: &[C], base: i64, range: (i64, i64), selected: &mut [bool]) {
+fn keep_within<C: Code>(codes: &[C], range: (C, C), selected: &mut [bool]) {
     const GROUP_ROWS: usize = 128;
     let ((groups, rest), (codes, last_codes)) =
         (selected.as_chunks_mut::<GROUP_ROWS>(), codes.as_chunks::<GROUP_ROWS>());
     let both = |flag, is_in| flag & is_in;
     for (flags, codes) in groups.iter_mut().zip(codes) {
         if *flags != [false; GROUP_ROWS] {
-            test(codes, base, range, flags, both);
+            test(codes, range, flags, both);
         }
     }
-    test(last_codes, base, range, rest, both);
+    test(last_codes, range, rest, both);
 }
 
-/// Combines each flag with whether its row's ordinal lies in an inclusive range.
+/// Combines each flag with whether its row's code lies in an inclusive range.
 #[inline]
-fn test<C: Code>(
-    codes: &[C],
-    base: i64,
-    (least, greatest): (i64, i64),
-    flags: &mut [bool],
-    combine: impl Fn(bool, bool) -> bool,
-) {
-    let code_of = |ordinal: i64| C::try_from(ordinal.max(base).abs_diff(base)).ok();
-    let (low, high) = match code_of(least).filter(|_| greatest >= base) {
-        Some(low) => (low, code_of(greatest).unwrap_or(C::MAX)),
-        None => (C::MAX, C::default()),
-    };
+fn test<C: Code>(codes: &[C], (low, high): (C, C), flags: &mut [bool], combine: impl Fn(bool, bool) -> bool) {
     flags
         .iter_mut()
         .zip(codes)
@@ -376,7 +392,10 @@ impl<'a> VectorBuilder<'a> {
             .iter()
             .zip(present)
             .map(|(it, is_present)| if *is_present { it.abs_diff(least) } else { 0 });
-        let codes = match greatest.abs_diff(least) {
+        let step =
+            if self.column.data_type == DataType::Timestamp { common_step(distances.clone()) } else { 1 };
+        let distances = distances.map(|distance| if step == 1 { distance } else { distance / step });
+        let codes = match greatest.abs_diff(least) / step {
             0..=0xFF => Codes::U8(narrow(distances)),
             0x100..=0xFFFF => Codes::U16(narrow(distances)),
             0x1_0000..=0xFFFF_FFFF => Codes::U32(narrow(distances)),
@@ -385,9 +404,9 @@ impl<'a> VectorBuilder<'a> {
         let (all, has_nulls) = (vec![true; numbers.len()], present.contains(&false));
         let mut vector = Vector {
             codes,
-            coding: self
-                .number_type
-                .map_or(Coding::Dictionary(self.dictionary), |it| Coding::Offset(it, least)),
+            coding: self.number_type.map_or(Coding::Dictionary(self.dictionary), |it| {
+                Coding::Offset(it, Scale { base: least, step })
+            }),
             present: if has_nulls { self.present } else { Vec::new() },
             live_until: self.live_until,
             blocks: self.blocks,
@@ -396,4 +415,15 @@ impl<'a> VectorBuilder<'a> {
         vector.totals = vector.totals(Some(&all));
         Some(vector)
     }
+}
+
+/// The greatest number that divides them all.
+fn common_step(mut distances: impl Iterator<Item = u64>) -> u64 {
+    let step = distances.try_fold(0, |mut step, mut rest| {
+        while step > 0 {
+            (rest, step) = (step, rest % step);
+        }
+        (rest != 1).then_some(rest)
+    });
+    step.unwrap_or(1).max(1)
 }
