@@ -8,11 +8,12 @@ use lastn::unstable::storage::Sizes;
 
 use crate::harness::{Cql, Db, seeds};
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "time_bucket(1m, ts)",
     "time_bucket(7s, ts)",
     "time_bucket(2h, ts, 'Europe/Berlin')",
     "time_bucket(1mo, ts)",
+    "time_bucket(1mo, seen)",
     "p",
     "s",
     "v % 3",
@@ -43,15 +44,17 @@ fn history(random: &mut Rng) -> (Db, i64) {
         Sizes { block_rows: *random.choice(&[3, 16, 100]).unwrap(), block_bytes: 5000, ..Sizes::TINY };
     let db = Db::with(sizes, Settings::default());
     db.run(&format!(
-        "CREATE TABLE t (p int, ts timestamp, v int, big bigint, d double, s text, PRIMARY KEY (p, ts)) \
+        "CREATE TABLE t (p int, ts timestamp, v int, big bigint, d double, s text, seen timestamp, PRIMARY KEY (p, ts)) \
          WITH CLUSTERING ORDER BY (ts {})",
         if random.bool() { "ASC" } else { "DESC" }
     ));
     let (step, partitions) =
         (*random.choice(&[1000, 20_000, 40_000_000]).unwrap(), *random.choice(&[1, 4, 30]).unwrap());
     let (oddities, mut time) = (*random.choice(&[0, 0, 3]).unwrap(), -50 * step);
+    // Vectors code times in their common step.
+    let grain = *random.choice(&[1, 1, 250, step / 2]).unwrap();
     for _ in 0..250 {
-        time += random.i64(1..step) * if random.u8(..50) == 0 { 30 } else { 1 };
+        time += random.i64(1..step / grain) * grain * if random.u8(..50) == 0 { 30 } else { 1 };
         let (p, back) = (random.i32(0..partitions), time - random.i64(0..50 * step));
         let mut or_null = |value: String| if random.u8(..10) == 0 { "null".into() } else { value };
         let (v, big) =
@@ -60,9 +63,11 @@ fn history(random: &mut Rng) -> (Db, i64) {
             or_null(format!("{:.2}", (time % 9) as f64 / 4.0)),
             or_null(["'a'", "'b'"][time as usize % 2].into()),
         );
+        let seen = or_null((1_000_000_000_000 + time % 7 * 1_000_000_000).to_string());
         let ttl = if random.u8(..100) < oddities { 10 } else { 0 };
         db.run(&format!(
-            "INSERT INTO t (p, ts, v, big, d, s) VALUES ({p}, {time}, {v}, {big}, {d}, {s}) USING TTL {ttl}"
+            "INSERT INTO t (p, ts, v, big, d, s, seen) VALUES ({p}, {time}, {v}, {big}, {d}, {s}, {seen}) \
+             USING TTL {ttl}"
         ));
         if random.u8(..100) < oddities {
             db.run(&match random.u8(..3) {
