@@ -80,7 +80,7 @@ pub struct Context<'a> {
     pub caller: &'a Caller,
     /// The time of the statement. It is read once, so all its parts agree on what has expired.
     pub now: UnixMicros,
-    pub budget: Budget,
+    pub budget: Budget<'a>,
     /// The work that expressions have done since the budget was last checked.
     pub steps: &'a Cell<u64>,
 }

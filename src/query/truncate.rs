@@ -152,7 +152,7 @@ impl Truncate {
 
     /// A read of all partitions without a deadline. A cut has no timeout, so the reads that check it have
     /// none either.
-    fn read<'a>(&'a self, context: &Context, slices: &'a [Slice]) -> Read<'a> {
+    fn read<'a>(&'a self, context: &Context<'a>, slices: &'a [Slice]) -> Read<'a> {
         let budget = Budget { deadline: None, ..context.budget };
         Read { budget, ..Read::new(&self.table, Partitions::ALL, slices, context.now.seconds()) }
     }

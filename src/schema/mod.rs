@@ -52,6 +52,22 @@ impl Schema {
         self.keyspaces.get(&table.keyspace)?.tables.values().find(|other| other.id == source)
     }
 
+    /// Whether one of this schema's rollups may have other rows than it had in an earlier schema, though nothing was
+    /// written. A row can exist only through a column that is dropped, a type's fields show in `to_json`, and a longer
+    /// retention has room for older buckets.
+    pub fn outdates_rollup(&self, rollup: &Table, before: &Self) -> bool {
+        let old_retention = before
+            .keyspaces
+            .get(&rollup.keyspace)
+            .and_then(|it| it.tables.get(&rollup.name)?.options.retention);
+        let loses_column = before.source_of(rollup).zip(self.source_of(rollup)).is_some_and(|(old, new)| {
+            old.columns.iter().any(|column| {
+                new.columns.iter().all(|it| (it.id, &it.data_type) != (column.id, &column.data_type))
+            })
+        });
+        loses_column || old_retention.is_some_and(|old| Some(old) != rollup.options.retention)
+    }
+
     pub fn rollups_of(&self, source: TableId) -> impl Iterator<Item = &Arc<Table>> {
         self.tables().filter(move |table| table.rollup.as_ref().is_some_and(|it| it.source == source))
     }

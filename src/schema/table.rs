@@ -168,6 +168,18 @@ impl Table {
         Resource::Table(self.keyspace.clone(), self.name.clone())
     }
 
+    /// Whether the empty value in a column stands for null. A key cannot be null, so a rollup stores it that way. Text
+    /// and blobs are often empty themselves, so in them it does not.
+    pub fn has_empty_for_null(&self, column: &Column) -> bool {
+        let Some(rollup) = &self.rollup else { return false };
+        let may_be_null = match column.kind {
+            ColumnKind::PartitionKey { .. } => !rollup.is_per_partition,
+            ColumnKind::Clustering { position, .. } => position > 0,
+            _ => false,
+        };
+        may_be_null && !matches!(column.data_type, DataType::Text | DataType::Ascii | DataType::Blob)
+    }
+
     /// A rollup as it is stored: a plain table, with two last columns that no statement can see. They hold the
     /// first expiry and the oldest write among a bucket's raw rows, which tell when those begin to go. No column is
     /// ever added to a rollup, so their ids stay free.

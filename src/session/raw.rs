@@ -5,6 +5,7 @@
 
 use std::cell::Cell;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -40,13 +41,20 @@ pub struct RawSession {
     /// Statements that this session has used, so that it need not take the store's lock. With each is
     /// the metadata id that its client was told.
     known: Mutex<HashMap<Id, (Weak<Prepared>, u64)>>,
+    is_cancelled: AtomicBool,
 }
 
 impl RawSession {
     /// A session that may do anything, until it logs in.
     pub fn new(store: &Arc<Store>, client: Option<IpAddr>, server: Option<SocketAddr>) -> Self {
         let caller = Caller { address: client, server, ..Caller::default() };
-        Self { store: store.clone(), caller, keyspace: Mutex::default(), known: Mutex::default() }
+        Self {
+            store: store.clone(),
+            caller,
+            keyspace: Mutex::default(),
+            known: Mutex::default(),
+            is_cancelled: AtomicBool::new(false),
+        }
     }
 
     /// Blocks while the password is hashed. From then on, the role's permissions are checked.
@@ -54,6 +62,11 @@ impl RawSession {
         let id = query::check_password(&self.store.engine().schema(), role, password)?;
         let set = self.caller.role_id.set(id).is_ok() && self.caller.role.set(role.to_owned()).is_ok();
         set.then_some(()).ok_or_else(|| error::protocol("this session has logged in already"))
+    }
+
+    /// Makes the session's long statements fail within a batch of rows, now and from now on. Short ones still run.
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::Relaxed);
     }
 
     pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
@@ -175,6 +188,7 @@ impl RawSession {
             may_block: request.may_block,
             may_fetch: request.may_block && !request.local_only,
             deadline,
+            cancelled: Some(&self.is_cancelled),
         };
         let steps = &Cell::new(0);
         let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };

@@ -43,11 +43,11 @@ fn only_a_filter_that_cassandra_could_run_needs_allow_filtering_or_an_index() {
         db.refuses(&format!("SELECT * FROM t WHERE {filter}"), Invalid, "add ALLOW FILTERING");
         assert!(!db.rows(&format!("SELECT * FROM t WHERE {filter} ALLOW FILTERING")).is_empty(), "{filter}");
     }
-    db.run("CREATE INDEX ON t (status)");
+    db.run("CREATE INDEX ON t (status) USING 'sai'");
     let both = "SELECT * FROM t WHERE status = 500 AND value = 4";
     db.refuses(both, Invalid, "the condition on value");
     assert_eq!(db.rows("SELECT ts FROM t WHERE status IN (404, 500) ORDER BY ts DESC LIMIT 2"), ["12", "8"]);
-    db.run("CREATE INDEX ON t (value)");
+    db.run("CREATE INDEX ON t (value) USING 'sai'");
     assert_eq!(db.rows(both), db.rows(&format!("{both} ALLOW FILTERING")));
 }
 

@@ -35,6 +35,13 @@ fn it_writes_the_rows_of_any_query_with_markers_and_times() {
     assert_eq!(db.rows("SELECT p, c, v FROM target WHERE p IN (10, 11)"), ["10,8,20", "11,9,16"]);
     db.run("INSERT INTO target (p, c) SELECT p, c FROM source WHERE p = 5");
     assert_eq!(db.rows("SELECT count(*) FROM target"), ["4"]);
+    db.run("INSERT INTO target (p, c, v) SELECT 7, c, null FROM source WHERE c = 1");
+    db.run("INSERT INTO target SELECT c, 8 AS p, v FROM source WHERE c = 2");
+    db.run("INSERT INTO target SELECT * FROM source WHERE c = 3");
+    assert_eq!(
+        db.rows("SELECT p, c, v FROM target WHERE p IN (1, 7, 8) AND c < 4"),
+        ["1,3,3", "7,1,null", "8,2,2"]
+    );
 }
 
 #[test]

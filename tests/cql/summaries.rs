@@ -148,6 +148,8 @@ fn mistakes_get_clear_errors_even_in_an_empty_table() {
         ("time_bucket(ts, 1m) FROM logs", "time_bucket"),
         ("percentile(ms, 99) FROM logs", "from 0 to 1"),
         ("mean(message) FROM logs", "takes numbers"),
+        ("median(ms) FROM logs", "percentile(x, 0.5)"),
+        ("time_bucket(ts, 1m) FROM logs", "as in time_bucket(5m, ts)"),
         ("last(ms) FROM (SELECT ms FROM logs)", "last(value, ts)"),
         ("ms FROM logs GROUP BY status", "ms differs within a group"),
         ("count(*) FROM logs GROUP BY status FILL(0)", "exactly one time_bucket"),

@@ -117,3 +117,15 @@ fn unread_answers_share_a_budget_and_small_ones_go_on() {
     drop(hog);
     eventually(|| connection.run(all).is_ok());
 }
+
+#[test]
+fn a_statement_without_end_stops_when_its_client_leaves() {
+    let server = serve(|_| {});
+    let mut socket = Socket::started(&server);
+    connect(&server).run("CREATE TABLE k.e (p int, ts timestamp, PRIMARY KEY (p, ts))").unwrap();
+    let endless = "INSERT INTO k.e (p, ts) SELECT 1, time_bucket(1ms, ts) AS b FROM k.e \
+                   WHERE ts > 0 AND ts < '2100-01-01' GROUP BY b FILL(0) HAVING count(*) > 0";
+    socket.send_bytes(&frame(1, &query(endless)));
+    socket.0.shutdown(std::net::Shutdown::Write).unwrap();
+    assert!(socket.refusal_of(&[]).message.contains("cancelled"));
+}

@@ -73,6 +73,7 @@ pub enum Action {
         values: Vec<Expr>,
     },
     InsertSelect {
+        /// If there are none, the columns are those that the query names.
         columns: Vec<String>,
         query: Box<Select>,
     },

@@ -119,7 +119,8 @@ fn insert(i: Input) -> Parsed<Write> {
     let default = clause("DEFAULT", |i| Input::choose(i, &[("NULL", false), ("UNSET", true)]));
     let json = (preceded(lit("JSON"), constant(LiteralKind::String, "a string")), default)
         .map(|(document, unset)| Action::InsertJson { document, default_unset: unset == Some(true) });
-    let (i, action) = alt((values, json)).parse(i)?;
+    let by_name = select.map(|query| Action::InsertSelect { columns: Vec::new(), query: query.into() });
+    let (i, action) = alt((values, json, by_name)).parse(i)?;
     let (i, is_conditional) = i.accept("IF NOT EXISTS");
     let (i, using) = using(i)?;
     let if_clause = if is_conditional { IfClause::NotExists } else { IfClause::None };

@@ -32,8 +32,11 @@ impl AggregateCall {
     /// The bound fraction of a percentile. Other aggregates ignore what this returns.
     pub fn fraction(&self, scope: &Scope) -> Result<f64> {
         let Some(term) = &self.fraction else { return Ok(0.0) };
-        let wire = term.evaluate(scope)?.required("the fraction of a percentile")?;
-        match (*wire).try_into().map(f64::from_be_bytes) {
+        Self::read_fraction(&term.evaluate(scope)?.required("the fraction of a percentile")?)
+    }
+
+    pub(super) fn read_fraction(wire: &[u8]) -> Result<f64> {
+        match wire.try_into().map(f64::from_be_bytes) {
             Ok(fraction @ 0.0..=1.0) => Ok(fraction),
             _ => refuse!("a percentile takes a fraction from 0 to 1, such as 0.99 for the 99th"),
         }

@@ -28,6 +28,7 @@ pub enum Logic {
     /// The operands are the subject if there is a type, then each WHEN and its THEN, and last the ELSE.
     Case(Option<DataType>),
     Coalesce,
+    NullIfEmpty,
 }
 
 fn boolean(value: Option<bool>) -> Datum<'static> {
@@ -131,6 +132,11 @@ impl Logic {
                     }
                 }
                 return operands[operands.len() - 1].evaluate(scope);
+            }
+            Self::NullIfEmpty => {
+                return Ok(value(&operands[0])?
+                    .filter(|it| !it.is_empty())
+                    .map_or(Datum::Null, Datum::Value));
             }
             Self::Coalesce => {
                 let first = operands.iter().find_map(|operand| value(operand).transpose()).transpose()?;

@@ -92,6 +92,7 @@ fn named(
             return Ok(overloads);
         }
     }
+    ensure!(name != "median", "there is no function median; use percentile(x, 0.5)");
     let known = SCALAR_FUNCTIONS
         .iter()
         .map(|scalar| scalar.name)

@@ -232,7 +232,10 @@ impl Restrictions {
                     (_, Clause::All(parts)) => {
                         clauses.extend(parts.into_iter().map(|part| Clause::All(vec![part])))
                     }
-                    (Condition::Other(_), one @ Clause::One(_)) => clauses.push(Clause::All(vec![one])),
+                    (Condition::Other(_), one @ Clause::One(_))
+                    | (_, one @ Clause::One(Restriction { test: Test::Computed(_), .. })) => {
+                        clauses.push(Clause::All(vec![one]))
+                    }
                     (_, clause) => clauses.push(clause),
                 },
             }

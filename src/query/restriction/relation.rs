@@ -47,6 +47,13 @@ pub fn on_column(
     let table = compiler.table;
     let index = column_index(table, name)?;
     let Column { name, data_type, .. } = &table.columns[index];
+    let accepts_empty =
+        matches!(operator, Operator::Less | Operator::LessOrEqual | Operator::NotEqual | Operator::NotIn);
+    if accepts_empty && table.has_empty_for_null(&table.columns[index]) {
+        let compared = Expr::Compare(Expr::Column(name.clone()).into(), operator, given.clone().into());
+        let test = Test::Computed(compiler.condition(&compared)?);
+        return Ok(Restriction { columns: 0..0, is_tuple: false, test });
+    }
     let test = match (accessor, operator, data_type) {
         (Accessor::Element(key), Operator::Equal, DataType::Map { key: key_type, value, frozen })
             if !frozen || table.partition_key_len == 0 =>

@@ -82,6 +82,10 @@ fn round(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermar
         if tracker.next_task().is_none() {
             return Ok(Round { has_taken_all, is_done: true });
         }
+        // A change of schema marks the groups that it outdates, and those must not be computed by the old one.
+        if !node.engine.has_schema(&schema) {
+            return Ok(Round { has_taken_all, is_done: false });
+        }
         let watermarks = tracker.watermarks();
         let (caller, steps, now) = (&Caller::default(), &Cell::new(0), watermarks.expired_through.micros());
         let context = Context { node, schema: &schema, caller, now, budget: Budget::UNLIMITED, steps };

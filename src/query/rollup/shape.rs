@@ -41,7 +41,10 @@ pub fn derive_table(
     zone: &TimeZone,
 ) -> Result<(Rollup, ast::TableLayout)> {
     let shape = Shape::new(schema, keyspace, text, zone)?;
-    GroupQuery::new(schema, &shape.source, zone, &shape.query, 0)?;
+    GroupQuery::new(schema, &shape.source, zone, &shape.query, 0).map_err(|_| {
+        // The query as written has been planned, so only `never_null` can be the cause.
+        invalid("a rollup cannot select an expression of a key that is text; group by that too, or compute it when you read")
+    })?;
     shape.check_lifetime()?;
     Ok((shape.rollup, shape.layout))
 }
@@ -215,7 +218,10 @@ fn key_selectors(query: &ast::Select, source: &Table) -> Result<Vec<usize>> {
             _ => selector.expr.unbracketed() == key,
         };
         let Some(at) = query.selectors.iter().zip(1..).position(is_key) else {
-            refuse!("a rollup must select all that it groups by, since that becomes its primary key");
+            refuse!(
+                "a rollup must select all that it groups by, since that becomes its primary key. Where an alias is \
+                     also the name of a column, GROUP BY means the column"
+            );
         };
         if !keys.contains(&at) {
             keys.push(at);

@@ -155,7 +155,7 @@ fn select_key(table: &Table, key: &SortKey, selectors: &mut Selectors) -> SortKe
 fn selectors(compiler: &mut Compiler, query: &ast::Select) -> Result<(Vec<String>, Selectors)> {
     if query.selectors.is_empty() {
         let all = compiler.table.columns.iter().enumerate();
-        return Ok(all.map(|(at, it)| (it.name.clone(), (Term::Column(at), it.data_type.clone()))).unzip());
+        return Ok(all.map(|(at, it)| (it.name.clone(), compiler.column(at))).unzip());
     }
     ensure!(query.selectors.len() <= SELECTORS_MAX, "a query selects {SELECTORS_MAX} columns at most");
     let compile = |selector: &ast::Selector| {

@@ -19,7 +19,7 @@ pub fn rows(context: &Context, out: &mut RowBuilder) {
             None if status.is_stale => "updating",
             None => "current",
         };
-        let behind = engine.clocks().horizon.seconds().0.saturating_sub(status.watermarks.expired_through.0);
+        let behind = engine.clocks().horizon.seconds().0.saturating_sub(status.watermarks.current_through.0);
         let frozen_before = Some(status.watermarks.cut_before_millis).filter(|millis| *millis > i64::MIN);
         out.add_for(table)
             .set("source", &source.name)

@@ -7,14 +7,14 @@ use std::time::Instant;
 
 use super::apply::build_batch;
 use super::{Write, plan};
-use crate::cql::ast::{self, From};
+use crate::cql::ast::{self, Expr, From};
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::query::expression::{Record, Scope, Term};
 use crate::query::planner::Planner;
 use crate::query::select::Select;
 use crate::query::typing::is_assignable;
 use crate::query::{Bound, Context, Outcome, Request, Response};
-use crate::schema::Permission;
+use crate::schema::{Permission, Table};
 use crate::storage::{Batch, Budget, LogPosition, WriteTime};
 use crate::types::{self, DataType};
 
@@ -45,8 +45,10 @@ impl InsertSelect {
         ensure!(write.if_clause == ast::IfClause::None, "INSERT … SELECT takes no IF NOT EXISTS");
         let table = planner.table(&write.table, Permission::Modify)?;
         planner.is_extension = true;
-        let select = Select::plan(planner, query)?;
+        let select = Select::plan(planner, &with_typed_constants(query, names, &table))?;
         let specs = &select.columns.specs;
+        let selected: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
+        let names = if names.is_empty() { &selected } else { names };
         ensure!(
             names.len() == specs.len(),
             "the INSERT has {} columns, and the SELECT gives {}",
@@ -97,16 +99,17 @@ impl InsertSelect {
     fn copy(&self, scope: &Scope, request: &Request, progress: &mut Progress) -> Result<()> {
         let (node, engine) = (scope.context.node, &scope.context.node.engine);
         // The time limit is for a page that a client waits for. Like a cut, this takes as long as its table is large.
-        let context = Context { budget: Budget::UNLIMITED, ..*scope.context };
+        let context = Context { budget: Budget { deadline: None, ..scope.context.budget }, ..*scope.context };
         let written = request.timestamp.map_or_else(|| context.next_write_time(), WriteTime);
         let mut log = |batch: &Batch, rows: u32| {
             let deadline = Instant::now().checked_add(node.settings.query_timeout);
-            progress.log_position = Some(engine.write(batch, Budget { deadline, ..Budget::UNLIMITED })?);
+            progress.log_position = Some(engine.write(batch, Budget { deadline, ..context.budget })?);
             progress.rows += u64::from(rows);
             Result::<()>::Ok(())
         };
         let (mut spool, mut spooled_rows, mut state) = (engine.spool(), Vec::new(), None);
         loop {
+            context.budget.check()?;
             let paging_state = state.as_deref();
             let page =
                 Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
@@ -138,6 +141,19 @@ impl InsertSelect {
         }
         spooled_rows.into_iter().try_for_each(|rows| spool.pop()?.map_or(Ok(()), |batch| log(&batch, rows)))
     }
+}
+
+/// Gives each selector that has no type of its own, such as `0` or `?`, that of the column which it fills.
+fn with_typed_constants(query: &ast::Select, names: &[String], table: &Table) -> ast::Select {
+    let mut query = query.clone();
+    for (at, ast::Selector { expr, alias }) in query.selectors.iter_mut().enumerate() {
+        if let Some(column) = names.get(at).or(alias.as_ref()).and_then(|name| table.column(name))
+            && matches!(expr, Expr::Literal(_) | Expr::Marker(_) | Expr::Null)
+        {
+            *expr = Expr::Hint(ast::Type::Native(column.data_type.clone()), expr.clone().into());
+        }
+    }
+    query
 }
 
 /// Adds to an error what the statement has written. It first makes that durable, so that the message stays true.

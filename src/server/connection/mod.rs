@@ -114,7 +114,10 @@ impl Connection {
                     stalled_since = None;
                 }
                 open = self.inbound.fill(&mut reader), if wants_bytes => {
-                    self.closing = !open?;
+                    if !open? {
+                        self.closing = true;
+                        self.runner.session.cancel();
+                    }
                     stalled_since = None;
                 }
                 () = stall, if awaits_client || !is_ready => return Err(io::ErrorKind::TimedOut.into()),
@@ -264,6 +267,12 @@ impl Connection {
             Notice::SchemaChanged(_) => {}
             Notice::Drain => self.closing = true,
         }
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        self.runner.session.cancel();
     }
 }
 

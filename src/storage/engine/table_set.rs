@@ -19,9 +19,10 @@ use crate::storage::batch::Change;
 use crate::storage::codec::Decoded;
 use crate::storage::directory::{Directories, Directory};
 use crate::storage::layout::Layout;
-use crate::storage::manifest::{Contents, Edit, Manifest, RollupProgress};
+use crate::storage::manifest::{Contents, Edit, Manifest, RollupProgress, TimeRange};
 use crate::storage::memtable::Memtable;
 use crate::storage::rollup::RollupTracker;
+use crate::storage::row::Slice;
 use crate::storage::view::TableView;
 
 pub struct TableSet {
@@ -140,10 +141,21 @@ impl TableSet {
         let outcome = change(&mut schema)?;
         if schema != *manifest.contents().schema {
             self.resources.check_writable()?;
-            let is_known = |id| manifest.contents().rollups.contains_key(id);
-            let new_rollups = schema.tables().filter(|table| table.rollup.is_some() && !is_known(&table.id));
-            let fills: Vec<_> = new_rollups.map(|table| Edit::Rollup(table.id, self.unfilled())).collect();
-            manifest.commit([Edit::Schema(Arc::new(schema))].into_iter().chain(fills).collect())?;
+            let (before, trackers) = (manifest.contents(), &self.snapshot().rollups);
+            let (mut edits, mut outdated) = (Vec::new(), Vec::new());
+            for table in schema.tables().filter(|table| table.rollup.is_some()) {
+                let progress = match before.rollups.get(&table.id) {
+                    None => self.unfilled(),
+                    Some(known) if schema.outdates_rollup(table, &before.schema) => {
+                        outdated.extend(trackers.get(&table.id).cloned());
+                        RollupProgress { stale: vec![TimeRange::ALL], ..known.clone() }
+                    }
+                    Some(_) => continue,
+                };
+                edits.push(Edit::Rollup(table.id, progress));
+            }
+            manifest.commit([Edit::Schema(Arc::new(schema))].into_iter().chain(edits).collect())?;
+            outdated.iter().for_each(|tracker| tracker.mark_slice(&Slice::all()));
         }
         Ok(outcome)
     }

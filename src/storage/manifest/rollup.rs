@@ -49,7 +49,10 @@ impl TimeRange {
 /// has lost a row within it is *frozen*: it is never computed again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Watermarks {
-    /// The rollup reads its source as of this time, so it still sees the cells that have expired since.
+    /// The rollup reflects every write before this time.
+    pub current_through: UnixSeconds,
+    /// The rollup reads its source as of this time, so it still sees the cells that have expired since. It does not
+    /// enter the bucket of the present, since one short TTL would otherwise freeze a bucket that is being written.
     pub expired_through: UnixSeconds,
     /// How far `expired_through` has ever gone back, when a wrong clock was corrected. See [`Self::lasting`].
     pub set_back_seconds: u32,
@@ -62,8 +65,19 @@ pub struct Watermarks {
 
 impl Watermarks {
     /// Nothing has been cut.
-    pub fn at(expired_through: UnixSeconds) -> Self {
-        Self { expired_through, set_back_seconds: 0, cut_before_millis: i64::MIN, cut_before_write: None }
+    pub fn at(now: UnixSeconds) -> Self {
+        Self {
+            current_through: now,
+            expired_through: now,
+            set_back_seconds: 0,
+            cut_before_millis: i64::MIN,
+            cut_before_write: None,
+        }
+    }
+
+    /// Those of a rollup that has been emptied together with its source.
+    pub fn without_cuts(self) -> Self {
+        Self { current_through: self.current_through, ..Self::at(self.expired_through) }
     }
 
     /// A time on a scale on which `expired_through` never goes back. A rollup's rows record their first expiry on
@@ -81,6 +95,7 @@ impl Watermarks {
 
     pub fn greatest(self, other: Self) -> Self {
         Self {
+            current_through: self.current_through.max(other.current_through),
             expired_through: self.expired_through.max(other.expired_through),
             set_back_seconds: self.set_back_seconds.max(other.set_back_seconds),
             cut_before_millis: self.cut_before_millis.max(other.cut_before_millis),
@@ -90,6 +105,7 @@ impl Watermarks {
 
     pub fn least(self, other: Self) -> Self {
         Self {
+            current_through: self.current_through.min(other.current_through),
             expired_through: self.expired_through.min(other.expired_through),
             set_back_seconds: self.set_back_seconds.min(other.set_back_seconds),
             cut_before_millis: self.cut_before_millis.min(other.cut_before_millis),
@@ -113,8 +129,8 @@ impl RollupProgress {
     }
 
     /// ```text
-    /// count: varint | (first: signed | last: signed) … | expired through: varint | set back: varint
-    /// | cut before: signed | 0: u8, or 1: u8 | cut before write time: signed
+    /// count: varint | (first: signed | last: signed) … | current through: varint | expired through: varint
+    /// | set back: varint | cut before: signed | 0: u8, or 1: u8 | cut before write time: signed
     /// ```
     pub(super) fn encode(&self, out: &mut Vec<u8>) {
         out.put_varint(self.stale.len() as u64);
@@ -122,8 +138,14 @@ impl RollupProgress {
             out.put_signed(range.first);
             out.put_signed(range.last);
         }
-        let Watermarks { expired_through, set_back_seconds, cut_before_millis, cut_before_write } =
-            self.watermarks;
+        let Watermarks {
+            current_through,
+            expired_through,
+            set_back_seconds,
+            cut_before_millis,
+            cut_before_write,
+        } = self.watermarks;
+        out.put_varint(current_through.0.into());
         out.put_varint(expired_through.0.into());
         out.put_varint(set_back_seconds.into());
         out.put_signed(cut_before_millis);
@@ -137,6 +159,7 @@ impl RollupProgress {
             ensure(first <= last).map(|()| TimeRange { first, last })
         })?;
         let watermarks = Watermarks {
+            current_through: UnixSeconds(input.number()?),
             expired_through: UnixSeconds(input.number()?),
             set_back_seconds: input.number()?,
             cut_before_millis: input.signed()?,

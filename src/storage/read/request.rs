@@ -35,7 +35,7 @@ pub struct Read<'a> {
     /// client: bytes that are no bookmark give `Invalid`.
     pub after: Option<&'a [u8]>,
     pub now: UnixSeconds,
-    pub budget: Budget,
+    pub budget: Budget<'a>,
 }
 
 /// Says whether a row passes the external test with this number.

@@ -8,7 +8,8 @@
 //!   new mark, which the end of that work does not clear.
 //! - A flush records the stale buckets in the manifest, in the edit that lets the log go. Later writes mark again
 //!   when the log is replayed.
-//! - The [`Watermarks`] move to a time only when all work that was marked before that time is done.
+//! - The [`Watermarks`] move to a time only when all work that was marked before that time is done. A group that
+//!   fails is not done, so its raw rows stay.
 
 mod marks;
 
@@ -20,6 +21,7 @@ use super::batch::{Body, Change};
 use super::codec::Decoder;
 use super::manifest::{RollupProgress, TimeRange, Watermarks};
 use super::row::{PartitionKey, Row, Slice, WriteTime};
+use crate::env::UnixSeconds;
 use crate::schema::{Column, Rollup};
 use crate::types::time::Buckets;
 
@@ -156,10 +158,10 @@ impl RollupTracker {
     /// Follows a horizon that has gone back.
     pub(super) fn follow_horizon(&self, present: Watermarks) {
         let state = &mut *self.state.lock();
-        if present.expired_through < state.watermarks.expired_through {
+        if present.current_through < state.watermarks.current_through {
             state.watermarks = state.watermarks.set_back_to(present);
         }
-        if present.expired_through < state.next_watermarks.expired_through {
+        if present.current_through < state.next_watermarks.current_through {
             state.next_watermarks = state.next_watermarks.least(present);
         }
     }
@@ -169,7 +171,11 @@ impl RollupTracker {
     /// New buckets go ahead of ranges, so a long fill does not delay fresh rows. New ranges wait until the earlier
     /// ones are done, so that those end however often rows are deleted. Returns whether all marks were taken. If so,
     /// the watermarks move to `wanted` once the tasks are done.
-    pub(super) fn take_marks(&self, wanted: Watermarks) -> bool {
+    pub(super) fn take_marks(&self, mut wanted: Watermarks) -> bool {
+        if let Some(buckets) = &self.buckets {
+            let open_since = buckets.around(i64::from(wanted.expired_through.0) * 1000).start / 1000;
+            wanted.expired_through = UnixSeconds(open_since.max(0) as u32);
+        }
         let state = &mut *self.state.lock();
         let is_idle = state.tasks.is_empty();
         if is_idle {
@@ -231,7 +237,7 @@ impl RollupTracker {
     /// Forgets the cuts and the failures, after the source and the rollup have both been emptied.
     pub(super) fn reset(&self) {
         let state = &mut *self.state.lock();
-        state.watermarks = Watermarks::at(state.watermarks.expired_through);
+        state.watermarks = state.watermarks.without_cuts();
         state.next_watermarks = state.watermarks;
         state.failures.clear();
     }
@@ -250,7 +256,7 @@ impl RollupTracker {
         let state = self.state.lock();
         let is_fill = |groups: &Groups| groups.partitions.is_none() && groups.times.first == i64::MIN;
         RollupStatus {
-            is_stale: !state.marks.is_empty() || !state.tasks.is_empty(),
+            is_stale: !state.marks.is_empty() || !state.tasks.is_empty() || !state.failures.is_empty(),
             is_filling: state.marks.has_fill() || state.tasks.iter().any(|task| is_fill(&task.groups)),
             watermarks: state.watermarks,
             error: state.error.clone().or(state.failures.first().map(|failure| failure.error.clone())),
@@ -261,7 +267,7 @@ impl RollupTracker {
 
 impl State {
     fn advance_if_idle(&mut self) {
-        if self.tasks.is_empty() {
+        if self.tasks.is_empty() && self.failures.is_empty() {
             self.watermarks = self.watermarks.greatest(self.next_watermarks);
         }
     }

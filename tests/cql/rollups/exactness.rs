@@ -306,3 +306,41 @@ fn a_bucket_whose_groups_outgrow_query_memory_is_computed_in_parts() {
         db.rows("SELECT error FROM system_views.rollups WHERE keyspace_name = 'ks' AND table_name = 'wide'");
     assert!(wide[0].contains("query_memory"), "{wide:?}");
 }
+
+#[test]
+fn a_null_key_that_is_no_text_is_null_to_every_query() {
+    for keys in ["v", "host, v"] {
+        let db = Db::tiny();
+        db.run(TABLE);
+        let query =
+            format!("SELECT {keys}, time_bucket(1m, ts) AS b, count(*) AS n FROM t GROUP BY {keys}, b");
+        db.run(&format!("CREATE ROLLUP r AS {query}"));
+        for (ts, v) in ["200", "500", "null", "null"].iter().enumerate() {
+            db.run(&format!("INSERT INTO t (host, ts, v) VALUES ('a', {ts}, {v})"));
+        }
+        catch_up(&db);
+        assert_eq!(assert_equal(&db, "r", &query, keys), 3);
+        for test in
+            ["v < 400", "v != 200", "v NOT IN (1)", "NOT v > 400", "v IS NULL", "v IS NOT NULL", "v > 0"]
+        {
+            let [summed, counted] = [("sum(n)", "r"), ("count(*)", "t")].map(|(what, table)| {
+                db.rows(&format!("SELECT {what}, min(v) FROM {table} WHERE {test} ALLOW FILTERING"))
+            });
+            assert_eq!(summed, counted, "{test}");
+        }
+    }
+}
+
+#[test]
+fn rows_that_go_with_a_dropped_column_leave_the_rollup() {
+    for has_crashed in [false, true] {
+        let db = with_rollup("");
+        db.run("UPDATE t SET path = '/' WHERE host = 'a' AND ts = 0");
+        catch_up(&db);
+        db.run("FLUSH");
+        db.run("ALTER TABLE t DROP path");
+        let db = if has_crashed { db.after_power_loss(|_| {}) } else { db };
+        catch_up(&db);
+        assert_eq!(assert_equal(&db, "r", BY_HOST, "dropped"), 0);
+    }
+}

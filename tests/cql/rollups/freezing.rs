@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use lastn::ErrorKind;
 use lastn::unstable::env::Fault;
 
 use super::*;
@@ -204,4 +205,75 @@ fn a_rollup_has_its_own_retention() {
     }
     assert_eq!(kept, ["1,0", "1,1 1,0", "1,2 1,1", "1,3 1,2"]);
     assert_eq!(db.rows("SELECT count(*) FROM t"), ["0"]);
+}
+
+#[test]
+fn a_short_ttl_does_not_freeze_the_bucket_that_is_being_written() {
+    let db = Db::tiny();
+    db.run(TABLE);
+    db.run(&format!("CREATE ROLLUP r AS {}", BY_HOST.replace("1m", "1d")));
+    db.run(&format!("{} USING TTL 2", insert("a", 0, 1)));
+    for hour in 1..4 {
+        db.run("FLUSH t");
+        db.clock.advance(HOUR);
+        db.maintain();
+        db.run("COMPACT t");
+        db.run(&insert("a", hour * 60 * MINUTE, 10));
+    }
+    db.clock.advance(DAY);
+    db.maintain();
+    db.run("COMPACT t");
+    assert_eq!(
+        (totals(&db, "a"), db.rows("SELECT count(*) FROM t")),
+        (vec!["4,31".into()], vec!["3".into()])
+    );
+    assert_eq!(status(&db, "state, lag_seconds"), "'current',0");
+}
+
+#[test]
+fn a_cut_that_would_freeze_the_bucket_of_the_present_is_refused() {
+    let db = with_rollup("");
+    db.run(&insert("a", 0, 1));
+    db.clock.advance(Duration::from_secs(90));
+    for subject in ["ts", "writetime()"] {
+        let cut = |time: &str| format!("TRUNCATE t WHERE {subject} < '2026-01-01 {time}Z'");
+        db.refuses(&cut("00:01:10"), ErrorKind::Invalid, "what is before '2026-01-01 00:01:00");
+        db.run(&cut("00:01:00"));
+    }
+    db.run(&insert("a", MINUTE, 2));
+    catch_up(&db);
+    assert_eq!(totals(&db, "a"), ["1,2", "1,1"]);
+}
+
+#[test]
+fn the_rows_of_a_group_that_fails_stay_until_it_can_be_computed() {
+    for ageing in AGEING {
+        let db = with_rollup(ageing);
+        (0..2).for_each(|millis| drop(db.run(&insert("a", millis, i32::MAX))));
+        db.run("FLUSH t");
+        db.clock.advance(DAY);
+        db.maintain();
+        db.refuses("TRUNCATE t WHERE ts < '2026-01-01 12:00Z'", ErrorKind::Invalid, "has yet to count");
+        let db = db.restart();
+        db.maintain();
+        let shown = (raw_rows_on_disk(&db), status(&db, "state, lag_seconds"));
+        assert_eq!(shown, ("2".into(), "'failing',86400".into()), "{ageing}");
+        db.run(&format!("DELETE FROM t WHERE host = 'a' AND ts = {START_MILLIS}"));
+        db.maintain();
+        assert_eq!(totals(&db, "a"), [format!("1,{}", i32::MAX)], "{ageing}");
+        assert_eq!(status(&db, "state"), "'current'", "{ageing}");
+    }
+}
+
+#[test]
+fn a_longer_retention_fills_the_rollup_again() {
+    let db = with_rollup("");
+    db.run("ALTER TABLE r WITH retention = {'keep': '4h', 'by': 'minute'}");
+    (0..2).for_each(|day| drop(db.run(&insert("a", -day * 1440 * MINUTE, 1))));
+    db.maintain();
+    db.run("FLUSH");
+    assert_eq!(totals(&db, "a").len(), 1);
+    db.run("ALTER TABLE r WITH retention = {'keep': '400d', 'by': 'minute'}");
+    db.maintain();
+    assert_eq!(totals(&db, "a").len(), 2);
 }

@@ -38,6 +38,9 @@ impl Compiler<'_, '_> {
         if aggregate.takes_fraction() {
             ensure!(given[1].is_constant(), "the fraction of {name} cannot depend on a column");
             call.fraction = arguments.next();
+            if let Some(Term::Constant(wire)) = &call.fraction {
+                AggregateCall::read_fraction(wire.as_deref().unwrap_or_default())?;
+            }
         } else if aggregate.is_timed() {
             self.set_position(&mut call, name, arguments.next().map(|time| (time, second_type)))?;
         }

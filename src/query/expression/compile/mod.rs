@@ -11,9 +11,9 @@ mod overload;
 use std::collections::HashMap;
 use std::fmt::Display;
 
-use self::overload::literal_can_be;
+use self::overload::{literal_can_be, literal_type};
 use super::label::{brief, counts_rows};
-use super::{CellTimes, Datum, Term, build, label};
+use super::{CellTimes, Datum, Logic, Term, build, label};
 use crate::cql::ast::{CellTime, Expr, Literal, LiteralKind};
 use crate::error::{Result, invalid};
 use crate::query::Bound;
@@ -112,6 +112,16 @@ impl<'a, 'p> Compiler<'a, 'p> {
         compiled
     }
 
+    /// The term that reads the column at this position, and its type.
+    pub fn column(&self, index: usize) -> (Term, DataType) {
+        let (term, column) = (Term::Column(index), &self.table.columns[index]);
+        let is_nullable_key = self.table.has_empty_for_null(column);
+        (
+            if is_nullable_key { Term::Logic(Logic::NullIfEmpty.into(), vec![term]) } else { term },
+            column.data_type.clone(),
+        )
+    }
+
     fn compile(
         &mut self,
         expr: &Expr,
@@ -120,10 +130,7 @@ impl<'a, 'p> Compiler<'a, 'p> {
     ) -> Result<(Term, DataType)> {
         match expr {
             Expr::Column(column) if let Some(selector) = self.alias(column).cloned() => self.copy(&selector),
-            Expr::Column(column) => {
-                let index = column_index(self.table, column)?;
-                Ok((Term::Column(index), self.table.columns[index].data_type.clone()))
-            }
+            Expr::Column(column) => Ok(self.column(column_index(self.table, column)?)),
             Expr::Tuple(only) if only.len() == 1 && !matches!(wanted, Some(DataType::Tuple(_))) => {
                 self.compile(&only[0], wanted, name)
             }
@@ -160,7 +167,9 @@ impl<'a, 'p> Compiler<'a, 'p> {
                     {
                         self.compile(child, None, name)?;
                     }
-                    refuse!("the type of {0} is unknown; state it, as in (int){0}", brief(expr));
+                    let likely = if let Expr::Literal(it) = expr { literal_type(it) } else { DataType::Int };
+                    let likely = if likely == DataType::Ascii { DataType::Text } else { likely };
+                    refuse!("the type of {0} is unknown; state it, as in ({likely}){0}", brief(expr));
                 };
                 Ok((self.constructor(expr, data_type, name)?, data_type.clone()))
             }

@@ -236,6 +236,10 @@ impl Compiler<'_, '_> {
                 let forms: Vec<_> = few.iter().map(Function::to_string).collect();
                 refuse!("the types in {} do not fit {}", brief(call), forms.join(" or "))
             }
+            [one, ..] if one.is("time_bucket") => refuse!(
+                "{} takes a duration and then a time, as in time_bucket(5m, ts); unless that is a date, a zone may follow",
+                brief(call)
+            ),
             _ => refuse!("{} is not defined for these types", brief(call)),
         }
     }

@@ -3,7 +3,6 @@
 //! This runs on the flush thread, so it never merges. A cut that needs a merge first waits for the compaction thread.
 
 use super::Maintenance;
-use crate::env::UnixSeconds;
 use crate::error::Result;
 use crate::schema::{Table, TableId};
 use crate::storage::compaction::expiry::ExpiryCheck;
@@ -44,7 +43,7 @@ impl Maintenance {
         let definition = view.layout.table.clone();
         drop(view);
         // On a full disk the cut and the flush can fail. Unlinking is then all the more needed, so it goes ahead.
-        let mut outcome = self.apply_retention(&definition, now, released).and(saved);
+        let mut outcome = self.apply_retention(&definition, released).and(saved);
         if self.scheduler.take_early_flush(table, has_expired_rows, self.resources.env.clock.since_boot()) {
             outcome = outcome.and(self.writes.flush(&[table]));
         }
@@ -61,13 +60,15 @@ impl Maintenance {
         let released = self.tables.view(source).ok().and_then(|view| view.released);
         let is_old = |released: Watermarks| {
             let horizon = self.resources.horizon.read().horizon.seconds();
-            released.expired_through.0.abs_diff(horizon.0) >= ROLLUP_SAVE_SECONDS
+            released.current_through.0.abs_diff(horizon.0) >= ROLLUP_SAVE_SECONDS
         };
         let is_due = released.is_some_and(is_old) && self.resources.check_writable().is_ok();
         if is_due { self.writes.save_rollups() } else { Ok(()) }
     }
 
-    fn apply_retention(&self, table: &Table, now: UnixSeconds, released: Option<Watermarks>) -> Result<()> {
+    fn apply_retention(&self, table: &Table, released: Option<Watermarks>) -> Result<()> {
+        let horizon = self.resources.horizon.read().horizon.seconds();
+        let now = released.map_or(horizon, |released| horizon.min(released.current_through));
         let allowed = |step: retention::Step| released.map_or(Some(step), |it| step.within(table, it));
         let is_new = |step: &_| self.retention.with(table.id, |state| state.last_step != Some(*step));
         let Some(step) = retention::step(table, now).and_then(allowed).filter(is_new) else { return Ok(()) };

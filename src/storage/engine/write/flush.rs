@@ -16,7 +16,7 @@ use super::WritePath;
 use crate::error::{Error, Result};
 use crate::schema::TableId;
 use crate::storage::LogPosition;
-use crate::storage::manifest::{Contents, Edit, RollupProgress, Watermarks};
+use crate::storage::manifest::{Contents, Edit, RollupProgress};
 
 /// What has been frozen, and is not yet in the manifest.
 #[derive(Default)]
@@ -111,7 +111,7 @@ impl WritePath {
             edits.extend(frozen.memtables.get(&table).map(|end| Edit::Flushed { table, replay_from: *end }));
         }
         for (id, progress) in frozen.rollups.iter().filter(|(id, _)| rollups.contains(id)) {
-            let watermarks = Watermarks::at(progress.watermarks.expired_through);
+            let watermarks = progress.watermarks.without_cuts();
             edits.push(Edit::Rollup(*id, RollupProgress { watermarks, ..progress.clone() }));
         }
         manifest.commit(edits)?;

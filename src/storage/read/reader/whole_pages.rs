@@ -29,6 +29,8 @@ use crate::types::Key;
 
 /// With more slices than this, a page that lies partly outside them is opened. Each takes a pass over the page.
 const MOST_SLICES: usize = 16;
+/// A pass with flags takes many rows in each instruction. Splitting rows into groups costs about this many passes.
+const PASSES_WORTH_A_SPLIT: u64 = 16;
 
 /// The rows of a page that are in the result: those in `rows` whose flag is set, or all of them without flags.
 struct PageRows<'p> {
@@ -210,16 +212,17 @@ fn give<'v>(
     if count == 0 {
         return Ok(0);
     }
-    if totalling.keys.is_empty() {
+    if let [] | [(_, Some(_))] = totalling.keys[..] {
         if (rows.len() as u64) < summary.rows {
             let flags = selected.get_or_insert_with(|| vec![true; summary.rows as usize]);
             flags[..rows.start].fill(false);
             flags[rows.end..].fill(false);
         }
-        let totals =
-            totalling.totalled.iter().map(|(column, _)| vector_of(column).totals(selected.as_deref()));
-        let all = TotalledRows { rows: count, totals: totals.collect(), ..TotalledRows::default() };
-        return take(AggregateInput::Totals(&all)).map(|()| 1);
+        if let Some(groups) =
+            give_by_flags(selected.as_deref(), (count, summary.rows), totalling, vector_of, take)?
+        {
+            return Ok(groups);
+        }
     }
 
     let mut groups = RowGroups::new(rows.clone(), selected.as_deref(), count as usize);
@@ -253,6 +256,45 @@ fn give<'v>(
         given += 1;
     }
     Ok(given)
+}
+
+/// Totals one group at a time, each in passes over the whole page, if there is no key or only a few buckets of time.
+/// Returns the number of groups, or `None` if they are too many for that to pay.
+fn give_by_flags<'v>(
+    selected: Option<&[bool]>,
+    (count, page_rows): (u64, u64),
+    totalling: &Totalling,
+    vector_of: &impl Fn(&Column) -> &'v Vector,
+    take: &mut dyn FnMut(AggregateInput) -> Result<()>,
+) -> Result<Option<u64>> {
+    let mut group = TotalledRows::blank(totalling);
+    let mut give = |selected: Option<&[bool]>, rows: u64, time: Option<i64>| {
+        for (own, (column, statistic)) in group.totals.iter_mut().zip(&totalling.totalled) {
+            *own = vector_of(column).totals(selected, *statistic);
+        }
+        group.rows = rows;
+        group
+            .values
+            .iter_mut()
+            .for_each(|it| it.1 = time.map(|time| KeyValue::Number(time.to_be_bytes().into())));
+        take(AggregateInput::Totals(&group))
+    };
+    let [(column, Some(buckets))] = totalling.keys[..] else {
+        return give(selected, count, None).map(|()| Some(1));
+    };
+    let (times, most) = (vector_of(column), (PASSES_WORTH_A_SPLIT * count).div_ceil(page_rows));
+    let Some(ranges) = times.few_buckets(buckets, selected, most as usize) else { return Ok(None) };
+    if let [(first, _)] = ranges[..] {
+        return give(selected, count, Some(first)).map(|()| Some(1));
+    }
+    for range in &ranges {
+        let mut flags = selected.map_or_else(|| vec![true; page_rows as usize], <[bool]>::to_vec);
+        times.keep_within(&[*range], &mut flags);
+        if let rows @ 1.. = count_selected(&flags) {
+            give(Some(&flags), rows, Some(range.0))?;
+        }
+    }
+    Ok(Some(ranges.len() as u64))
 }
 
 /// The values of a table's first clustering column that the slices select, as inclusive ranges. Returns `None` unless

@@ -8,6 +8,7 @@
 //! A filter works on a slice of flags, `selected`, with one for each row. Each `keep_` method clears the
 //! flags of the rows that fail its test.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -28,6 +29,7 @@ use crate::storage::codec::{Decoded, Malformed};
 use crate::storage::files::CacheKey;
 use crate::storage::layout::Layout;
 use crate::types::DataType;
+use crate::types::time::Buckets;
 
 pub struct Vector {
     codes: Codes,
@@ -170,22 +172,50 @@ impl Vector {
         keep(selected, &self.present);
     }
 
-    /// The totals of the selected rows, or of all rows for `None`.
-    pub fn totals(&self, selected: Option<&[bool]>) -> Totals {
+    /// The totals of the selected rows, or of all rows for `None`. They have at least the statistic that is asked for.
+    pub fn totals(&self, selected: Option<&[bool]>, statistic: Statistic) -> Totals {
         let (Some(selected), &Coding::Offset(number_type, scale)) = (selected, &self.coding) else {
             return self.totals;
         };
-        let mut selected = selected.to_vec();
-        self.keep_present(&mut selected);
-        let (sum, extremes) = with_codes!(&self.codes, codes => total(codes, &selected));
-        let (count, extremes) = (count_selected(&selected), extremes.map(|it| scale.ordinal(it)));
-        let sum = scale.sum(sum, count);
+        let mut selected = Cow::from(selected);
+        if !self.present.is_empty() {
+            self.keep_present(selected.to_mut());
+        }
+        let mut totals = Totals { count: count_selected(&selected), ..Totals::default() };
         let float = |code: u64| number_type.float(scale.ordinal(code));
-        let float_sum = match number_type.is_float() {
-            true => with_codes!(&self.codes, codes => float_total(codes, &selected, float)),
-            false => 0.0,
-        };
-        Totals { count, sum, float_sum, extremes: (count > 0).then_some((number_type, extremes)) }
+        with_codes!(&self.codes, codes => match statistic {
+            Statistic::Extremes if totals.count > 0 => {
+                totals.extremes = Some((number_type, extremes(codes, &selected).map(|it| scale.ordinal(it))))
+            }
+            Statistic::Sum if number_type.is_float() => totals.float_sum = float_total(codes, &selected, float),
+            Statistic::Sum => totals.sum = scale.sum(sum(codes, &selected), totals.count),
+            Statistic::Count | Statistic::Extremes => {}
+        });
+        totals
+    }
+
+    /// Ranges of times that together hold the selected rows, one for each bucket. Returns `None` if that takes more than
+    /// `most`, or if a time is null.
+    pub fn few_buckets(
+        &self,
+        buckets: &Buckets,
+        selected: Option<&[bool]>,
+        most: usize,
+    ) -> Option<Vec<(i64, i64)>> {
+        let Coding::Offset(_, scale) = self.coding else { return None };
+        let (_, [mut first, last]) =
+            self.totals(selected, Statistic::Extremes).extremes.filter(|_| self.present.is_empty())?;
+        let mut ranges = Vec::new();
+        while ranges.len() < most {
+            let end = buckets.around(first).end;
+            if end > last || end == i64::MAX {
+                ranges.push((first, last));
+                return Some(ranges);
+            }
+            ranges.push((first, end - 1));
+            first = scale.ordinal(scale.codes::<u64>((end, last)).0);
+        }
+        None
     }
 
     /// The wire form of a row's value, passed to one function if it is a number and to the other if not.
@@ -240,16 +270,27 @@ fn test<C: Code>(codes: &[C], (low, high): (C, C), flags: &mut [bool], combine: 
         .for_each(|(flag, code)| *flag = combine(*flag, (low <= *code) & (*code <= high)));
 }
 
-/// The sum of the selected codes, with the least and the greatest.
-fn total<C: Code>(codes: &[C], selected: &[bool]) -> (i128, [u64; 2]) {
-    let or = |other: C| codes.iter().zip(selected).map(move |(code, flag)| if *flag { *code } else { other });
-    // The upper and lower 32 bits are summed apart, so that neither sum can overflow. With narrow codes the
-    // upper sum is optimized away.
-    let (high, low) = or(C::default())
-        .map(Into::into)
-        .fold((0u64, 0u64), |(high, low), code: u64| (high + (code >> 32), low + (code & 0xFFFF_FFFF)));
-    let extremes = [or(C::MAX).fold(C::MAX, C::min), or(C::default()).fold(C::default(), C::max)];
-    ((i128::from(high) << 32) + i128::from(low), extremes.map(Into::into))
+/// The codes, with `other` in place of those that are not selected.
+fn masked<C: Code>(codes: &[C], selected: &[bool], other: C) -> impl Iterator<Item = C> {
+    codes.iter().zip(selected).map(move |(code, flag)| if *flag { *code } else { other })
+}
+
+fn extremes<C: Code>(codes: &[C], selected: &[bool]) -> [u64; 2] {
+    let least = masked(codes, selected, C::MAX).fold(C::MAX, C::min);
+    [least, masked(codes, selected, C::default()).fold(C::default(), C::max)].map(Into::into)
+}
+
+fn sum<C: Code>(codes: &[C], selected: &[bool]) -> i128 {
+    // The narrower a sum, the more codes an instruction adds. None of these can overflow within a chunk.
+    let of_chunk = |(codes, selected): (&[C], &[bool])| {
+        let each = || masked(codes, selected, C::default()).map(Into::<u64>::into);
+        match size_of::<C>() {
+            1 | 2 => i128::from(each().fold(0u32, |sum, code| sum.wrapping_add(code as u32))),
+            4 => i128::from(each().fold(0, u64::wrapping_add)),
+            _ => each().map(i128::from).sum(),
+        }
+    };
+    codes.chunks(1 << 16).zip(selected.chunks(1 << 16)).map(of_chunk).sum()
 }
 
 fn float_total<C: Code>(codes: &[C], selected: &[bool], float: impl Fn(u64) -> f64) -> f64 {
@@ -412,7 +453,8 @@ impl<'a> VectorBuilder<'a> {
             blocks: self.blocks,
             totals: Totals::default(),
         };
-        vector.totals = vector.totals(Some(&all));
+        let [sums, extremes] = [Statistic::Sum, Statistic::Extremes].map(|it| vector.totals(Some(&all), it));
+        vector.totals = Totals { extremes: extremes.extremes, ..sums };
         Some(vector)
     }
 }
