@@ -50,7 +50,13 @@ pub fn on_column(
     let accepts_empty =
         matches!(operator, Operator::Less | Operator::LessOrEqual | Operator::NotEqual | Operator::NotIn);
     if accepts_empty && table.has_empty_for_null(&table.columns[index]) {
-        let compared = Expr::Compare(Expr::Column(name.clone()).into(), operator, given.clone().into());
+        let compare =
+            |operator| Expr::Compare(Expr::Column(name.clone()).into(), operator, given.clone().into());
+        let compared = if operator == Operator::NotIn {
+            Expr::Not(compare(Operator::In).into())
+        } else {
+            compare(operator)
+        };
         let test = Test::Computed(compiler.condition(&compared)?);
         return Ok(Restriction { columns: 0..0, is_tuple: false, test });
     }

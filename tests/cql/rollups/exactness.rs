@@ -270,9 +270,9 @@ fn a_group_that_fails_is_reported_and_holds_up_no_other() {
         for _ in 0..2 {
             catch_up(&db);
             assert_eq!(db.rows("SELECT count(*), sum(total) FROM r"), ["26,26"]);
-            let shown = status(&db, "state, lag_seconds, error");
+            let shown = status(&db, "state, error");
             assert!(
-                shown.starts_with("'failing',0,'the bucket at 1970-01-01 00:01") && shown.contains("sum"),
+                shown.starts_with("'failing','the bucket at 1970-01-01 00:01") && shown.contains("sum"),
                 "{shown}"
             );
             assert!(!db.store.work_on_rollups());

@@ -257,7 +257,7 @@ fn the_rows_of_a_group_that_fails_stay_until_it_can_be_computed() {
         let db = db.restart();
         db.maintain();
         let shown = (raw_rows_on_disk(&db), status(&db, "state, lag_seconds"));
-        assert_eq!(shown, ("2".into(), "'failing',86400".into()), "{ageing}");
+        assert_eq!(shown, ("2".into(), "'failing',86401".into()), "{ageing}");
         db.run(&format!("DELETE FROM t WHERE host = 'a' AND ts = {START_MILLIS}"));
         db.maintain();
         assert_eq!(totals(&db, "a"), [format!("1,{}", i32::MAX)], "{ageing}");

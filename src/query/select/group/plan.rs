@@ -131,7 +131,8 @@ fn key_prefix(table: &Table, restrictions: &Restrictions, keys: &[SortKey]) -> O
                 nulls_first: true,
             });
         }
-        prefix.push(SortKey { nulls_first: true, ..key.clone() });
+        // A function of the empty value is null, and the empty value is the least.
+        prefix.push(SortKey { nulls_first: !key.descending, ..key.clone() });
     }
     (prefix.len() >= table.partition_key_len).then_some(prefix)
 }
