@@ -30,7 +30,7 @@ use crate::types::Key;
 /// With more slices than this, a page that lies partly outside them is opened. Each takes a pass over the page.
 const MOST_SLICES: usize = 16;
 /// A pass with flags takes many rows in each instruction. Splitting rows into groups costs about this many passes.
-const PASSES_WORTH_A_SPLIT: u64 = 16;
+const PASSES_WORTH_A_SPLIT: u64 = 12;
 
 /// The rows of a page that are in the result: those in `rows` whose flag is set, or all of them without flags.
 struct PageRows<'p> {

@@ -285,12 +285,14 @@ fn sum<C: Code>(codes: &[C], selected: &[bool]) -> i128 {
     let of_chunk = |(codes, selected): (&[C], &[bool])| {
         let each = || masked(codes, selected, C::default()).map(Into::<u64>::into);
         match size_of::<C>() {
-            1 | 2 => i128::from(each().fold(0u32, |sum, code| sum.wrapping_add(code as u32))),
+            1 => i128::from(each().fold(0u16, |sum, code| sum.wrapping_add(code as u16))),
+            2 => i128::from(each().fold(0u32, |sum, code| sum.wrapping_add(code as u32))),
             4 => i128::from(each().fold(0, u64::wrapping_add)),
             _ => each().map(i128::from).sum(),
         }
     };
-    codes.chunks(1 << 16).zip(selected.chunks(1 << 16)).map(of_chunk).sum()
+    let rows = if size_of::<C>() == 1 { 1 << 8 } else { 1 << 16 };
+    codes.chunks(rows).zip(selected.chunks(rows)).map(of_chunk).sum()
 }
 
 fn float_total<C: Code>(codes: &[C], selected: &[bool], float: impl Fn(u64) -> f64) -> f64 {
