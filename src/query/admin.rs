@@ -1,8 +1,8 @@
-//! TRUNCATE, FLUSH, COMPACT, BACKUP and ACCEPT CLOCK. Each returns when its work is done.
+//! TRUNCATE, FLUSH, COMPACT, BACKUP and ACCEPT CLOCK, which each return when their work is done, and KILL QUERY.
 
 use std::path::PathBuf;
 
-use super::expression::Scope;
+use super::expression::{Scope, Term};
 use super::planner::Planner;
 use super::rollup::{self, Removal};
 use super::truncate::Truncate;
@@ -11,6 +11,7 @@ use crate::cql::ast::{self, Name};
 use crate::error::Result;
 use crate::schema::{Permission, Resource, TableId};
 use crate::storage::Cut;
+use crate::types;
 
 pub enum Admin {
     TruncateAll(TableId),
@@ -72,4 +73,16 @@ impl Admin {
         };
         done.map(|()| Outcome::Void.into())
     }
+}
+
+/// It never waits, so it works while every thread of the pool is taken.
+pub fn kill_query(scope: &Scope, id: &Term) -> Result<Outcome> {
+    let id = types::integer(&id.evaluate(scope)?.required("the id of a query")?).unwrap_or(0);
+    for client in scope.context.visible_clients() {
+        if let Some(query) = client.statements.lock().running.iter().find(|query| query.id == id as u64) {
+            query.cancel();
+            return Ok(Outcome::Void);
+        }
+    }
+    refuse!("no query {id} is running; system_views.queries lists those that are")
 }

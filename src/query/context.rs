@@ -1,13 +1,13 @@
 //! The state that a statement runs against: the node, the schema, the caller, the time and the work budget.
 
 use std::cell::Cell;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use super::StreamStatus;
+use super::activity::{Activity, Caller};
 use super::memory::QueryMemory;
 use super::trace_log::TraceLog;
 use crate::env::UnixMicros;
@@ -28,6 +28,8 @@ pub struct Settings {
     pub query_memory_bytes: usize,
     /// Statements that take longer are logged.
     pub slow_query: Duration,
+    /// The name and value of each setting that the server was started with, for `system_views.settings`.
+    pub shown: Vec<(String, Option<String>)>,
 }
 
 impl Default for Settings {
@@ -39,6 +41,7 @@ impl Default for Settings {
             query_timeout: Duration::from_secs(10),
             query_memory_bytes: 256 << 20,
             slow_query: Duration::from_millis(500),
+            shown: Vec::new(),
         }
     }
 }
@@ -48,6 +51,7 @@ pub struct Node {
     pub engine: Engine,
     pub settings: Settings,
     pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
+    pub activity: Activity,
     pub(super) host_id: [u8; 16],
     pub(super) traces: TraceLog,
     pub(super) memory: QueryMemory,
@@ -56,20 +60,16 @@ pub struct Node {
 impl Node {
     pub fn new(engine: Engine, settings: Settings, host_id: [u8; 16]) -> Self {
         let memory = QueryMemory::new(settings.query_memory_bytes);
-        Self { engine, settings, memory, streams: Mutex::default(), host_id, traces: TraceLog::default() }
+        Self {
+            engine,
+            settings,
+            memory,
+            streams: Mutex::default(),
+            activity: Activity::default(),
+            host_id,
+            traces: TraceLog::default(),
+        }
     }
-}
-
-/// The client of a session, and the role that it logged in as.
-#[derive(Debug, Default)]
-pub struct Caller {
-    pub address: Option<IpAddr>,
-    /// The address at which the client reached the server.
-    pub server: Option<SocketAddr>,
-    /// The role, once the client has logged in. A caller without a role passes every permission check, so a
-    /// server that requires log-in must refuse its requests before they get here.
-    pub role: OnceLock<String>,
-    pub role_id: OnceLock<u64>,
 }
 
 /// Everything that one run of a statement depends on, other than its bound values.
@@ -120,6 +120,15 @@ impl Context<'_> {
 
     pub(super) fn is_superuser(&self) -> bool {
         self.caller.role.get().is_none_or(|role| self.schema.roles.is_superuser(role))
+    }
+
+    /// The clients that the caller may see and whose statements it may stop: those of its role, or all for a superuser.
+    pub(super) fn visible_clients(&self) -> Vec<Arc<Caller>> {
+        let mut clients = self.node.activity.clients();
+        if !self.is_superuser() {
+            clients.retain(|client| client.role_id.get() == self.caller.role_id.get());
+        }
+        clients
     }
 
     pub(super) fn may(&self, permission: Permission, resource: &Resource) -> bool {

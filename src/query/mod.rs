@@ -17,7 +17,7 @@
 //! | `define` | CREATE, ALTER and DROP |
 //! | `lookup`, `typing` | resolve names and types against the schema |
 //! | `request`, `response`, `statement`, `consistency`, `trace` | what a client sends and receives |
-//! | `context`, `memory`, `trace_log`, `stream_status` | the state that statements share |
+//! | `context`, `activity`, `memory`, `trace_log`, `stream_status` | the state that statements share |
 //!
 //! To add a scalar function, see `function/scalar.rs`.
 
@@ -36,6 +36,7 @@ macro_rules! ensure {
     };
 }
 
+mod activity;
 mod admin;
 mod consistency;
 mod context;
@@ -62,8 +63,9 @@ mod truncate;
 mod typing;
 mod write;
 
+pub use activity::{Caller, Driver, shown_statement};
 pub use consistency::{Consistency, Levels, ONE_REPLICA};
-pub use context::{Caller, Context, Node, Settings};
+pub use context::{Context, Node, Settings};
 pub use plan::Plan;
 pub use request::{Bound, Request};
 pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};

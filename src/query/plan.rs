@@ -9,8 +9,8 @@ use std::sync::Arc;
 
 use jiff::tz::TimeZone;
 
-use super::admin::Admin;
-use super::expression::Scope;
+use super::admin::{self, Admin};
+use super::expression::{Compiler, Scope, Term};
 use super::planner::{Planner, find_keyspace};
 use super::select::Select;
 use super::write::{self, Batch, InsertSelect, Write};
@@ -20,7 +20,8 @@ use super::{
 use crate::cql::BatchKind;
 use crate::cql::ast::{self, Access, Definition, DescribeTarget, Statement};
 use crate::error::{Result, invalid};
-use crate::schema::{Permission, Resource, Schema};
+use crate::schema::{Permission, Resource, Schema, Table};
+use crate::types::DataType;
 
 pub struct Plan {
     action: Action,
@@ -39,6 +40,8 @@ enum Action {
     InsertSelect(Box<InsertSelect>),
     Batch(Batch),
     Admin(Admin),
+    KillQuery(Term),
+    Explain(Box<Select>),
     Nothing,
     Use(String),
     Define(Definition),
@@ -86,6 +89,15 @@ impl Plan {
             }
             Statement::Backup(directory) => Action::Admin(Admin::Backup(directory.into())),
             Statement::AcceptClock => Action::Admin(Admin::AcceptClock),
+            Statement::KillQuery(id) => Action::KillQuery(
+                Compiler::new(&mut planner, &Table::default()).value(&id, &DataType::BigInt, &"id")?,
+            ),
+            Statement::Explain(select) => {
+                let select = Select::plan(&mut planner, &select)?;
+                // Nothing is run, so the markers need no values.
+                planner.variables.clear();
+                Action::Explain(select.into())
+            }
             Statement::Use(keyspace) => Action::Use(keyspace),
             Statement::Nothing => Action::Nothing,
             Statement::Define(definition) => Action::Define(definition),
@@ -139,6 +151,8 @@ impl Plan {
             }
             Action::InsertSelect(insert) => return insert.run(&scope, request),
             Action::Admin(admin) => return admin.run(&scope),
+            Action::KillQuery(id) => admin::kill_query(&scope, id),
+            Action::Explain(select) => Ok(select.explain()),
             Action::Nothing => Ok(Outcome::Void),
             Action::Use(name) => {
                 find_keyspace(context.schema, name).map(|_| Outcome::SetKeyspace(name.clone()))

@@ -19,7 +19,7 @@ impl Trace {
             id: timeuuid::unique(context.now.0),
             request,
             parameters,
-            client: context.caller.address,
+            client: context.caller.address.map(|address| address.ip()),
             server: context.caller.server,
             role: context.caller.role.get().cloned(),
             started_at: context.now,

@@ -16,6 +16,8 @@ use crate::error::{self, Error, Result};
 #[derive(Clone, Debug)]
 pub struct Config {
     pub listen: SocketAddr,
+    /// The address that drivers are told. Without it, each is told the one that its connection reached.
+    pub advertise: Option<SocketAddr>,
     /// Where metrics and the health check are served over HTTP.
     pub metrics_listen: Option<SocketAddr>,
     /// The store remembers this, so it holds for every later server too.
@@ -67,6 +69,7 @@ impl Config {
     pub fn new(listen: SocketAddr) -> Self {
         Self {
             listen,
+            advertise: None,
             metrics_listen: None,
             require_login: false,
             private_password: None,

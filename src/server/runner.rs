@@ -32,7 +32,7 @@ impl Runner {
         local: Option<SocketAddr>,
     ) -> Self {
         Self {
-            session: RawSession::new(&server.store, Some(client.ip()), local),
+            session: RawSession::new(&server.store, Some(client), server.config.advertise.or(local)),
             server,
             client,
             connection_id,

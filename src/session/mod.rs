@@ -16,6 +16,6 @@ pub use store::Store;
 
 pub use crate::cql::BatchKind;
 pub use crate::query::{
-    Bound, Change, ColumnSpec, ColumnSpecs, Outcome, Page, Request, Response, SchemaChange, Settings,
+    Bound, Change, ColumnSpec, ColumnSpecs, Driver, Outcome, Page, Request, Response, SchemaChange, Settings,
     StatementRef, Target,
 };

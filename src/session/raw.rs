@@ -4,8 +4,7 @@
 //! time and the deadline, and runs the plan.
 
 use std::cell::Cell;
-use std::net::{IpAddr, SocketAddr};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
@@ -16,7 +15,7 @@ use super::prepared::Id;
 use super::{BatchKind, Bound, Outcome, Prepared, Request, Response, StatementRef, Store};
 use crate::cql;
 use crate::error::{self, Detail, ErrorKind, Result};
-use crate::query::{self, Caller, Context, Plan, Trace};
+use crate::query::{self, Caller, Context, Driver, Plan, Trace, shown_statement};
 use crate::schema::Schema;
 use crate::storage::Budget;
 
@@ -25,8 +24,6 @@ const INLINE_TEXT_BYTES_MAX: usize = 64 << 10;
 /// A request that may not block is over well within this, so it need not be timed.
 const INLINE_DURATION_MAX: Duration = Duration::from_millis(50);
 const KNOWN_STATEMENTS_MAX: usize = 4096;
-/// The most of a statement that a trace or the log shows.
-const SHOWN_CHARS_MAX: usize = 1000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct BatchEntry<'a> {
@@ -36,25 +33,23 @@ pub struct BatchEntry<'a> {
 
 pub struct RawSession {
     pub(super) store: Arc<Store>,
-    caller: Caller,
+    caller: Arc<Caller>,
     keyspace: Mutex<Option<Arc<str>>>,
     /// Statements that this session has used, so that it need not take the store's lock. With each is
     /// the metadata id that its client was told.
     known: Mutex<HashMap<Id, (Weak<Prepared>, u64)>>,
-    is_cancelled: AtomicBool,
 }
 
 impl RawSession {
     /// A session that may do anything, until it logs in.
-    pub fn new(store: &Arc<Store>, client: Option<IpAddr>, server: Option<SocketAddr>) -> Self {
-        let caller = Caller { address: client, server, ..Caller::default() };
-        Self {
-            store: store.clone(),
-            caller,
-            keyspace: Mutex::default(),
-            known: Mutex::default(),
-            is_cancelled: AtomicBool::new(false),
-        }
+    pub fn new(store: &Arc<Store>, client: Option<SocketAddr>, server: Option<SocketAddr>) -> Self {
+        let caller = Arc::new(Caller::new(client, server, store.engine().now()));
+        client.inspect(|_| store.node.activity.add_client(&caller));
+        Self { store: store.clone(), caller, keyspace: Mutex::default(), known: Mutex::default() }
+    }
+
+    pub fn set_driver(&self, driver: Driver) {
+        self.caller.driver.get_or_init(|| driver);
     }
 
     /// Blocks while the password is hashed. From then on, the role's permissions are checked.
@@ -66,7 +61,7 @@ impl RawSession {
 
     /// Makes the session's long statements fail within a batch of rows, now and from now on. Short ones still run.
     pub fn cancel(&self) {
-        self.is_cancelled.store(true, Ordering::Relaxed);
+        self.caller.leave();
     }
 
     pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
@@ -184,11 +179,14 @@ impl RawSession {
         let (node, settings) = (&*self.store.node, self.store.settings());
         let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
         let deadline = started.and_then(|started| started.checked_add(settings.query_timeout));
+        let is_listed = request.may_block && self.caller.address.is_some();
+        let listed =
+            started.filter(|_| is_listed).map(|started| node.activity.begin(&self.caller, text, started));
         let budget = Budget {
             may_block: request.may_block,
             may_fetch: request.may_block && !request.local_only,
             deadline,
-            cancelled: Some(&self.is_cancelled),
+            cancelled: listed.as_ref().map(|listed| &listed.query.is_cancelled),
         };
         let steps = &Cell::new(0);
         let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };
@@ -198,7 +196,7 @@ impl RawSession {
             Box::new(Trace::begin(
                 &context,
                 kind,
-                [("query", shown(text))].into_iter().chain(page_size).collect(),
+                [("query", shown_statement(text).to_owned())].into_iter().chain(page_size).collect(),
             ))
         });
         let result = work(&context, trace.as_deref_mut());
@@ -221,13 +219,14 @@ impl RawSession {
     }
 }
 
-fn check_inline(text_bytes: usize, request: &Request) -> Result<()> {
-    if request.may_block || text_bytes <= INLINE_TEXT_BYTES_MAX { Ok(()) } else { Err(error::would_block()) }
+impl Drop for RawSession {
+    fn drop(&mut self) {
+        self.caller.address.inspect(|_| self.store.node.activity.remove_client(&self.caller));
+    }
 }
 
-fn shown(text: &str) -> String {
-    let start: String = text.chars().take(SHOWN_CHARS_MAX).collect();
-    if cql::has_password(&start) { "(a statement that may hold a password)".into() } else { start }
+fn check_inline(text_bytes: usize, request: &Request) -> Result<()> {
+    if request.may_block || text_bytes <= INLINE_TEXT_BYTES_MAX { Ok(()) } else { Err(error::would_block()) }
 }
 
 #[cold]
@@ -237,5 +236,5 @@ fn log_slow(text: &str, elapsed: Duration, result: &Result<Response>) {
         Err(error) if error::is_would_block(error) => return,
         Err(error) => format!("Failed: {:?}", error.kind()),
     };
-    tracing::warn!(millis = elapsed.as_millis(), statement = ?cql::without_literals(&shown(text)), "slow query. {outcome}");
+    tracing::warn!(millis = elapsed.as_millis(), statement = ?cql::without_literals(shown_statement(text)), "slow query. {outcome}");
 }

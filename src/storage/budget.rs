@@ -44,11 +44,11 @@ impl Budget<'_> {
         match self.deadline {
             _ if !self.may_block => Err(error::would_block()),
             _ if self.cancelled.is_some_and(|flag| flag.load(Ordering::Relaxed)) => {
-                Err(error::invalid("the query was cancelled"))
+                Err(error::invalid("the query was cancelled, by KILL QUERY or because its connection closed"))
             }
             Some(deadline) if Instant::now() >= deadline => Err(error::new(
                 ErrorKind::Timeout,
-                "the query ran past its time limit: narrow it, index the filtered column or use smaller pages",
+                "the query ran past its time limit, query_timeout: narrow it, index the filtered column or use smaller pages",
             )),
             _ => Ok(()),
         }

@@ -349,3 +349,24 @@ fn rate_takes_rows_that_share_a_time_in_the_order_of_their_keys() {
         answers(&db, "SELECT rate(v) FILTER (WHERE p = 1), rate(v) FROM t", &["25.0,125.0"]);
     }
 }
+
+#[test]
+fn explain_says_whether_a_query_can_stop_early_and_reads_nothing() {
+    let db = few_logs();
+    for (query, stops_early) in [
+        ("* FROM logs WHERE status = ? ORDER BY ts DESC LIMIT 10", true),
+        ("max(ms) FROM logs GROUP BY time_bucket(1m, ts) LIMIT 5", true),
+        ("max(ms) FROM logs GROUP BY status LIMIT 5", false),
+        ("max(ms) AS m FROM logs GROUP BY host ORDER BY m LIMIT 5", false),
+        ("mean(ms) FROM logs", false),
+        ("mean(ms) FROM (SELECT ms FROM logs ORDER BY ts DESC LIMIT 10)", true),
+    ] {
+        let response = db.run(&format!("EXPLAIN SELECT {query}"));
+        assert!(response.counters.is_none());
+        let row = texts(&page(response)).concat();
+        assert!(
+            row.contains("all partitions of ks.logs") && row.ends_with(&format!(",{stops_early}")),
+            "{query}: {row}"
+        );
+    }
+}

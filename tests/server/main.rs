@@ -1,6 +1,7 @@
 //! The server, tested through its sockets.
 
 mod access;
+mod activity;
 #[path = "../common/mod.rs"]
 mod common;
 mod consistency;

@@ -29,6 +29,9 @@ pub enum Statement {
     /// Makes a backup in this directory on the server.
     Backup(String),
     AcceptClock,
+    /// Stops the running statement with this id.
+    KillQuery(Expr),
+    Explain(Box<Select>),
     Define(Definition),
     Describe {
         target: DescribeTarget,

@@ -27,6 +27,8 @@ pub fn statement(i: Input) -> Parsed<Statement> {
         preceded(lit("COMPACT"), opt(table)).map(Statement::Compact),
         preceded(lit("BACKUP TO"), string).map(Statement::Backup),
         lit("ACCEPT CLOCK").map(|()| Statement::AcceptClock),
+        preceded(lit("KILL QUERY"), integer).map(Statement::KillQuery),
+        preceded(lit("EXPLAIN"), select).map(|select| Statement::Explain(select.into())),
     ))
     .parse(i)
 }

@@ -1,4 +1,4 @@
-//! Writes the trace events of a SELECT: its plan, and what became of each SSTable.
+//! Answers EXPLAIN, and writes the trace events of a SELECT: its plan, and what became of each SSTable.
 //!
 //! The *SSTable map* is the event that gives the fate of every SSTable in order, such as
 //! `7 limit, 1 read, 1 slice`.
@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 
 use super::{Order, RowSource, Select};
-use crate::query::{Trace, read_summary};
+use crate::query::{Outcome, Trace, read_summary};
 use crate::storage::{ReadStats, SstableId, Visit};
+use crate::types::DataType;
 
 /// The most SSTables that get an event of their own. The map and the summary cover the others too.
 const NAMED_MAX: usize = 200;
@@ -56,6 +57,24 @@ impl<'a> SeveralReads<'a> {
                 all.iter().filter(|(_, visit)| matches!(visit, Visit::Read { .. })).count() as u64;
         }
         stats.sstables_read = stats.sstables_read.min(stats.sstables_total);
+    }
+}
+
+impl Select {
+    pub fn explain(&self) -> Outcome {
+        let columns = [("plan", DataType::Text), ("stops_early", DataType::Boolean)];
+        let row = vec![Some(describe(self).into()), Some(vec![self.stops_early().into()])];
+        Outcome::rows(&self.table.keyspace, &self.table.name, &columns, &[row])
+    }
+
+    /// Whether it can give its first rows without reading all that pass its WHERE clause.
+    fn stops_early(&self) -> bool {
+        let takes_all = !self.sort.is_empty() || self.grouping.as_ref().is_some_and(|it| it.takes_all_rows());
+        match &self.source {
+            RowSource::Stored { .. } => !takes_all || self.has_shortcuts(),
+            RowSource::System => false,
+            RowSource::Subquery(inner) => inner.stops_early() && (!takes_all || inner.limit.is_some()),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 //! `tables.cql` defines them. Nothing is stored: their rows are built from the node's state for each read. To
 //! add a table, define it there and add an arm to [`rows`].
 
+mod activity;
 mod node;
 mod rollups;
 mod schema;
@@ -59,6 +60,8 @@ pub fn rows(context: &Context, table: &Table, partitions: &Partitions) -> Vec<Va
         ("system_schema" | "system_virtual_schema", _) => schema::rows(context, out),
         ("system_traces", _) => node::traces(context, out),
         ("system_views", "catalog") => views::catalog(context, out),
+        ("system_views", "clients") => activity::clients(context, out),
+        ("system_views", "queries") => activity::queries(context, out),
         ("system_views", "clock") => views::clock(context, out),
         ("system_views", "retention") => views::retention(context, out),
         ("system_views", "rollups") => rollups::rows(context, out),

@@ -50,9 +50,14 @@ pub fn local(context: &Context, out: &mut RowBuilder) {
 }
 
 /// The tools read the server's time zone from here, so that they parse a time without a zone as a statement
-/// would.
+/// would. The other settings name paths and hosts, so only a superuser sees them.
 pub fn settings(context: &Context, out: &mut RowBuilder) {
     out.add().set("name", "timezone").set_some("value", time::zone_name(&context.node.settings.timezone));
+    if context.is_superuser() {
+        for (name, value) in context.node.settings.shown.iter().filter(|(name, _)| name != "timezone") {
+            out.add().set("name", name).set_some("value", value.as_ref());
+        }
+    }
 }
 
 pub fn traces(context: &Context, out: &mut RowBuilder) {

@@ -110,6 +110,16 @@ CREATE TABLE system_views.settings (name text PRIMARY KEY, value text);
 
 -- These are lastn's own.
 
+CREATE TABLE system_views.clients (
+    address inet, port int, connected_at timestamp, driver_name text, driver_version text, protocol_version int,
+    username text,
+    PRIMARY KEY (address, port))
+WITH comment = 'a row for each connection';
+
+CREATE TABLE system_views.queries (
+    id bigint PRIMARY KEY, address inet, port int, running_micros bigint, statement text, username text)
+WITH comment = 'the statements that are running, but for the shortest';
+
 CREATE TABLE system_views.catalog (
     keyspace_name text, table_name text, sstable bigint, window_start timestamp, min_clustering text,
     max_clustering text, min_writetime bigint, max_writetime bigint, expires_at timestamp, partitions bigint,

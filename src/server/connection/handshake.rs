@@ -8,6 +8,10 @@ use super::inbound::SMALL_FRAME_BYTES;
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::{Command, Compression, Header, Link};
 use crate::server::runner::Runner;
+use crate::session::Driver;
+
+/// The most that is kept of a driver's name or version.
+const DRIVER_CHARS_MAX: usize = 200;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
@@ -65,9 +69,10 @@ impl Handshake {
         &mut self,
         command: &Command,
         stream: i16,
-        require_login: bool,
+        runner: &Runner,
         out: &mut Vec<u8>,
     ) -> Result<Step> {
+        let require_login = runner.server.asks_for_password();
         match (self.phase, command) {
             (Phase::Ready, Command::Run(..) | Command::Batch(..) | Command::Prepare(_)) => {
                 if require_login && !self.has_logged_in {
@@ -81,6 +86,14 @@ impl Handshake {
             (_, Command::Options) => self.link.write_supported(out, stream),
             (Phase::New, Command::Startup(options)) => {
                 self.link.compression = chosen_compression(options)?;
+                let said =
+                    |name| option(options, name).map(|text| text.chars().take(DRIVER_CHARS_MAX).collect());
+                let protocol_version = self.link.version as u8;
+                runner.session.set_driver(Driver {
+                    name: said("DRIVER_NAME"),
+                    version: said("DRIVER_VERSION"),
+                    protocol_version,
+                });
                 if require_login {
                     self.phase = Phase::AwaitingLogin;
                     self.link.write_log_in_required(out, stream);
@@ -136,17 +149,21 @@ impl Handshake {
     }
 }
 
+fn option<'a>(options: &[(&str, &'a str)], name: &str) -> Option<&'a str> {
+    options.iter().find(|option| option.0 == name).map(|option| option.1)
+}
+
 /// Unknown options are ignored, and so is which CQL version is asked for: drivers disagree on it.
 fn chosen_compression(options: &[(&str, &str)]) -> Result<Option<Compression>> {
-    let option = |name: &str| options.iter().find(|option| option.0 == name).map(|option| option.1);
-    option("CQL_VERSION").ok_or_else(|| error::protocol("STARTUP must give a CQL_VERSION, such as 3.0.0"))?;
+    option(options, "CQL_VERSION")
+        .ok_or_else(|| error::protocol("STARTUP must give a CQL_VERSION, such as 3.0.0"))?;
     let by_name = |name: &str| {
         let known = Compression::ALL.into_iter().find(|known| known.name().eq_ignore_ascii_case(name));
         known.ok_or_else(|| {
             error::protocol(format_args!("{name:?} is no known compression; use lz4 or snappy"))
         })
     };
-    option("COMPRESSION").map(by_name).transpose()
+    option(options, "COMPRESSION").map(by_name).transpose()
 }
 
 impl Credentials {

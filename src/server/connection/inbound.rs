@@ -14,6 +14,8 @@ use crate::protocol::{HEADER_BYTES, Header};
 pub const SMALL_FRAME_BYTES: usize = 64 << 10;
 /// The least room that a read is offered.
 const READ_BYTES: usize = 16 << 10;
+/// The same for the first read of an idle connection.
+const IDLE_READ_BYTES: usize = 512;
 
 pub struct Frame {
     pub header: Header,
@@ -41,6 +43,7 @@ pub enum Received {
 
 pub struct Inbound {
     buffer: BytesMut,
+    read_bytes: usize,
     /// What has yet to arrive of a refused frame.
     bytes_to_skip: usize,
     budget: Arc<Semaphore>,
@@ -49,13 +52,29 @@ pub struct Inbound {
 
 impl Inbound {
     pub fn new(budget: Arc<Semaphore>) -> Self {
-        Self { buffer: BytesMut::new(), bytes_to_skip: 0, budget, reservation: None }
+        Self {
+            buffer: BytesMut::new(),
+            read_bytes: IDLE_READ_BYTES,
+            bytes_to_skip: 0,
+            budget,
+            reservation: None,
+        }
     }
 
     /// Reads what has arrived, and says whether the client may send more. Safe to cancel.
     pub async fn fill(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
-        self.buffer.reserve(READ_BYTES);
-        Ok(reader.read_buf(&mut self.buffer).await? > 0)
+        self.buffer.reserve(self.read_bytes);
+        let count = reader.read_buf(&mut self.buffer).await?;
+        self.read_bytes = READ_BYTES;
+        Ok(count > 0)
+    }
+
+    /// Keeps a large frame's buffer, which has been paid for.
+    pub fn free_buffer(&mut self) {
+        if self.reservation.is_none() {
+            self.restart_at(0);
+            self.read_bytes = IDLE_READ_BYTES;
+        }
     }
 
     /// Whether a frame has begun and not ended, given that `next` has just found none.
@@ -93,7 +112,8 @@ impl Inbound {
     fn admit(&mut self, body_bytes: usize, max_body_bytes: usize) -> Result<()> {
         if body_bytes > max_body_bytes {
             return Err(error::invalid(format_args!(
-                "the request is {body_bytes} bytes long, and the limit is {max_body_bytes}; send less at a time"
+                "the request is {body_bytes} bytes long, and the limit is {max_body_bytes}; send less at a time, or raise \
+                 max_frame_size"
             )));
         }
         if body_bytes > SMALL_FRAME_BYTES {

@@ -9,13 +9,14 @@ mod unsynced;
 
 use std::collections::VecDeque;
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use self::handshake::{Handshake, Step};
 use self::inbound::{Frame, Inbound, Received};
@@ -30,6 +31,8 @@ use crate::protocol::Command;
 
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 const MAX_DEFERRED_BYTES: usize = 1 << 20;
+/// A connection that does nothing for this long, or up to twice that, gives up its buffers.
+const IDLE_TIME: Duration = Duration::from_millis(500);
 /// How long a closed connection waits for the client to close its side.
 const LINGER: Duration = Duration::from_millis(200);
 
@@ -85,6 +88,8 @@ impl Connection {
         let opened = Instant::now();
         // This is when the connection began to wait for the client, if it is waiting.
         let mut stalled_since = None;
+        // The timer is set again only when it fires, so that a busy connection does not pay for it.
+        let (mut idle, mut was_active, mut has_buffers) = (pin!(sleep(IDLE_TIME)), true, true);
         loop {
             let wants_bytes = self.run_received().await;
             self.start_deferred();
@@ -121,7 +126,16 @@ impl Connection {
                     stalled_since = None;
                 }
                 () = stall, if awaits_client || !is_ready => return Err(io::ErrorKind::TimedOut.into()),
+                () = &mut idle, if has_buffers => {
+                    idle.as_mut().reset(Instant::now() + IDLE_TIME);
+                    if !std::mem::take(&mut was_active) && self.out.is_empty() && self.in_flight() == 0 {
+                        self.free_buffers();
+                        has_buffers = false;
+                    }
+                    continue;
+                }
             }
+            (was_active, has_buffers) = (true, true);
         }
         // Closing a socket that has unread bytes resets it, which could lose the last answers.
         let linger = async {
@@ -129,6 +143,11 @@ impl Connection {
             tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
         };
         timeout(LINGER, linger).await.unwrap_or(Ok(0)).map(drop)
+    }
+
+    fn free_buffers(&mut self) {
+        (self.out, self.deferred, self.unsynced) = Default::default();
+        self.inbound.free_buffer();
     }
 
     fn in_flight(&self) -> usize {
@@ -183,7 +202,7 @@ impl Connection {
             let max_bytes = handshake.max_body_bytes(self.limits.frame_bytes);
             let body = call.link.plain_body(&header, &frame.body, max_bytes)?;
             let command = Command::decode(&header, &body)?;
-            match handshake.step(&command, header.stream, runner.server.asks_for_password(), out)? {
+            match handshake.step(&command, header.stream, runner, out)? {
                 Step::RunStatement => return runner.run(&command, call, out),
                 Step::LogIn(given) => credentials = Some(given),
                 Step::Done => {}

@@ -1,6 +1,7 @@
 //! `lastn serve` runs the server until a signal stops it.
 
 mod archive;
+mod init;
 mod settings;
 mod streams;
 mod units;
@@ -11,6 +12,7 @@ use lastn::unstable::env::Env;
 use lastn::unstable::{error, server, session, storage, stream};
 use lastn::{ErrorKind, Result};
 
+use self::init::InitFile;
 pub use self::settings::Args;
 use crate::display::takes_colour;
 use crate::signals::SignalListener;
@@ -20,6 +22,7 @@ pub fn run(args: Args) -> Result<()> {
     let config = settings.server();
     // Opening may take over an archive, which a start that is bound to fail must not do.
     config.check()?;
+    let init = settings.init.as_deref().map(InitFile::read).transpose()?;
     // Only a store that exists can remember that it requires a log-in.
     let exists = settings.archive.is_follower() || settings.data_dir.join(storage::MANIFEST_FILE).exists();
     if settings.disable_login || !exists {
@@ -39,6 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     if settings.disable_login {
         store.set_requires_login(false)?;
     }
+    init.map(|file| file.run(&database)).transpose()?;
     let mut stop_signal =
         SignalListener::interrupt_or_terminate().map_err(|cause| error::new(ErrorKind::Io, cause))?;
     let streams = if settings.archive.is_follower() { &[] } else { &settings.streams[..] };

@@ -37,6 +37,12 @@ pub struct Settings {
     /// The address for clients; port 0 picks a free one
     #[arg(long, env = "LASTN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9042", value_parser = address)]
     listen: SocketAddr,
+    /// The address that drivers are told, if a proxy or a container's network hides the real one
+    #[arg(long, env = "LASTN_ADVERTISE", value_name = "HOST:PORT", value_parser = address)]
+    advertise: Option<SocketAddr>,
+    /// A file of CQL to run at each start, before clients can connect
+    #[arg(long, env = "LASTN_INIT", value_name = "FILE")]
+    pub init: Option<PathBuf>,
     /// When a write is acknowledged
     #[arg(long, env = "LASTN_SYNC", default_value = "group")]
     sync: Sync,
@@ -130,6 +136,8 @@ pub struct Settings {
     /// Only the file can give these.
     #[arg(skip)]
     pub streams: Vec<StreamConfig>,
+    #[arg(skip)]
+    shown: Vec<(String, Option<String>)>,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -141,6 +149,22 @@ enum Sync {
 }
 
 impl Settings {
+    /// Secrets are no flags, so they are not among the settings that this lists for `system_views.settings`.
+    fn from_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let value = |name: &str| {
+            let text = matches.get_raw(name)?.next_back()?.to_string_lossy();
+            // An address can have a user and a password before its host.
+            Some(match text.split_once("://").zip(text.rsplit_once('@')) {
+                Some(((scheme, _), (_, host))) => format!("{scheme}://…@{host}"),
+                None => text.into_owned(),
+            })
+        };
+        let command = Self::command();
+        let names = command.get_arguments().map(|arg| arg.get_id().as_str()).filter(|name| *name != "config");
+        let shown = names.map(|name| (name.to_owned(), value(name))).collect();
+        Ok(Self { shown, ..Self::from_arg_matches(matches)? })
+    }
+
     /// The settings that cannot be flags, each with its name in the file.
     fn secrets(&mut self) -> [(&'static str, &mut Option<String>); 3] {
         [
@@ -172,6 +196,7 @@ impl Settings {
             query_timeout: self.query_timeout,
             query_memory_bytes: self.query_memory,
             slow_query: self.slow_query,
+            shown: self.shown.clone(),
         }
     }
 
@@ -179,6 +204,7 @@ impl Settings {
         let defaults = Config::new(self.listen);
         let tls = self.tls_cert.clone().zip(self.tls_key.clone());
         Config {
+            advertise: self.advertise,
             metrics_listen: self.metrics_listen,
             require_login: self.require_login || self.admin_password.is_some(),
             allow_remote_without_login: self.allow_remote_without_login,
@@ -204,7 +230,7 @@ impl Args {
     pub(super) fn resolve(&self) -> Result<Settings> {
         let mut settings = match self.0.get_one::<PathBuf>("config") {
             Some(file) => self.with_file(file)?,
-            None => Settings::from_arg_matches(&self.0).map_err(error::config)?,
+            None => Settings::from_matches(&self.0).map_err(error::config)?,
         };
         for (name, secret) in settings.secrets() {
             let variable = format!("LASTN_{}", name.to_uppercase());
@@ -271,7 +297,7 @@ impl Args {
             }
         });
         let parsed =
-            switching.try_get_matches_from(flags).and_then(|matches| Settings::from_arg_matches(&matches));
+            switching.try_get_matches_from(flags).and_then(|matches| Settings::from_matches(&matches));
         let mut settings = parsed.map_err(|cause| {
             fault(&cause.to_string().lines().next().unwrap_or_default().trim_start_matches("error: "))
         })?;

@@ -81,6 +81,11 @@ impl Grouping {
         [strategy].into_iter().chain(self.fill.as_ref().map(|_| "filled"))
     }
 
+    /// Whether no group is complete until every row has been read.
+    pub fn takes_all_rows(&self) -> bool {
+        matches!(self.strategy, Strategy::All | Strategy::Hashed(Windows::Whole))
+    }
+
     /// What decides the form of its bookmarks, for the signature of a paging state.
     pub fn shape(&self) -> String {
         let keys = self.keys.iter().map(|key| (&key.data_type, key.descending));
