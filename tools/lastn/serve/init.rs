@@ -1,7 +1,10 @@
 //! `--init FILE` runs a file of CQL at each start, before any client can connect.
 
+use std::fs::File;
+use std::io;
 use std::path::Path;
 
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use lastn::unstable::{cql, error};
 use lastn::{Database, Result};
 
@@ -12,7 +15,9 @@ pub struct InitFile<'a> {
 
 impl<'a> InitFile<'a> {
     pub fn read(path: &'a Path) -> Result<Self> {
-        let text = std::fs::read_to_string(path).map_err(|cause| error::io("read", path, cause))?;
+        let decoded = |file| DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file);
+        let text = File::open(path).map(decoded).and_then(io::read_to_string);
+        let text = text.map_err(|cause| error::io("read", path, cause))?;
         Ok(Self { path, text })
     }
 
