@@ -39,7 +39,7 @@ fn a_running_query_is_seen_and_stopped_only_by_its_role_or_a_superuser() {
     let directory = tempfile::tempdir().unwrap();
     let served = start(&directory, &["--query-timeout", "10m"]);
     let [mut admin, mut ann, mut bob] = ["admin", "ann", "bob"].map(|role| log_in(&served, role));
-    let listed = "SELECT statement FROM system_views.queries WHERE username = 'ann'";
+    let listed = "SELECT statement FROM system_views.queries WHERE statement LIKE 'SELECT count%'";
     for by_admin in [false, true] {
         let mut runner = log_in(&served, "ann");
         let running = std::thread::spawn(move || runner.run(ENDLESS).map(drop));
@@ -49,7 +49,7 @@ fn a_running_query_is_seen_and_stopped_only_by_its_role_or_a_superuser() {
         assert!(texts(&mut bob, listed).is_empty());
 
         let kill =
-            format!("KILL QUERY {}", integers(&ann.run(&listed.replace("statement", "id")).unwrap())[0]);
+            format!("KILL QUERY {}", integers(&ann.run(&listed.replacen("statement", "id", 1)).unwrap())[0]);
         assert_eq!(bob.run(&kill).unwrap_err().kind(), ErrorKind::Invalid);
         if by_admin { admin.run(&kill) } else { ann.run(&kill) }.unwrap();
         assert!(running.join().unwrap().unwrap_err().to_string().contains("cancelled"));
