@@ -57,7 +57,7 @@ fn a_running_query_is_seen_and_stopped_only_by_its_role_or_a_superuser() {
     }
     assert_eq!(bob.run(&format!("EXPLAIN {ENDLESS}")).unwrap_err().kind(), ErrorKind::Unauthorized);
 
-    let clients = "SELECT username FROM system_views.clients ORDER BY username";
+    let clients = "SELECT username FROM system_views.clients ORDER BY username LIMIT 9";
     eventually(|| texts(&mut admin, clients) == ["admin", "ann", "bob"]);
     assert_eq!(texts(&mut bob, clients), ["bob"]);
 }
