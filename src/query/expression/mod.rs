@@ -96,6 +96,8 @@ pub enum Record<'a> {
     Totalled(&'a TotalledRows<'a>, &'a Table),
     /// A row of a system table, a subquery, a group or a JSON document.
     Computed(&'a [Bound<'a>]),
+    /// A group's row in wire form, if the query selects it as it is. No term reads it.
+    Projected(&'a [u8]),
 }
 
 impl<'a> Record<'a> {
@@ -106,6 +108,7 @@ impl<'a> Record<'a> {
                 Bound::from(rows.value(&table.columns[index], table.partition_key_len)).into()
             }
             Self::Computed(values) => values[index].into(),
+            Self::Projected(_) => unreachable!("a projected row is only copied"),
             Self::Stored(found, table) => match &table.columns[index] {
                 column if column.data_type.is_multi_cell() => {
                     let mut whole = Vec::new();
@@ -122,7 +125,7 @@ impl<'a> Record<'a> {
         match self {
             Self::Stored(found, table) => found.write_value(&table.columns[index], out),
             Self::Computed(values) => types::put_value(out, values[index].bytes()),
-            Self::Totalled(..) => unreachable!("totalled rows are only aggregated"),
+            Self::Totalled(..) | Self::Projected(_) => unreachable!("these rows are not projected"),
         }
     }
 }

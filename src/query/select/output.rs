@@ -112,6 +112,10 @@ impl Select {
 
     #[inline]
     fn project(&self, scope: &Scope, record: Record, out: &mut Vec<u8>) -> Result<()> {
+        if let Record::Projected(row) = record {
+            out.extend_from_slice(row);
+            return Ok(());
+        }
         let scope = scope.on(&record);
         let Some(names) = &self.json_names else {
             for (term, _) in &self.selectors {

@@ -275,8 +275,13 @@ impl Connection {
                         self.unsynced.hold(log_position, call.stream, &answer, call.stopwatch)
                     }
                     _ => {
-                        self.out.extend_from_slice(&answer);
-                        self.admit_answer(self.out.len() - answer.len(), call);
+                        let start = self.out.len();
+                        if start == 0 && answer.len() > self.out.capacity() {
+                            self.out = answer;
+                        } else {
+                            self.out.extend_from_slice(&answer);
+                        }
+                        self.admit_answer(start, call);
                     }
                 }
             }

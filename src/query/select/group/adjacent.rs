@@ -57,7 +57,10 @@ impl AdjacentGroups<'_, '_> {
         }
         let is_wanted = self.groups_in_partition < self.per_partition;
         if is_wanted && self.open.len() == 0 {
-            self.open.find_or_begin(aggregation, &key, row)?;
+            self.open.find_or_begin(aggregation, (row, None), |out| {
+                out.extend_from_slice(&key);
+                Ok(())
+            })?;
         }
         self.key = key;
         Ok(Continue(is_wanted))

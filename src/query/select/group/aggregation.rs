@@ -185,7 +185,7 @@ impl<'a> Aggregation<'a> {
     }
 
     /// Adds rows to a group. Returns by how many bytes its accumulators have grown.
-    #[inline]
+    #[inline(always)]
     pub fn add(&self, accumulators: &mut [Accumulator], input: GroupInput) -> Result<isize> {
         match input {
             GroupInput::Totals(rows) => self.add_totals(accumulators, rows),

@@ -50,7 +50,7 @@ impl Select {
         let begin = || {
             let mut table = table.borrow_mut();
             table.clear();
-            Ok(table.find_or_begin(aggregation, &[], &Record::Computed(&[])).map(drop)?)
+            Ok(table.find_or_begin(aggregation, (&Record::Computed(&[]), None), |_| Ok(())).map(drop)?)
         };
         let add = |input: GroupInput| -> Result<()> { Ok(table.borrow_mut().add(aggregation, 0, input)?) };
         let (limits, engine) = (RowLimits::all(self.distinct), &scope.context.node.engine);

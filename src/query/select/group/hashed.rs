@@ -298,29 +298,28 @@ impl Run<'_> {
         reads: &mut SeveralReads,
     ) -> Result<()> {
         let Aggregation { table: source, grouping, scope, .. } = *self.aggregation;
-        let (after, state) = (progress.after.as_deref(), RefCell::new((&mut progress.table, Vec::new())));
+        let (after, groups) = (progress.after.as_deref(), RefCell::new(&mut progress.table));
         // In a window of tokens, the partition's key stands for its columns.
         let is_in_partition = |key: &usize| matches!(grouping.keys[*key].term, Term::Column(at) if at < source.partition_key_len);
         let by_partition = self.windows == Windows::Tokens;
         let keys: Vec<_> =
             (0..grouping.keys.len()).filter(|key| !(by_partition && is_in_partition(key))).collect();
         let add = |row: &Record, partition: Option<&PartitionKey>, input: GroupInput| {
-            let ((groups, key), partition) = (&mut *state.borrow_mut(), partition.filter(|_| by_partition));
-            key.clear();
-            if let Some(partition) = partition {
-                key.extend_from_slice(&(partition.token() ^ i64::MIN).to_be_bytes());
-                key.extend_from_slice(partition.bytes());
-            }
-            self.aggregation.write_keys(keys.iter().copied(), row, key)?;
-            if let Some(partition) = partition {
-                // The length keeps two partitions apart even if one's key starts the other's. Coming last, it leaves
-                // those that share a token in the order of their bytes.
-                key.extend_from_slice(&(partition.bytes().len() as u16).to_be_bytes());
-            }
-            if after.is_some_and(|after| **key <= *after) {
-                return Ok(());
-            }
-            self.add(groups, key, row, input, most_groups)
+            let (groups, partition) = (&mut groups.borrow_mut(), partition.filter(|_| by_partition));
+            let group = groups.find_or_begin(self.aggregation, (row, after), |key| {
+                if let Some(partition) = partition {
+                    key.extend_from_slice(&(partition.token() ^ i64::MIN).to_be_bytes());
+                    key.extend_from_slice(partition.bytes());
+                }
+                self.aggregation.write_keys(keys.iter().copied(), row, key)?;
+                if let Some(partition) = partition {
+                    // The length keeps two partitions apart even if one's key starts the other's. Coming last, it leaves
+                    // those that share a token in the order of their bytes.
+                    key.extend_from_slice(&(partition.bytes().len() as u16).to_be_bytes());
+                }
+                Ok(())
+            });
+            self.add(groups, group, input, most_groups)
         };
         let add_batch = |batch: ColumnBatch| {
             scope.context.charge(batch.row_count())?;
@@ -329,7 +328,7 @@ impl Run<'_> {
                 add(&row, Some(found.partition()), GroupInput::Row(row))
             })
         };
-        let begin = || state.borrow_mut().0.clear();
+        let begin = || groups.borrow_mut().clear();
         begin();
         let engine = &scope.context.node.engine;
         match self.select.source {
@@ -363,17 +362,16 @@ impl Run<'_> {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn add(
         &self,
         groups: &mut GroupTable,
-        key: &[u8],
-        row: &Record,
+        group: Result<Option<u32>, Refusal>,
         input: GroupInput,
         most_groups: u64,
     ) -> Result<()> {
-        let added = groups.find_or_begin(self.aggregation, key, row);
-        match added.and_then(|group| groups.add(self.aggregation, group, input)) {
+        match group.and_then(|group| group.map_or(Ok(()), |group| groups.add(self.aggregation, group, input)))
+        {
             Ok(()) if groups.len() as u64 <= most_groups => Ok(()),
             Ok(()) => {
                 self.overflow.set(Some(Overflow::Groups));

@@ -106,10 +106,22 @@ impl Select {
     ) -> Result<()> {
         let aggregation = Aggregation::new(&self.table, grouping, scope)?;
         let mut to_skip = limits.offset;
+        let columns = (0..grouping.keys.len() + grouping.aggregates.len()).map(Term::Column);
+        let is_projected = grouping.having.is_none()
+            && grouping.fill.is_none()
+            && self.json_names.is_none()
+            && self.selectors.len() == columns.len()
+            && self.selectors.iter().zip(columns).all(|((term, _), column)| *term == column);
         let finish: EmitGroup = &mut |row, bookmark| {
             scope.context.charge(2)?;
-            let row = decode(row);
-            let record = Record::Computed(&row);
+            let values;
+            let record = match is_projected {
+                true => Record::Projected(row),
+                false => {
+                    values = decode(row);
+                    Record::Computed(&values)
+                }
+            };
             if let Some(having) = &grouping.having
                 && !having.is_true(&scope.on(&record))?
             {

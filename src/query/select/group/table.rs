@@ -3,6 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
 
 use super::aggregation::{Aggregation, GroupInput};
 use crate::error::{Error, Result};
@@ -13,6 +14,10 @@ use crate::storage::compare_keys;
 
 const ADVICE: &str = "narrow it with WHERE, group by fewer values or by a time bucket first, use \
                       approx_count_distinct and approx_percentile in place of exact ones";
+
+/// The memory for small groups is reserved for several at once.
+const SMALL_GROUP_BYTES: usize = 256;
+const SMALL_GROUPS_AT_ONCE: usize = 16;
 
 /// Why rows could not be added to a group.
 pub enum Refusal {
@@ -81,31 +86,58 @@ impl GroupTable {
         self.heap_bytes = 0;
     }
 
-    /// The number of the group with this key. If there is none, it begins with the values of the keys in `row`.
-    #[inline]
+    /// The number of the group whose key `write_key` appends. If there is none, it begins with the values of the keys in
+    /// `row`. Returns `None` for a key that is not beyond `after`.
+    #[inline(always)]
     pub fn find_or_begin(
         &mut self,
         aggregation: &Aggregation,
-        key: &[u8],
-        row: &Record,
-    ) -> Result<u32, Refusal> {
-        let hash = self.hasher.hash_one(key);
-        if let Some(group) = self.index.find(hash, |group| self.keys.get(*group) == key) {
-            return Ok(*group);
-        }
+        (row, after): (&Record, Option<&[u8]>),
+        write_key: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+    ) -> Result<Option<u32>, Refusal> {
+        // The key is written where it stays if it is new.
         let (group, start) = (self.len() as u32, self.keys.bytes.len());
-        self.keys.bytes.extend_from_slice(key);
-        self.keys.starts.push([start, start + key.len()]);
+        write_key(&mut self.keys.bytes).map_err(Refusal::Other)?;
+        let (keys, hasher, key) = (&self.keys, &self.hasher, &self.keys.bytes[start..]);
+        let known = if after.is_some_and(|after| key <= after) {
+            None
+        } else {
+            match self.index.entry(
+                hasher.hash_one(key),
+                |it| keys.get(*it) == key,
+                |it| hasher.hash_one(keys.get(*it)),
+            ) {
+                Entry::Occupied(known) => Some(*known.get()),
+                Entry::Vacant(place) => {
+                    place.insert(group);
+                    return self.begin(aggregation, start, row).map(|()| Some(group));
+                }
+            }
+        };
+        self.keys.bytes.truncate(start);
+        Ok(known)
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, aggregation: &Aggregation, start: usize, row: &Record) -> Result<(), Refusal> {
+        self.keys.starts.push([start, self.keys.bytes.len()]);
         aggregation.write_key_values(row, &mut self.keys.bytes).map_err(Refusal::Other)?;
+        let heap_before = self.heap_bytes;
         for accumulator in aggregation.accumulators() {
             self.heap_bytes += accumulator.heap_bytes();
             self.accumulators.push(accumulator);
         }
-        self.index.insert_unique(hash, group, |group| self.hasher.hash_one(self.keys.get(*group)));
-        self.reserve(aggregation).map(|()| group)
+        let bytes = self.keys.bytes.len() - start
+            + aggregation.grouping.aggregates.len() * size_of::<Accumulator>()
+            + (self.heap_bytes - heap_before);
+        if bytes > SMALL_GROUP_BYTES || self.len() % SMALL_GROUPS_AT_ONCE == 1 {
+            self.reserve(aggregation)
+        } else {
+            Ok(())
+        }
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, aggregation: &Aggregation, group: u32, input: GroupInput) -> Result<(), Refusal> {
         let grown =
             aggregation.add(self.accumulators_of(aggregation, group), input).map_err(Refusal::Other)?;
@@ -133,7 +165,7 @@ impl GroupTable {
         let bytes =
             lists.iter().sum::<usize>() + lists.into_iter().fold(sorting, usize::max) + self.heap_bytes;
         // Groups are numbered in 32 bits, so no budget may admit more.
-        let bytes = if self.len() < u32::MAX as usize { bytes } else { usize::MAX };
+        let bytes = if self.len() < u32::MAX as usize - SMALL_GROUPS_AT_ONCE { bytes } else { usize::MAX };
         aggregation
             .scope
             .context
