@@ -170,7 +170,8 @@ mod tests {
     fn marks_that_outgrow_their_memory_still_cover_every_write() {
         let (mut marks, writes) = (Marks::default(), 0..3 * ENTRIES_MAX);
         writes.clone().for_each(|number| marks.add_bucket(bucket(2 * number), || Some(key(number % 3))));
-        assert!(marks.times().count() < ENTRIES_MAX);
+        // A bucket and its partition are two entries, and each of the three partitions has one range.
+        assert!(marks.times().count() <= ENTRIES_MAX / 2 + 3);
         let taken = [marks.take_ranges(), marks.take_buckets()].concat();
         for number in writes.step_by(997) {
             let written = Groups { times: bucket(2 * number), partitions: Some(vec![key(number % 3)]) };

@@ -267,12 +267,14 @@ fn a_group_that_fails_is_reported_and_holds_up_no_other() {
         (0..27).for_each(|row| write(&db, row % 9, row as i64 / 9 * MINUTE, 1));
         write(&db, 4, MINUTE + 1, i32::MAX);
         db.run(&format!("CREATE ROLLUP r AS {query}"));
-        for _ in 0..2 {
+        // A restart takes a second, and the lag grows while a group fails.
+        for lag in 0..2 {
             catch_up(&db);
             assert_eq!(db.rows("SELECT count(*), sum(total) FROM r"), ["26,26"]);
-            let shown = status(&db, "state, error");
+            let shown = status(&db, "state, lag_seconds, error");
             assert!(
-                shown.starts_with("'failing','the bucket at 1970-01-01 00:01") && shown.contains("sum"),
+                shown.starts_with(&format!("'failing',{lag},'the bucket at 1970-01-01 00:01"))
+                    && shown.contains("sum"),
                 "{shown}"
             );
             assert!(!db.store.work_on_rollups());
