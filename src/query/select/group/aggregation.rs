@@ -138,6 +138,7 @@ impl<'a> Aggregation<'a> {
     fn with_key(&self, index: usize, row: &Record, then: impl FnOnce(Option<&[u8]>)) -> Result<()> {
         let key = &self.grouping.keys[index];
         if let Some(bucket) = &self.buckets[index]
+            && key.data_type != DataType::Timestamp
             && let Some(start) = bucket.start(key, row, self.scope)?
         {
             then(Some(&function::from_millis(&key.data_type, start)));

@@ -202,9 +202,8 @@ impl Vector {
         selected: Option<&[bool]>,
         most: usize,
     ) -> Option<Vec<(i64, i64)>> {
-        let Coding::Offset(_, scale) = self.coding else { return None };
-        let (_, [mut first, last]) =
-            self.totals(selected, Statistic::Extremes).extremes.filter(|_| self.present.is_empty())?;
+        let (&Coding::Offset(_, scale), []) = (&self.coding, &self.present[..]) else { return None };
+        let (_, [mut first, last]) = self.totals(selected, Statistic::Extremes).extremes?;
         let mut ranges = Vec::new();
         while ranges.len() < most {
             let end = buckets.around(first).end;
