@@ -25,6 +25,7 @@ mod retention;
 mod retention_cases;
 mod rollups;
 mod shapes;
+mod shared_times;
 mod statements;
 mod summaries;
 mod upgrade;

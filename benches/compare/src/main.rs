@@ -40,6 +40,8 @@ enum Suite {
     Kafka,
     /// Bytes for each row and SSTable, by which to size a large store
     Sizing,
+    /// This build of the server beside the one that --baseline names; it runs only when asked for
+    Baseline,
 }
 
 /// Measures lastn beside its peers. Start it through benches/compare/run, on an idle machine.
@@ -51,14 +53,17 @@ pub struct Plan {
     #[arg(long)]
     pub short: bool,
     /// Replaces these suites' tables in docs/performance.md, and its chart
-    #[arg(long, conflicts_with_all = ["no_peers", "only"])]
+    #[arg(long, conflicts_with_all = ["no_peers", "only", "baseline"])]
     write: bool,
     /// Runs lastn alone in the wire and hosts suites, as when profiling
     #[arg(long)]
     pub no_peers: bool,
-    /// Runs only those sizes of the hosts suite, and those shapes, whose names contain this
+    /// Runs only those sizes of the hosts suite, shapes, and tables of the baseline suite whose names contain this
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
+    /// Another build of the `lastn` command, for the baseline suite
+    #[arg(long, value_name = "FILE")]
+    pub baseline: Option<PathBuf>,
     /// Where the stores are made, which decides the disk that is measured [default: the system's temporary directory]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
@@ -95,7 +100,8 @@ pub fn in_repository(path: &str) -> PathBuf {
 async fn main() -> Result<()> {
     let plan = Plan::parse();
     let mut failed = Vec::new();
-    let all = Suite::value_variants().iter().filter(|suite| !(plan.short && **suite == Suite::Kafka));
+    let is_usual = |suite: &&Suite| **suite != Suite::Baseline && !(plan.short && **suite == Suite::Kafka);
+    let all = Suite::value_variants().iter().filter(is_usual);
     for suite in if plan.suites.is_empty() { all.copied().collect() } else { plan.suites.clone() } {
         let name = format!("{suite:?}").to_lowercase();
         eprintln!("Measuring the {name} suite");
@@ -108,6 +114,7 @@ async fn main() -> Result<()> {
             Suite::Growth => suites::growth::measure(&plan).await,
             Suite::Orders => suites::orders::measure(&plan).await,
             Suite::Sizing => suites::sizing::measure(&plan),
+            Suite::Baseline => suites::baseline::measure(&plan).await,
             Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
             Suite::Rollup => suites::rollup::measure(&plan).await,

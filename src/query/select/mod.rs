@@ -37,7 +37,7 @@ const SELECTORS_MAX: usize = 4096;
 /// The most rows that the engine may hold for a sort by value.
 const SORT_ROWS_MAX: u64 = 1_000_000;
 /// A page ends early once it has this many bytes.
-const PAGE_BYTES_MAX: usize = 16 << 20;
+const PAGE_BYTES_MAX: usize = 4 << 20;
 /// The size limit of a result that is not paged.
 const RESULT_BYTES_MAX: usize = 128 << 20;
 

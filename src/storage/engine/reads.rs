@@ -6,6 +6,7 @@
 use std::ops::ControlFlow;
 
 use super::Engine;
+use super::scheduler::ROWS_WORTH_A_FLUSH;
 use crate::error::Result;
 use crate::storage::files::{bucket_reads_by_this_thread, bytes_decoded_by_this_thread};
 use crate::storage::read::{
@@ -13,9 +14,9 @@ use crate::storage::read::{
 };
 use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
 
-/// A memtable is read a row at a time, and an SSTable a column at a time. A read that meets this many rows in
-/// memtables has cost a good part of what their flush would, and asks for it.
-const LONG_MEMTABLE_READ_ROWS: u64 = 1 << 16;
+/// Aggregates come again and again, and take an SSTable's rows a thousand at a time. So those that meet even this many
+/// rows in memtables add up to a flush. Any other read must be worth one by itself.
+const NOTABLE_AGGREGATED_ROWS: u64 = 256;
 
 impl Engine {
     /// Gives the sink each row in order. After a `would_block` error, the caller must discard the rows that it got.
@@ -94,6 +95,7 @@ impl Engine {
         let (earlier_requests, earlier_bytes) =
             (bucket_reads_by_this_thread(), bytes_decoded_by_this_thread());
         let earlier_memtable_rows = stats.memtable_rows_read;
+        let is_aggregate = matches!(sink, Sink::Fold(..) | Sink::Count);
         let mut outcome =
             read::run(self.parts.tables.snapshot().table(read.table.id)?, read, any_order, stats, sink)?;
         stats.bucket_requests += bucket_reads_by_this_thread() - earlier_requests;
@@ -102,8 +104,10 @@ impl Engine {
         if let Some(sstables) = outcome.tombstone_heavy.take() {
             // That merge does its own flush.
             scheduler.request_tombstone_merge(read.table.id, sstables);
-        } else if stats.memtable_rows_read - earlier_memtable_rows >= LONG_MEMTABLE_READ_ROWS {
-            scheduler.request_flush(read.table.id);
+        } else if let rows = stats.memtable_rows_read - earlier_memtable_rows
+            && rows >= if is_aggregate { NOTABLE_AGGREGATED_ROWS } else { ROWS_WORTH_A_FLUSH }
+        {
+            scheduler.count_memtable_rows_read(read.table.id, rows);
         }
         if outcome.has_met_damaged_directory {
             scheduler.compaction_signal.notify();

@@ -15,6 +15,9 @@ use crate::schema::TableId;
 use crate::storage::SstableId;
 
 pub const TICK: Duration = Duration::from_secs(1);
+/// A memtable is read a row at a time, and an SSTable a column at a time. Reads that have met this many rows in
+/// memtables have cost a good part of what their flush would.
+pub const ROWS_WORTH_A_FLUSH: u64 = 1 << 16;
 const REQUEST_INTERVAL: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
@@ -29,8 +32,8 @@ pub struct Scheduler {
 struct Requests {
     /// The SSTables of the last read that met many tombstones.
     tombstone_merge: Option<Vec<SstableId>>,
-    /// Whether a read met many rows in memtables.
-    flush: bool,
+    /// How many rows long reads have met in memtables, since they last brought a flush.
+    memtable_rows_read: u64,
     /// The earliest times, by the boot clock, at which those are granted again.
     next_tombstone_merge: Duration,
     next_flush: Duration,
@@ -63,16 +66,18 @@ impl Scheduler {
         })
     }
 
-    pub fn request_flush(&self, table: TableId) {
-        self.requests.with(table, |requests| requests.flush = true);
+    pub fn count_memtable_rows_read(&self, table: TableId, rows: u64) {
+        self.requests.with(table, |requests| requests.memtable_rows_read += rows);
     }
 
-    /// Whether to flush the table's memtable before it is full: a read asked for that, or it holds expired rows.
+    /// Whether to flush the table's memtable before it is full: reads have paid for that, or it holds expired rows.
     pub fn take_early_flush(&self, table: TableId, has_expired_rows: bool, since_boot: Duration) -> bool {
         self.requests.with(table, |requests| {
-            let is_due =
-                (has_expired_rows || requests.flush) && take_turn(&mut requests.next_flush, since_boot);
-            requests.flush &= !is_due;
+            let is_wanted = has_expired_rows || requests.memtable_rows_read >= ROWS_WORTH_A_FLUSH;
+            let is_due = is_wanted && take_turn(&mut requests.next_flush, since_boot);
+            if is_due {
+                requests.memtable_rows_read = 0;
+            }
             is_due
         })
     }

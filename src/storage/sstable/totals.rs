@@ -45,7 +45,8 @@ impl Totals {
         self.extremes.map(|(number_type, both)| number_type.wire_of(both[usize::from(is_greatest)]))
     }
 
-    fn add(&mut self, other: &Self) {
+    #[inline]
+    pub(in crate::storage) fn add(&mut self, other: &Self) {
         self.count += other.count;
         self.sum += other.sum;
         self.float_sum += other.float_sum;

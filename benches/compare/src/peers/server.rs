@@ -30,8 +30,10 @@ use crate::process::{Process, bytes_in, memory_mib, output_of};
 use crate::workload::{KEYSPACE, Row, Workload, sortable};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind {
+pub enum Kind<'a> {
     Lastn,
+    /// Another build of the `lastn` command.
+    Baseline(&'a Path),
     Cassandra,
 }
 
@@ -41,6 +43,8 @@ pub struct Server {
     pub address: SocketAddr,
     /// From the start of the process to the answer to a query.
     pub start_time: Duration,
+    /// The `lastn` command that goes with this server.
+    pub binary: PathBuf,
     directory: PathBuf,
     /// Only Cassandra has one.
     flusher: Option<Arc<Mutex<Flusher>>>,
@@ -78,17 +82,18 @@ pub fn lastn_binary() -> Result<PathBuf> {
 
 impl Server {
     /// With `fsync`, a write is answered only after one. lastn gets the `flags`, and 1,024 open files.
-    pub async fn start(kind: Kind, directory: &Path, fsync: bool, flags: &[&str]) -> Result<Self> {
+    pub async fn start(kind: Kind<'_>, directory: &Path, fsync: bool, flags: &[&str]) -> Result<Self> {
         let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
         let [port, storage_port, jmx_port] =
             listeners.map(|listener| anyhow::Ok(listener?.local_addr()?.port().to_string()));
         let (port, storage_port, jmx_port) = (port?, storage_port?, jmx_port?);
         let address: SocketAddr = format!("127.0.0.1:{port}").parse()?;
+        let binary = if let Kind::Baseline(binary) = kind { binary.into() } else { lastn_binary()? };
         let mut command;
         match kind {
-            Kind::Lastn => {
+            Kind::Lastn | Kind::Baseline(_) => {
                 command = Command::new("sh");
-                command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#]).arg(lastn_binary()?);
+                command.args(["-c", r#"ulimit -n 1024 && exec "$0" "$@""#]).arg(&binary);
                 command.args(["serve", "--listen", &address.to_string()]).args(flags);
                 command.args(["--sync", if fsync { "group" } else { "periodic" }]);
             }
@@ -120,7 +125,15 @@ impl Server {
             .default_execution_profile_handle(profile.into_handle());
         let flusher = (kind == Kind::Cassandra).then(|| Flusher::start(&jmx_port)).transpose()?;
         let flusher = flusher.map(|flusher| Arc::new(flusher.into()));
-        Ok(Self { session: builder.build().await?, process, address, start_time, directory: data, flusher })
+        Ok(Self {
+            session: builder.build().await?,
+            process,
+            address,
+            start_time,
+            binary,
+            directory: data,
+            flusher,
+        })
     }
 
     pub async fn version(&self) -> Result<String> {

@@ -13,9 +13,9 @@ use crate::report::{Goal, Section};
 use crate::timing::in_process;
 use crate::workload::{FLEET, Fleet, LATE, MANY, Row, TIED, TTL, Workload, check, time_of};
 
-struct Query {
-    measure: &'static str,
-    cql: &'static str,
+pub struct Query {
+    pub measure: &'static str,
+    pub cql: &'static str,
     sql: &'static str,
     /// One right answer, from all the rows.
     answer: for<'a> fn(Vec<&'a Row>) -> Vec<&'a Row>,
@@ -24,7 +24,7 @@ struct Query {
     is_ordered: bool,
 }
 
-const QUERIES: [Query; 4] = [
+pub const QUERIES: [Query; 4] = [
     Query {
         measure: "latest 100 of the table",
         cql: "ORDER BY ts DESC LIMIT 100",

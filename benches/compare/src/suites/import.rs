@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::peers::server::{Kind, Server, lastn_binary, rows_of, to_driver};
+use crate::peers::server::{Kind, Server, rows_of, to_driver};
 use crate::process::{Process, memory_mib, output_of};
 use crate::report::{Goal, Section};
 use crate::workload::{Answers, FLEET, Flights, Workload};
@@ -17,13 +17,13 @@ use crate::{Plan, in_repository};
 #[derive(Clone, Copy)]
 pub struct Run {
     pub succeeded: bool,
-    seconds: f64,
+    pub seconds: f64,
     /// The most that the command held, without the server.
     memory_mib: f64,
 }
 
 pub fn import(server: &Server, table: &str, file: &Path) -> Result<Run> {
-    let mut command = Command::new(lastn_binary()?);
+    let mut command = Command::new(&server.binary);
     command.args(["import", "--connect", &server.address.to_string(), "--null", "NA", table]).arg(file);
     let (started, mut peak) = (Instant::now(), 0f64);
     let mut import = Process(command.stderr(Stdio::null()).spawn()?);
@@ -67,7 +67,7 @@ async fn run(
     }
     if let Some(path) = export {
         let address = server.address.to_string();
-        output_of(Command::new(lastn_binary()?).args(["export", "--connect", &address, &table]).arg(path))?;
+        output_of(Command::new(&server.binary).args(["export", "--connect", &address, &table]).arg(path))?;
     }
     Ok(run)
 }

@@ -1,6 +1,7 @@
 //! What is measured. Each suite loads its own data, and fills one section of the docs.
 
 pub mod analytic;
+pub mod baseline;
 pub mod embedded;
 pub mod growth;
 pub mod hosts;

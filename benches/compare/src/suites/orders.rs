@@ -19,8 +19,15 @@ const PAGE_ROWS: usize = 100;
 /// One of ten, so one row in ten passes the filter.
 const WANTED_STATUS: i32 = 3;
 
-struct Orders {
-    count: usize,
+/// The name of each measure, how many columns it selects, and whether its page starts anywhere in the history.
+pub const PAGES: [(&str, usize, bool); 3] = [
+    ("first page, 10 columns", 10, false),
+    ("first page, `SELECT *`", COLUMNS, false),
+    ("a page anywhere in the history, 10 columns", 10, true),
+];
+
+pub struct Orders {
+    pub count: usize,
 }
 
 /// What an order's number decides.
@@ -73,6 +80,35 @@ impl Orders {
         row
     }
 
+    pub async fn load(&self, server: &Server) -> Result<()> {
+        server.create(self).await?;
+        for month in 0..MONTHS {
+            server.write_window(self, month).await?;
+            let update = "INSERT INTO bench.orders (tenant, created, changed, status) VALUES (?, ?, ?, ?) USING TIMESTAMP ?";
+            server.write(update, self.updates(month)).await?;
+            server.flush("orders").await?;
+        }
+        server.process.settle()
+    }
+
+    /// The query of a page, with this many columns.
+    pub fn page_query(&self, width: usize) -> String {
+        let first = self.columns().into_iter().take(width).map(|column| column.0);
+        let selection = if width == COLUMNS { "*".into() } else { first.collect::<Vec<_>>().join(", ") };
+        format!(
+            "SELECT {selection} FROM bench.orders WHERE tenant = ? AND created < ? AND status = {WANTED_STATUS} \
+             LIMIT {PAGE_ROWS} ALLOW FILTERING"
+        )
+    }
+
+    /// The tenant of an operation's page, and the number and the time of the order before which it starts.
+    pub fn page_start(&self, number: u64, anywhere: bool) -> (usize, usize, CqlTimestamp) {
+        // Tenants are read in proportion to their orders.
+        let picked = pick(number, self.count);
+        let before = if anywhere { picked } else { self.count };
+        (self.order(picked).tenant, before, CqlTimestamp(self.order(before).created))
+    }
+
     /// The rows that change in a month, as far as the status.
     fn updates(&self, month: usize) -> Vec<(Row, i64)> {
         let changed = (0..self.count)
@@ -118,14 +154,7 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     let orders = Orders { count: if plan.short { 500_000 } else { 5_000_000 } };
     let scratch = plan.scratch()?;
     let server = Server::start(Kind::Lastn, scratch.path(), false, &[]).await?;
-    server.create(&orders).await?;
-    for month in 0..MONTHS {
-        server.write_window(&orders, month).await?;
-        let update = "INSERT INTO bench.orders (tenant, created, changed, status) VALUES (?, ?, ?, ?) USING TIMESTAMP ?";
-        server.write(update, orders.updates(month)).await?;
-        server.flush("orders").await?;
-    }
-    server.process.settle()?;
+    orders.load(&server).await?;
 
     // For each tenant, the numbers of the orders that pass the filter.
     let mut passing = vec![Vec::new(); TENANTS];
@@ -136,25 +165,11 @@ pub async fn measure(plan: &Plan) -> Result<Section> {
     }
 
     let mut section = Section::default();
-    let ten_columns =
-        orders.columns()[..10].iter().map(|column| column.0.as_str()).collect::<Vec<_>>().join(", ");
-    for (measure, selection, width, anywhere) in [
-        ("first page, 10 columns", ten_columns.as_str(), 10, false),
-        ("first page, `SELECT *`", "*", COLUMNS, false),
-        ("a page anywhere in the history, 10 columns", &ten_columns, 10, true),
-    ] {
-        let statement = server
-            .prepare(&format!(
-                "SELECT {selection} FROM bench.orders WHERE tenant = ? AND created < ? AND status = {WANTED_STATUS} \
-                 LIMIT {PAGE_ROWS} ALLOW FILTERING"
-            ))
-            .await?;
+    for (measure, width, anywhere) in PAGES {
+        let statement = server.prepare(&orders.page_query(width)).await?;
         let page = async |number: u64| {
-            // Tenants are read in proportion to their orders.
-            let picked = pick(number, orders.count);
-            let (tenant, before) =
-                (orders.order(picked).tenant, if anywhere { picked } else { orders.count });
-            let values = (tenant as i32, CqlTimestamp(orders.order(before).created));
+            let (tenant, before, created) = orders.page_start(number, anywhere);
+            let values = (tenant as i32, created);
             let result = server.session.execute_unpaged(&statement, values).await?.into_rows_result()?;
             let older = &passing[tenant][..passing[tenant].partition_point(|number| *number < before)];
             let row = |order: &usize| {

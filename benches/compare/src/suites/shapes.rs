@@ -25,9 +25,9 @@ const MOST_IN_FLIGHT: u128 = 64;
 const TURNS: usize = 6;
 
 /// A server with one size of a shape.
-struct Loaded {
-    server: Server,
-    queries: Vec<Query>,
+pub struct Loaded {
+    pub server: Server,
+    pub queries: Vec<Query>,
     _directory: TempDir,
 }
 
@@ -51,10 +51,10 @@ fn is_timeout(failure: &Error) -> bool {
 }
 
 impl Loaded {
-    async fn new(plan: &Plan, shape: &Shape, clutter: i64) -> Result<Self> {
+    pub async fn new(plan: &Plan, kind: Kind<'_>, shape: &Shape, clutter: i64) -> Result<Self> {
         let (script, directory) = ((shape.build)(clutter, *END_MILLIS), plan.scratch()?);
         let flags = ["--memtable-size", &script.memtable_bytes.to_string()];
-        let server = Server::start(Kind::Lastn, directory.path(), false, &flags).await?;
+        let server = Server::start(kind, directory.path(), false, &flags).await?;
         server.use_keyspace().await?;
         for step in script.steps {
             match step {
@@ -116,7 +116,8 @@ async fn costs(plan: &Plan, sizes: &[Loaded; 2], query: usize) -> Result<[Cost; 
 async fn measure_shape(plan: &Plan, section: &mut Section, shape: &Shape) -> Result<()> {
     eprintln!("  {}", shape.name);
     let clutter = shape.full_clutter / if plan.short { SHORT_DIVISOR } else { 1 };
-    let sizes = [Loaded::new(plan, shape, clutter / 10).await?, Loaded::new(plan, shape, clutter).await?];
+    let load = async |clutter| Loaded::new(plan, Kind::Lastn, shape, clutter).await;
+    let sizes = [load(clutter / 10).await?, load(clutter).await?];
     for (index, query) in sizes[0].queries.iter().enumerate() {
         let measure = format!("{} {}: {}", with_commas(clutter.to_string()), shape.name, query.name);
         match costs(plan, &sizes, index).await? {

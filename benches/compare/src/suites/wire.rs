@@ -19,7 +19,7 @@ use crate::workload::*;
 /// It gets one more window after the last flush.
 const FRESH: Fleet = Fleet { name: "fresh", ..FLEET };
 /// It gets no flush, and fits the memtable of either server.
-const UNFLUSHED: Fleet = Fleet { name: "unflushed", sensors: 200, ..FLEET };
+pub const UNFLUSHED: Fleet = Fleet { name: "unflushed", sensors: 200, ..FLEET };
 const INSERTED: Fleet = Fleet { name: "inserted", ..FLEET };
 const VARIANTS: [Variant; 4] = [MANY, SINGLE, LATE, TIED];
 
@@ -142,7 +142,12 @@ struct Figures {
     small_cache: Option<Round>,
 }
 
-async fn measure_server(plan: &Plan, kind: Kind, flights: &Flights, queries: &[Query]) -> Result<Figures> {
+async fn measure_server(
+    plan: &Plan,
+    kind: Kind<'_>,
+    flights: &Flights,
+    queries: &[Query],
+) -> Result<Figures> {
     eprintln!("{kind:?}");
     let scratch = plan.scratch()?;
     let server = Server::start(kind, scratch.path(), false, &[]).await?;

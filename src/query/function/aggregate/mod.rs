@@ -136,10 +136,17 @@ impl Aggregator {
         Self { aggregate, input: of.clone(), result, is_distinct: false }
     }
 
-    #[inline(always)]
     pub fn start(&self) -> Accumulator {
+        let mut accumulator = Accumulator::Count(0);
+        self.restart(&mut accumulator);
+        accumulator
+    }
+
+    /// Replaces an accumulator with that of a group with no rows.
+    #[inline(always)]
+    pub fn restart(&self, accumulator: &mut Accumulator) {
         use Aggregate::*;
-        let inner = match (self.aggregate, &self.input) {
+        *accumulator = match (self.aggregate, &self.input) {
             (CountRows | Count, _) => Accumulator::Count(0),
             (Min | Max, _) => Accumulator::Extreme(None),
             (OfFirstRow, _) => Accumulator::OfFirstRow(None),
@@ -156,11 +163,10 @@ impl Aggregator {
             (First | Last | Delta, _) => Accumulator::Ends(None),
             (Rate, _) => Accumulator::Counters(Box::default()),
         };
-        match self.is_distinct {
-            true => {
-                Accumulator::Distinct(Distinct { seen: HashSet::default(), long_key_bytes: 0, inner }.into())
-            }
-            false => inner,
+        if self.is_distinct {
+            let inner = std::mem::replace(accumulator, Accumulator::Count(0));
+            *accumulator =
+                Accumulator::Distinct(Distinct { seen: HashSet::default(), long_key_bytes: 0, inner }.into());
         }
     }
 

@@ -48,7 +48,7 @@ impl AdjacentGroups<'_, '_> {
         aggregation.write_keys(0..partition_keys, row, &mut key)?;
         let partition_length = key.len();
         aggregation.write_keys(partition_keys..aggregation.grouping.keys.len(), row, &mut key)?;
-        if self.open.len() > 0 && *self.open.key(0) != *key && self.finish()?.is_break() {
+        if self.open.len() > 0 && *self.open.keys().sort_key(0) != *key && self.finish()?.is_break() {
             return Ok(Break(()));
         }
         if *self.partition != key[..partition_length] {
@@ -57,10 +57,7 @@ impl AdjacentGroups<'_, '_> {
         }
         let is_wanted = self.groups_in_partition < self.per_partition;
         if is_wanted && self.open.len() == 0 {
-            self.open.find_or_begin(aggregation, (row, None), |out| {
-                out.extend_from_slice(&key);
-                Ok(())
-            })?;
+            self.open.find_or_begin(aggregation, (row, None), None)?;
         }
         self.key = key;
         Ok(Continue(is_wanted))
@@ -83,7 +80,7 @@ impl AdjacentGroups<'_, '_> {
                     Continue(())
                 });
             }
-            let (open, run) = (&self.open.key(0)[self.partition.len()..], &mut self.key);
+            let (open, run) = (&self.open.keys().sort_key(0)[self.partition.len()..], &mut self.key);
             let (front, later) = batch.split_while(|found| {
                 run.clear();
                 self.aggregation.write_keys(clustering_keys.clone(), &Record::Stored(found, table), run)?;
@@ -125,7 +122,7 @@ impl Select {
     ) -> Result<()> {
         let mut groups = AdjacentGroups {
             aggregation,
-            open: GroupTable::new(aggregation),
+            open: GroupTable::new(aggregation, false),
             partition: Key::new(),
             groups_in_partition: 0,
             per_partition: limits.per_partition.unwrap_or(u64::MAX),

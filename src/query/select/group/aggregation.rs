@@ -169,20 +169,20 @@ impl<'a> Aggregation<'a> {
         Ok(())
     }
 
-    /// Appends the values of all keys, which start the group row.
-    #[inline]
-    pub fn write_key_values(&self, row: &Record, out: &mut Vec<u8>) -> Result<()> {
-        for index in 0..self.grouping.keys.len() {
+    /// Appends the values of these keys in wire form.
+    pub fn write_key_values(
+        &self,
+        keys: impl IntoIterator<Item = usize>,
+        row: &Record,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        for index in keys {
             match self.bucket_start(index, row)? {
                 Some(start) => types::put_value(out, Some(&start.to_be_bytes())),
                 None => self.with_key(index, row, |value| types::put_value(out, value))?,
             }
         }
         Ok(())
-    }
-
-    pub fn accumulators(&self) -> impl Iterator<Item = Accumulator> {
-        self.calls.iter().map(|it| it.call.aggregator.start())
     }
 
     /// Adds rows to a group. Returns by how many bytes its accumulators have grown.

@@ -46,11 +46,11 @@ impl Select {
     }
 
     fn add_all_rows(&self, aggregation: &Aggregation, stats: &mut ReadStats) -> Result<GroupTable> {
-        let (scope, table) = (aggregation.scope, RefCell::new(GroupTable::new(aggregation)));
+        let (scope, table) = (aggregation.scope, RefCell::new(GroupTable::new(aggregation, false)));
         let begin = || {
             let mut table = table.borrow_mut();
             table.clear();
-            Ok(table.find_or_begin(aggregation, (&Record::Computed(&[]), None), |_| Ok(())).map(drop)?)
+            Ok(table.find_or_begin(aggregation, (&Record::Computed(&[]), None), None).map(drop)?)
         };
         let add = |input: GroupInput| -> Result<()> { Ok(table.borrow_mut().add(aggregation, 0, input)?) };
         let (limits, engine) = (RowLimits::all(self.distinct), &scope.context.node.engine);

@@ -29,8 +29,8 @@ pub struct BoundBucketKey<'a> {
     pub time: &'a Term,
     pub time_type: &'a DataType,
     pub buckets: Buckets,
-    /// The start and the end of the last bucket, which most rows share with the one before them.
-    last: Cell<(i64, i64)>,
+    /// The start and the end of the last two buckets. Most rows lie in one of them, since an SSTable spans little time.
+    recent: Cell<[(i64, i64); 2]>,
 }
 
 impl<'a> BucketKey<'a> {
@@ -82,7 +82,7 @@ impl<'a> BucketKey<'a> {
                 function::buckets(self.time_type, &width, zone.as_deref())?
             }
         };
-        Ok(BoundBucketKey { time: self.time, time_type: self.time_type, buckets, last: Cell::new((0, 0)) })
+        Ok(BoundBucketKey { time: self.time, time_type: self.time_type, buckets, recent: Cell::default() })
     }
 }
 
@@ -94,15 +94,15 @@ impl BoundBucketKey<'_> {
         let millis = self.time.with_value(row, scope, "a time", |time| {
             time.filter(|time| !time.is_empty()).map(|time| function::millis(self.time_type, time))
         })?;
-        let (Some(millis), (start, end)) = (millis, self.last.get()) else { return Ok(None) };
-        if (start..end).contains(&millis) {
+        let (Some(millis), recent) = (millis, self.recent.get()) else { return Ok(None) };
+        if let Some((start, _)) = recent.into_iter().find(|(start, end)| (start..end).contains(&&millis)) {
             return Ok(Some(start));
         }
         if millis < 0 && matches!(&key.term, Term::Call(function, _) if function.is("floor")) {
             return Ok(None);
         }
         let bucket = self.buckets.around(millis);
-        self.last.set((bucket.start, bucket.end));
+        self.recent.set([(bucket.start, bucket.end), recent[0]]);
         Ok(Some(bucket.start))
     }
 }

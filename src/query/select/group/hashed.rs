@@ -16,7 +16,7 @@ use super::table::{GroupTable, Refusal};
 use super::windows::{WindowCursor, last_of};
 use super::{EmitGroup, Strategy, Windows};
 use crate::error::{Result, invalid};
-use crate::query::expression::{Record, Term};
+use crate::query::expression::Record;
 use crate::query::function;
 use crate::query::restriction::{TimeRange, time_limits};
 use crate::query::select::explain::SeveralReads;
@@ -92,8 +92,12 @@ impl Select {
         let handover = 'windows: loop {
             while let Some(group) = progress.sorted.next() {
                 progress.table.write_row(aggregation, group, &mut row)?;
-                let make_bookmark =
-                    || bookmark.borrow_mut().insert(run.bookmark(progress.table.key(group), &row)).clone();
+                let make_bookmark = || {
+                    bookmark
+                        .borrow_mut()
+                        .insert(run.bookmark(&progress.table.keys().key(group), &row))
+                        .clone()
+                };
                 match emit(&row, &make_bookmark)? {
                     None => run.rejected += 1,
                     Some(Continue(())) => {
@@ -130,6 +134,10 @@ impl Run<'_> {
         Some((column, self.aggregation.buckets[0].as_ref().expect("the first key is a bucket")))
     }
 
+    fn new_table(&self) -> GroupTable {
+        GroupTable::new(self.aggregation, self.windows == Windows::Tokens)
+    }
+
     fn start(&self, bookmark: Option<&[u8]>) -> Result<Progress> {
         let Aggregation { table, grouping, scope, .. } = *self.aggregation;
         let (cursor, needs_seek) = match self.bucket_key() {
@@ -155,7 +163,7 @@ impl Run<'_> {
             }
         };
         let mut progress = Progress {
-            table: GroupTable::new(self.aggregation),
+            table: self.new_table(),
             sorted: Vec::new().into_iter(),
             cursor,
             window: None,
@@ -238,7 +246,7 @@ impl Run<'_> {
                 Some(Overflow::Groups) => progress.cursor.narrow(),
                 Some(Overflow::Memory) if progress.cursor.can_narrow() && !has_run_out_of_memory => {
                     progress.cursor.narrow_for_good();
-                    (progress.table, has_run_out_of_memory) = (GroupTable::new(self.aggregation), true);
+                    (progress.table, has_run_out_of_memory) = (self.new_table(), true);
                 }
                 _ => return Err(failure),
             }
@@ -299,26 +307,9 @@ impl Run<'_> {
     ) -> Result<()> {
         let Aggregation { table: source, grouping, scope, .. } = *self.aggregation;
         let (after, groups) = (progress.after.as_deref(), RefCell::new(&mut progress.table));
-        // In a window of tokens, the partition's key stands for its columns.
-        let is_in_partition = |key: &usize| matches!(grouping.keys[*key].term, Term::Column(at) if at < source.partition_key_len);
-        let by_partition = self.windows == Windows::Tokens;
-        let keys: Vec<_> =
-            (0..grouping.keys.len()).filter(|key| !(by_partition && is_in_partition(key))).collect();
         let add = |row: &Record, partition: Option<&PartitionKey>, input: GroupInput| {
-            let (groups, partition) = (&mut groups.borrow_mut(), partition.filter(|_| by_partition));
-            let group = groups.find_or_begin(self.aggregation, (row, after), |key| {
-                if let Some(partition) = partition {
-                    key.extend_from_slice(&(partition.token() ^ i64::MIN).to_be_bytes());
-                    key.extend_from_slice(partition.bytes());
-                }
-                self.aggregation.write_keys(keys.iter().copied(), row, key)?;
-                if let Some(partition) = partition {
-                    // The length keeps two partitions apart even if one's key starts the other's. Coming last, it leaves
-                    // those that share a token in the order of their bytes.
-                    key.extend_from_slice(&(partition.bytes().len() as u16).to_be_bytes());
-                }
-                Ok(())
-            });
+            let groups = &mut groups.borrow_mut();
+            let group = groups.find_or_begin(self.aggregation, (row, partition), after);
             self.add(groups, group, input, most_groups)
         };
         let add_batch = |batch: ColumnBatch| {
@@ -358,7 +349,7 @@ impl Run<'_> {
         }?;
         scope.context.charge(progress.table.len() as u64)?;
         progress.groups_found += progress.table.len() as u64;
-        progress.sorted = progress.table.sorted().into_iter();
+        progress.sorted = progress.table.keys().sorted().into_iter();
         Ok(())
     }
 

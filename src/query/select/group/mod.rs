@@ -7,7 +7,7 @@
 //! |---|---|---|
 //! | `all` | aggregates without GROUP BY | the one group |
 //! | `adjacent` | a prefix of the primary key, whose groups come one after the other | one group |
-//! | `hashed` | any keys | a `table` of the groups in one of the `windows` of time or tokens |
+//! | `hashed` | any keys | a `table` of the groups, by their `keys`, in one of the `windows` of time or tokens |
 //!
 //! All three add rows to groups through `aggregation`, and `bucket` knows the keys that are time buckets. `fill` then
 //! adds the missing buckets.
@@ -18,6 +18,7 @@ mod all;
 mod bucket;
 mod fill;
 mod hashed;
+mod keys;
 mod plan;
 mod table;
 mod windows;

@@ -1,16 +1,12 @@
 //! The groups that a query holds, within its share of `query_memory`.
 
-use std::hash::BuildHasher;
-
-use hashbrown::HashTable;
-use hashbrown::hash_table::Entry;
-
 use super::aggregation::{Aggregation, GroupInput};
+use super::keys::GroupKeys;
 use crate::error::{Error, Result};
 use crate::query::expression::Record;
 use crate::query::function::Accumulator;
 use crate::query::memory::Reservation;
-use crate::storage::compare_keys;
+use crate::storage::PartitionKey;
 
 const ADVICE: &str = "narrow it with WHERE, group by fewer values or by a time bucket first, use \
                       approx_count_distinct and approx_percentile in place of exact ones";
@@ -34,10 +30,7 @@ impl From<Refusal> for Error {
 /// Groups, numbered in the order in which they began. Their parts lie in a few long lists, so that a group costs no
 /// allocation.
 pub struct GroupTable {
-    /// The number of each group, under the hash of its key.
-    index: HashTable<u32>,
-    hasher: foldhash::fast::RandomState,
-    keys: Keys,
+    keys: GroupKeys,
     /// The accumulators of each group in turn.
     accumulators: Vec<Accumulator>,
     /// What the accumulators hold beyond their own size.
@@ -45,96 +38,59 @@ pub struct GroupTable {
     memory: Reservation,
 }
 
-#[derive(Default)]
-struct Keys {
-    /// For each group, the bytes by which it sorts, and then the values of its keys.
-    bytes: Vec<u8>,
-    /// Where those two start for each group.
-    starts: Vec<[usize; 2]>,
-}
-
-impl Keys {
-    #[inline]
-    fn get(&self, group: u32) -> &[u8] {
-        let [start, end] = self.starts[group as usize];
-        &self.bytes[start..end]
-    }
-}
-
 impl GroupTable {
-    pub fn new(aggregation: &Aggregation) -> Self {
+    /// With `by_partition`, every row comes with its partition, which stands for the columns of the partition key.
+    pub fn new(aggregation: &Aggregation, by_partition: bool) -> Self {
         Self {
-            index: HashTable::new(),
-            hasher: Default::default(),
-            keys: Keys::default(),
+            keys: GroupKeys::new(aggregation, by_partition),
             accumulators: Vec::new(),
             heap_bytes: 0,
             memory: aggregation.scope.context.node.memory.reservation(),
         }
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.keys.starts.len()
+        self.keys.len()
+    }
+
+    pub fn keys(&self) -> &GroupKeys {
+        &self.keys
     }
 
     /// Forgets the groups, but keeps their memory for the next.
     pub fn clear(&mut self) {
-        self.index.clear();
-        self.keys.bytes.clear();
-        self.keys.starts.clear();
+        self.keys.clear();
         self.accumulators.clear();
         self.heap_bytes = 0;
     }
 
-    /// The number of the group whose key `write_key` appends. If there is none, it begins with the values of the keys in
-    /// `row`. Returns `None` for a key that is not beyond `after`.
+    /// The number of a row's group, which begins if there is none. Returns `None` if its key is not beyond `after`.
     #[inline(always)]
     pub fn find_or_begin(
         &mut self,
         aggregation: &Aggregation,
-        (row, after): (&Record, Option<&[u8]>),
-        write_key: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+        row: (&Record, Option<&PartitionKey>),
+        after: Option<&[u8]>,
     ) -> Result<Option<u32>, Refusal> {
-        // The key is written where it stays if it is new.
-        let (group, start) = (self.len() as u32, self.keys.bytes.len());
-        write_key(&mut self.keys.bytes).map_err(Refusal::Other)?;
-        let (keys, hasher, key) = (&self.keys, &self.hasher, &self.keys.bytes[start..]);
-        let known = if after.is_some_and(|after| key <= after) {
-            None
-        } else {
-            match self.index.entry(
-                hasher.hash_one(key),
-                |it| keys.get(*it) == key,
-                |it| hasher.hash_one(keys.get(*it)),
-            ) {
-                Entry::Occupied(known) => Some(*known.get()),
-                Entry::Vacant(place) => {
-                    place.insert(group);
-                    return self.begin(aggregation, start, row).map(|()| Some(group));
-                }
-            }
-        };
-        self.keys.bytes.truncate(start);
-        Ok(known)
-    }
-
-    #[inline(always)]
-    fn begin(&mut self, aggregation: &Aggregation, start: usize, row: &Record) -> Result<(), Refusal> {
-        self.keys.starts.push([start, self.keys.bytes.len()]);
-        aggregation.write_key_values(row, &mut self.keys.bytes).map_err(Refusal::Other)?;
-        let heap_before = self.heap_bytes;
-        for accumulator in aggregation.accumulators() {
+        let (new, bytes_before) = (self.len() as u32, self.keys.key_bytes() + self.heap_bytes);
+        let group = self.keys.number(aggregation, row, after).map_err(Refusal::Other)?;
+        if group != Some(new) {
+            return Ok(group);
+        }
+        let calls = &aggregation.grouping.aggregates;
+        for call in calls {
+            // Starting it in its place spares a copy, for which the processor would have to wait.
+            let accumulator = self.accumulators.push_mut(Accumulator::Count(0));
+            call.aggregator.restart(accumulator);
             self.heap_bytes += accumulator.heap_bytes();
-            self.accumulators.push(accumulator);
         }
-        let bytes = self.keys.bytes.len() - start
-            + aggregation.grouping.aggregates.len() * size_of::<Accumulator>()
-            + (self.heap_bytes - heap_before);
+        let bytes =
+            self.keys.key_bytes() + self.heap_bytes - bytes_before + calls.len() * size_of::<Accumulator>();
         if bytes > SMALL_GROUP_BYTES || self.len() % SMALL_GROUPS_AT_ONCE == 1 {
-            self.reserve(aggregation)
-        } else {
-            Ok(())
+            self.reserve(aggregation)?;
         }
+        Ok(group)
     }
 
     #[inline(always)]
@@ -154,14 +110,9 @@ impl GroupTable {
     /// Reserves what the groups take now, and what they will for a moment when a list is moved to grow or they are sorted.
     #[inline]
     fn reserve(&mut self, aggregation: &Aggregation) -> Result<(), Refusal> {
-        // An entry of the index has 5 bytes, and the index may be less than half full.
-        let (index, sorting) = (self.len() * 12, self.len() * 2 * size_of::<(u64, u32)>());
-        let lists = [
-            self.keys.bytes.len(),
-            size_of_val(&self.keys.starts[..]),
-            size_of_val(&self.accumulators[..]),
-            index,
-        ];
+        let [keys, entries, pairs] = self.keys.list_bytes();
+        let lists = [keys, entries, pairs, size_of_val(&self.accumulators[..])];
+        let sorting = self.len() * 2 * size_of::<(u64, u32)>();
         let bytes =
             lists.iter().sum::<usize>() + lists.into_iter().fold(sorting, usize::max) + self.heap_bytes;
         // Groups are numbered in 32 bits, so no budget may admit more.
@@ -175,33 +126,11 @@ impl GroupTable {
             .map_err(Refusal::Memory)
     }
 
-    /// The numbers of the groups, in the order of their keys.
-    pub fn sorted(&self) -> Vec<u32> {
-        let prefix = |key: &[u8]| {
-            let padded = || std::array::from_fn(|at| key.get(at).copied().unwrap_or(0));
-            u64::from_be_bytes(key.first_chunk().copied().unwrap_or_else(padded))
-        };
-        let mut all: Vec<_> =
-            (0..self.len() as u32).map(|group| (prefix(self.keys.get(group)), group)).collect();
-        // Groups mostly begin in long sorted runs, which these sorts make use of.
-        all.sort_by_key(|(prefix, _)| *prefix);
-        for tied in all.chunk_by_mut(|a, b| a.0 == b.0) {
-            tied.sort_by(|a, b| compare_keys(self.keys.get(a.1), self.keys.get(b.1)));
-        }
-        all.into_iter().map(|(_, group)| group).collect()
-    }
-
-    pub fn key(&self, group: u32) -> &[u8] {
-        self.keys.get(group)
-    }
-
     /// Replaces `out` with a group's row.
     #[inline]
     pub fn write_row(&mut self, aggregation: &Aggregation, group: u32, out: &mut Vec<u8>) -> Result<()> {
-        let Keys { bytes, starts } = &self.keys;
-        let end = starts.get(group as usize + 1).map_or(bytes.len(), |next| next[0]);
         out.clear();
-        out.extend_from_slice(&bytes[starts[group as usize][1]..end]);
+        self.keys.write_values(aggregation, group, out);
         aggregation.finish(self.accumulators_of(aggregation, group), out)
     }
 }

@@ -23,7 +23,8 @@ use crate::storage::sstable::IndexNode;
 use crate::storage::sstable::encoding::NumberType;
 use crate::storage::sstable::page::Page;
 use crate::storage::sstable::root::PageEntry;
-use crate::storage::sstable::vector::{RowGroups, Vector, count_selected};
+use crate::storage::sstable::totals::Totals;
+use crate::storage::sstable::vector::{RowGroups, TotalsAt, Vector, count_selected};
 use crate::storage::summary::Summary;
 use crate::types::Key;
 
@@ -122,21 +123,48 @@ impl Reader<'_> {
             return Err(self.sources[source].sstable.file.malformed(entry.extent.offset));
         }
 
+        let blocks = vectors.first().map_or(0, |vector| vector.blocks);
+        let ranges = self.leading_ranges.get().and_then(Option::as_ref).filter(|_| !is_whole);
+        // The only key, or else the only restriction, may be the first clustering column.
+        let time = match totalling.keys[..] {
+            [] => leading,
+            [(key, _)] => read.table.clustering().first().filter(|leading| leading.id == key.id),
+            _ => None,
+        };
+        if let Some(time) = time.filter(|_| self.predicate.is_none() && !needs_page)
+            && vector_of(time).has_few_times()
+        {
+            let (sstable, times) = (self.sources[source].sstable, (time, vector_of(time)));
+            // With nothing to total, the time's own entries serve to count the rows.
+            let columns = totalling.totalled.iter().map(|(column, _)| *column);
+            let columns = columns.chain(totalling.totalled.is_empty().then_some(time));
+            let by_time: SmallVec<[_; 4]> = columns
+                .map(|column| sstable.totals_by_time(entry, times, (column, vector_of(column))))
+                .collect();
+            give_by_time(&by_time, ranges.map(Vec::as_slice), totalling, output)?;
+            self.stats.rows_scanned += summary.rows;
+            return self.finish_page(source, blocks, by_time[0].len() as u64 / 4);
+        }
+
         let pass_steps = 1 + summary.rows / 128;
         let charge = || read.budget.charge(&mut self.steps, pass_steps);
         let select =
             |predicate: &Predicate| predicate.select_in_vectors(summary.rows as usize, &vector_of, charge);
         let mut selected = self.predicate.as_ref().map(select).transpose()?;
-        if let Some((leading, ranges)) = leading.zip(self.leading_ranges.get().and_then(Option::as_ref)) {
+        if let Some((leading, ranges)) = leading.zip(ranges) {
             vector_of(leading)
                 .keep_within(ranges, selected.get_or_insert_with(|| vec![true; summary.rows as usize]));
         }
         let passes = if selected.is_some() || !totalling.keys.is_empty() { columns.len() as u64 } else { 0 };
         self.stats.rows_scanned += rows.len() as u64;
         let groups = give(PageRows { rows, selected, pieces }, summary, totalling, &vector_of, output)?;
+        self.finish_page(source, blocks, groups + passes * pass_steps)
+    }
+
+    fn finish_page(&mut self, source: SourceId, blocks: u64, steps: u64) -> Result<bool> {
         self.sources.note_exclusive_rows(source);
-        self.sources.count_blocks(source, vectors.first().map_or(0, |vector| vector.blocks), self.stats);
-        self.step(8 + groups + passes * pass_steps).map(|()| true)
+        self.sources.count_blocks(source, blocks, self.stats);
+        self.step(8 + steps).map(|()| true)
     }
 
     /// Whether the rows of a page that lie in the read's slices are all exclusive, and can be told from the others by
@@ -256,6 +284,36 @@ fn give<'v>(
         given += 1;
     }
     Ok(given)
+}
+
+/// Gives the output the totals of each bucket, from those of the times that lie in the `ranges`. `by_time` has the same
+/// times for each totalled column.
+fn give_by_time(
+    by_time: &[Arc<Vec<TotalsAt>>],
+    ranges: Option<&[(i64, i64)]>,
+    totalling: &Totalling,
+    output: &mut Output,
+) -> Result<()> {
+    let Sink::Fold(_, take) = &mut output.sink else { unreachable!("only a filtered count takes pages") };
+    let (times, mut group) = (&by_time[0], TotalledRows::blank(totalling));
+    let is_wanted =
+        |at: &usize| ranges.is_none_or(|all| all.iter().any(|it| (it.0..=it.1).contains(&times[*at].time)));
+    let mut wanted = (0..times.len()).filter(is_wanted).peekable();
+    while let Some(first) = wanted.next() {
+        let time = times[first].time;
+        let end = totalling.keys.first().map(|(_, buckets)| buckets.map_or(time, |it| it.around(time).end));
+        let is_in_group = |at: &usize| end.is_none_or(|end| times[*at].time < end);
+        group.rows = 0;
+        group.totals.fill(Totals::default());
+        for at in std::iter::successors(Some(first), |_| wanted.next_if(is_in_group)) {
+            group.rows += times[at].rows;
+            group.totals.iter_mut().zip(by_time).for_each(|(own, all)| own.add(&all[at].totals));
+        }
+        group.values.iter_mut().for_each(|it| it.1 = Some(KeyValue::Number(time.to_be_bytes().into())));
+        output.returned += group.rows;
+        take(AggregateInput::Totals(&group))?;
+    }
+    Ok(())
 }
 
 /// Totals one group at a time, each in passes over the whole page, if there is no key or only a few buckets of time.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
+pub use self::by_time::TotalsAt;
 pub use self::groups::{RowGroups, Statistic};
 use super::Sstable;
 use super::block::Block;
@@ -65,6 +66,8 @@ macro_rules! with_codes {
 
 // This comes after the macro, which it uses.
 mod groups;
+
+mod by_time;
 
 trait Code: Copy + Ord + Default + Into<u64> + TryFrom<u64> {
     const MAX: Self;

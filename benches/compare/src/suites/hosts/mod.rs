@@ -1,6 +1,6 @@
 //! The hosts workload on a server with a newcomer's table, beside ClickHouse, DuckDB and QuestDB.
 
-mod queries;
+pub mod queries;
 
 use std::path::Path;
 use std::time::Instant;
