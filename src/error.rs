@@ -72,6 +72,11 @@ pub enum Detail {
     NewerFormat,
     /// The request had no effect, and must be run again on a thread that may wait.
     WouldBlock,
+    /// The same, because it has much work to do, or needs much memory.
+    WouldRunLong,
+    /// The request had no effect, and can be run again once `query_memory` has this many bytes for it.
+    NeedsMemory(usize),
+    DiskFull,
 }
 
 /// A failure, with a message for people and a [kind](Error::kind) for programs.
@@ -132,13 +137,23 @@ pub fn corrupt(file: &Path, problem: impl Display) -> Error {
 }
 
 pub fn io(action: &str, file: &Path, cause: io::Error) -> Error {
-    new(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", file.display()))
+    let is_full = matches!(cause.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded);
+    let detail = if is_full { Detail::DiskFull } else { Detail::None };
+    detailed(ErrorKind::Io, format_args!("cannot {action} {}: {cause}", file.display()), detail)
+}
+
+pub fn is_disk_full(error: &Error) -> bool {
+    error.0.detail == Detail::DiskFull
 }
 
 pub fn would_block() -> Error {
     detailed(ErrorKind::Overloaded, "", Detail::WouldBlock)
 }
 
+pub fn would_run_long() -> Error {
+    detailed(ErrorKind::Overloaded, "", Detail::WouldRunLong)
+}
+
 pub fn is_would_block(error: &Error) -> bool {
-    error.0.detail == Detail::WouldBlock
+    matches!(error.0.detail, Detail::WouldBlock | Detail::WouldRunLong)
 }

@@ -82,11 +82,12 @@ pub mod unstable {
     }
     pub mod storage {
         pub use crate::storage::{
-            AggregateInput, ArchiveOptions, ArchiveRole, Batch, Budget, Cell, ColumnBatch, Columns,
-            Comparison, Cut, Engine, EngineOptions, Entry, Filter, Found, Inspection, MANIFEST_FILE,
-            NOTABLE_CLOCK_ERROR, Operand, Order, PartitionKey, Partitions, Pattern, Read, ReadStats, Row,
-            Sizes, Slice, SortColumn, SstableInfo, Stamp, Statistic, StoredNode, SyncMode, Test, Totalling,
-            Visit, WriteTime, clustering_key, collection, salvage, verify,
+            AggregateInput, Allowance, ArchiveOptions, ArchiveRole, Batch, Budget, Cell, ColumnBatch,
+            Columns, Comparison, Cut, Delay, Engine, EngineOptions, Entry, Filter, Found, Inspection,
+            MANIFEST_FILE, NOTABLE_CLOCK_ERROR, Operand, Order, Pace, PartitionKey, Partitions, Pattern,
+            Read, ReadStats, Reservation, Row, Sizes, Slice, SortColumn, SstableInfo, Stamp, Statistic,
+            StoredNode, SyncMode, Test, Totalling, Visit, WriteTime, archive_url, clustering_key, collection,
+            salvage, verify, verify_with_archive,
         };
     }
     pub mod stream {

@@ -2,6 +2,7 @@
 
 mod connection;
 mod transport;
+mod trust;
 
 pub use connection::{ConnectOptions, Connection};
 pub use transport::Interrupter;

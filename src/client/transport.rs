@@ -8,8 +8,9 @@ use std::time::Duration;
 
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
-use tokio_rustls::rustls::{ClientConfig, ClientConnection, RootCertStore, StreamOwned};
+use tokio_rustls::rustls::{ClientConfig, ClientConnection, StreamOwned};
 
+use super::trust::Trust;
 use crate::env::crypto_provider;
 use crate::error::{self, Result};
 
@@ -47,25 +48,22 @@ pub fn dial(address: &str) -> io::Result<TcpStream> {
     Err(failure)
 }
 
-/// Wraps the socket in TLS. The server's certificate must name the host, and be signed by one in `authorities`.
+/// Wraps the socket in TLS. The server's certificate must be [trusted](Trust) by those in `authorities`.
 pub fn secure(socket: TcpStream, address: &str, authorities: &Path) -> Result<Box<dyn Transport>> {
     let unusable = |cause: &dyn std::fmt::Display| {
         error::config(format_args!("cannot use the certificates in {}: {cause}", authorities.display()))
     };
-    let mut roots = RootCertStore::empty();
-    for certificate in CertificateDer::pem_file_iter(authorities).map_err(|cause| unusable(&cause))? {
-        roots.add(certificate.map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))?;
-    }
-    if roots.is_empty() {
-        return Err(unusable(&"it has none in PEM form"));
-    }
+    let certificates = CertificateDer::pem_file_iter(authorities).and_then(Iterator::collect);
+    let trust =
+        Trust::new(certificates.map_err(|cause| unusable(&cause))?).map_err(|cause| unusable(&cause))?;
     let host = address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
     let name = ServerName::try_from(host.to_owned())
         .map_err(|_| error::config(format_args!("{host} is not a name that a certificate can have")))?;
     let config = ClientConfig::builder_with_provider(crypto_provider())
         .with_safe_default_protocol_versions()
         .map_err(|cause| unusable(&cause))?
-        .with_root_certificates(roots)
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(trust))
         .with_no_client_auth();
     let session = ClientConnection::new(config.into(), name).map_err(|cause| unusable(&cause))?;
     Ok(Box::new(StreamOwned::new(session, socket)))

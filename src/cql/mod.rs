@@ -12,5 +12,5 @@ mod script;
 pub use crate::types::{quote_name, quote_string};
 pub use ast::BatchKind;
 pub use lexer::{Token, TokenKind, tokens};
-pub use parser::{STATEMENT_BYTES_MAX, parse, parse_table_name, parse_type};
+pub use parser::{STATEMENT_BYTES_MAX, parse, parse_table_name, parse_type, parse_within, planning_bytes};
 pub use script::{KEYWORDS, has_password, split, without_literals};

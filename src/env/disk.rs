@@ -1,7 +1,7 @@
 //! The interface to a file system.
 
 use std::io;
-use std::ops::{DerefMut, Range};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -17,6 +17,8 @@ pub trait Disk: Send + Sync {
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     /// Opens a file for reading.
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
+    /// Opens a file that exists, for reading and writing.
+    fn open_for_writing(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>>;
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Makes a hard link. Fails with `AlreadyExists` if `to` exists.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
@@ -25,6 +27,16 @@ pub trait Disk: Send + Sync {
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Holds an exclusive lock until the result is dropped. Fails with `WouldBlock` if it is taken.
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>>;
+
+    /// Like [`Self::create_directory`], for one within a data directory, to whose owner it then belongs.
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        self.create_directory(path)
+    }
+
+    /// How many files and sockets the process may have open.
+    fn open_files_max(&self) -> usize {
+        usize::MAX
+    }
 
     fn read(&self, path: &Path) -> io::Result<Vec<u8>> {
         let file = self.open(path)?;
@@ -52,12 +64,17 @@ pub trait DiskFile: Send + Sync {
     fn try_read_at(&self, offset: u64, buffer: &mut [u8]) -> bool;
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
+    /// Makes the file take this much of the disk. Its bytes are then of no use.
+    fn allocate(&self, bytes: u64) -> io::Result<()>;
 
     /// Maps a range of the file, which must have been written before, into memory for writing. Returns `None`
     /// where that is not safe.
-    fn map(&self, _: Range<u64>) -> Option<Mapping> {
+    fn map(&self, _: Range<u64>) -> Option<Box<dyn Mapping>> {
         None
     }
 }
 
-pub type Mapping = Box<dyn DerefMut<Target = [u8]> + Send>;
+pub trait Mapping: Send {
+    /// Writes the parts end to end, from an offset in the file. They must lie within the mapped range.
+    fn write_at(&mut self, offset: u64, parts: [&[u8]; 2]) -> io::Result<()>;
+}

@@ -9,6 +9,8 @@ mod clock;
 mod crypto;
 mod directory_bucket;
 mod disk;
+#[cfg(target_os = "linux")]
+mod mapping;
 mod real_disk;
 mod s3;
 mod sim_disk;

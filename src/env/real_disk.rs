@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,6 +11,26 @@ use super::{Disk, DiskFile};
 /// The real file system. Its data files and directories are closed to users outside the owner's group, since
 /// they hold the rows and the password hashes.
 pub struct RealDisk;
+
+/// If root works on a service's data directory, the service must still be able to open what root makes there.
+fn give_to_owner_of_directory(file: &File, path: &Path) -> io::Result<()> {
+    if rustix::process::geteuid().is_root() {
+        let directory = fs::metadata(std::path::absolute(path)?.parent().unwrap_or(path))?;
+        if directory.uid() != file.metadata()?.uid() {
+            std::os::unix::fs::fchown(file, Some(directory.uid()), Some(directory.gid()))?;
+        }
+    }
+    Ok(())
+}
+
+/// Opens a file for reading and writing, and creates it if need be. It follows no symbolic link, through which the
+/// directory's owner could make root overwrite a file elsewhere, or give it away.
+fn create(path: &Path, truncate: bool) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(truncate).mode(0o640).custom_flags(libc::O_NOFOLLOW);
+    let file = options.open(path)?;
+    give_to_owner_of_directory(&file, path).map(|()| file)
+}
 
 impl Disk for RealDisk {
     fn create_directory(&self, path: &Path) -> io::Result<()> {
@@ -29,13 +49,15 @@ impl Disk for RealDisk {
     }
 
     fn create(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
-        Ok(Arc::new(
-            File::options().read(true).write(true).create(true).truncate(true).mode(0o640).open(path)?,
-        ))
+        Ok(Arc::new(create(path, true)?))
     }
 
     fn open(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
         Ok(Arc::new(File::open(path)?))
+    }
+
+    fn open_for_writing(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        Ok(Arc::new(File::options().read(true).write(true).open(path)?))
     }
 
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -51,14 +73,31 @@ impl Disk for RealDisk {
     }
 
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
-        fs::copy(from, to)?;
-        File::open(to)?.sync_all()
+        let (mut original, mut copy) = (File::open(from)?, create(to, true)?);
+        io::copy(&mut original, &mut copy)?;
+        copy.sync_all()
     }
 
     fn lock(&self, path: &Path) -> io::Result<Box<dyn Send + Sync>> {
-        let file = File::options().write(true).create(true).truncate(false).open(path)?;
+        let file = create(path, false)?;
         file.try_lock()?;
         Ok(Box::new(file))
+    }
+
+    fn create_folder(&self, path: &Path) -> io::Result<()> {
+        if path.exists() {
+            return Ok(());
+        }
+        self.create_directory(path)?;
+        give_to_owner_of_directory(
+            &File::options().read(true).custom_flags(libc::O_NOFOLLOW).open(path)?,
+            path,
+        )
+    }
+
+    fn open_files_max(&self) -> usize {
+        let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+        limit.map_or(usize::MAX, |limit| limit as usize)
     }
 }
 
@@ -91,24 +130,18 @@ impl DiskFile for File {
         self.sync_data()
     }
 
-    /// Only on ext4 and XFS, which overwrite in place. One that copies on write needs space for each page, and
-    /// tells a mapping that it is full by a signal.
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        match rustix::fs::fallocate(self, rustix::fs::FallocateFlags::empty(), 0, bytes) {
+            // The bytes are random, since such a file system may compress them.
+            Err(rustix::io::Errno::OPNOTSUPP) => {
+                self.write_all_at(&Vec::from_iter((0..bytes).map(|_| fastrand::u8(..))), 0)
+            }
+            allocated => Ok(allocated?),
+        }
+    }
+
     #[cfg(target_os = "linux")]
-    #[allow(
-        unsafe_code,
-        reason = "it spares each write a system call and the file's lock: see docs/performance.md"
-    )]
-    fn map(&self, range: std::ops::Range<u64>) -> Option<super::Mapping> {
-        const EXT4_AND_XFS: [rustix::fs::FsWord; 2] = [0xEF53, 0x5846_5342];
-        rustix::fs::fstatfs(self).ok().filter(|system| EXT4_AND_XFS.contains(&system.f_type))?;
-        let mut options = memmap2::MmapOptions::new();
-        options.offset(range.start).len((range.end - range.start) as usize);
-        // SAFETY: The file must not shrink, nor these bytes change in another way, while they are mapped. The
-        // directory's lock keeps other processes out, and the log, which alone calls this, never truncates a
-        // segment and writes through one mapping at a time.
-        let mapping = unsafe { options.map_mut(self) }.ok()?;
-        // A page that cannot be written fails here, and not as a signal later.
-        mapping.advise(memmap2::Advice::PopulateWrite).ok()?;
-        Some(Box::new(mapping))
+    fn map(&self, range: std::ops::Range<u64>) -> Option<Box<dyn super::Mapping>> {
+        Some(Box::new(super::mapping::FileMapping::new(self, range)?))
     }
 }

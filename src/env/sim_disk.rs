@@ -27,6 +27,12 @@ pub enum Fault {
     ErrorAt(u64),
     /// No file can be created or grow.
     Full,
+    /// The same from this step on, as if another program took all the room, and also what is freed later.
+    FullFrom(u64),
+    /// As with `Full`, and the power is lost at this step.
+    FullUntilPowerLossAt(u64),
+    /// The files may have this many bytes together.
+    Capacity(u64),
 }
 
 #[derive(Clone, Default)]
@@ -42,9 +48,11 @@ struct DiskState {
     fault: Fault,
     steps: u64,
     bytes_read: u64,
+    bytes_written: u64,
     /// Syncs of files whose path holds this text do nothing.
     skipped_syncs: Option<String>,
     on_create: Option<Box<dyn FnOnce() + Send>>,
+    on_write: Option<(String, Box<dyn FnOnce() + Send>)>,
 }
 
 #[derive(Default)]
@@ -78,12 +86,25 @@ impl SimDisk {
         self.0.lock().on_create = Some(Box::new(interrupt));
     }
 
+    /// Runs `interrupt` before the next write to a file whose path holds `text`, as if the device hung there.
+    pub fn before_next_write(&self, text: &str, interrupt: impl FnOnce() + Send + 'static) {
+        self.0.lock().on_write = Some((text.to_owned(), Box::new(interrupt)));
+    }
+
     pub fn steps(&self) -> u64 {
         self.0.lock().steps
     }
 
     pub fn bytes_read(&self) -> u64 {
         self.0.lock().bytes_read
+    }
+
+    pub fn bytes_written(&self) -> u64 {
+        self.0.lock().bytes_written
+    }
+
+    pub fn used_bytes(&self) -> u64 {
+        self.0.lock().used_bytes()
     }
 
     /// Every file and its size.
@@ -137,26 +158,40 @@ impl SimDisk {
     fn powered(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let state = self.0.lock();
         match state.fault {
-            Fault::PowerLossAt(step) if state.steps > step => Err(io::Error::other("the power is off")),
+            Fault::PowerLossAt(step) | Fault::FullUntilPowerLossAt(step) if state.steps > step => {
+                Err(io::Error::other("the power is off"))
+            }
             _ => Ok(state),
         }
     }
 
-    /// Counts a step, and fails it if the fault says so. `grows` is whether the step needs more space.
-    fn step(&self, grows: bool) -> io::Result<MutexGuard<'_, DiskState>> {
+    /// Counts a step, and fails it if the fault says so. The step needs `growth` more bytes of the disk.
+    fn step(&self, growth: u64) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.powered()?;
         state.steps += 1;
         match state.fault {
-            Fault::PowerLossAt(step) | Fault::ErrorAt(step) if state.steps == step + 1 => {
+            Fault::PowerLossAt(step) | Fault::FullUntilPowerLossAt(step) | Fault::ErrorAt(step)
+                if state.steps == step + 1 =>
+            {
                 Err(io::Error::other("simulated failure"))
             }
-            Fault::Full if grows => Err(ErrorKind::StorageFull.into()),
+            Fault::Full | Fault::FullUntilPowerLossAt(_) if growth > 0 => Err(ErrorKind::StorageFull.into()),
+            Fault::FullFrom(step) if growth > 0 && state.steps > step => Err(ErrorKind::StorageFull.into()),
+            Fault::Capacity(bytes) if growth > 0 && state.used_bytes() + growth > bytes => {
+                Err(ErrorKind::StorageFull.into())
+            }
             _ => Ok(state),
         }
     }
 
     fn handle(&self, path: &Path, content: Arc<Mutex<Content>>) -> Arc<dyn DiskFile> {
         Arc::new(SimFile { disk: self.clone(), path: path.to_owned(), content })
+    }
+}
+
+impl DiskState {
+    fn used_bytes(&self) -> u64 {
+        self.names.values().map(|content| content.lock().bytes.len() as u64).sum()
     }
 }
 
@@ -173,7 +208,7 @@ impl Disk for SimDisk {
     }
 
     fn sync_directory(&self, directory: &Path) -> io::Result<()> {
-        let state = &mut *self.step(false)?;
+        let state = &mut *self.step(0)?;
         state.synced_names.retain(|path, _| path.parent() != Some(directory));
         let inside = state.names.iter().filter(|(path, _)| path.parent() == Some(directory));
         state.synced_names.extend(inside.map(|(path, content)| (path.clone(), content.clone())));
@@ -191,7 +226,7 @@ impl Disk for SimDisk {
         let interrupt = self.0.lock().on_create.take();
         interrupt.into_iter().for_each(|interrupt| interrupt());
         let content = Arc::new(Mutex::new(Content::default()));
-        self.step(true)?.names.insert(path.to_owned(), content.clone());
+        self.step(1)?.names.insert(path.to_owned(), content.clone());
         Ok(self.handle(path, content))
     }
 
@@ -200,15 +235,19 @@ impl Disk for SimDisk {
         Ok(self.handle(path, content))
     }
 
+    fn open_for_writing(&self, path: &Path) -> io::Result<Arc<dyn DiskFile>> {
+        self.open(path)
+    }
+
     fn rename(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut state = self.step(false)?;
+        let mut state = self.step(0)?;
         let content = state.names.remove(from).ok_or(ErrorKind::NotFound)?;
         state.names.insert(to.to_owned(), content);
         Ok(())
     }
 
     fn link(&self, from: &Path, to: &Path) -> io::Result<()> {
-        let mut state = self.step(true)?;
+        let mut state = self.step(1)?;
         if state.names.contains_key(to) {
             return Err(ErrorKind::AlreadyExists.into());
         }
@@ -218,7 +257,7 @@ impl Disk for SimDisk {
     }
 
     fn remove(&self, path: &Path) -> io::Result<()> {
-        self.step(false)?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
+        self.step(0)?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
@@ -260,8 +299,12 @@ impl DiskFile for SimFile {
     }
 
     fn write_at(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let interrupt =
+            self.disk.0.lock().on_write.take_if(|(text, _)| self.path.to_string_lossy().contains(&**text));
+        interrupt.into_iter().for_each(|(_, interrupt)| interrupt());
         let (start, end) = (offset as usize, offset as usize + bytes.len());
-        let _disk = self.disk.step(end as u64 > self.size()?)?;
+        let mut disk = self.disk.step((end as u64).saturating_sub(self.size()?))?;
+        disk.bytes_written += bytes.len() as u64;
         let content = &mut *self.content.lock();
         for sector in start / SECTOR_BYTES..end.div_ceil(SECTOR_BYTES) {
             let synced = &content.bytes[..content.synced_len];
@@ -273,8 +316,14 @@ impl DiskFile for SimFile {
         Ok(())
     }
 
+    fn allocate(&self, bytes: u64) -> io::Result<()> {
+        let _disk = self.disk.step(bytes)?;
+        self.content.lock().bytes = vec![0; bytes as usize];
+        Ok(())
+    }
+
     fn sync(&self) -> io::Result<()> {
-        let state = self.disk.step(false)?;
+        let state = self.disk.step(0)?;
         if !state.skipped_syncs.as_ref().is_some_and(|text| self.path.to_string_lossy().contains(text)) {
             self.content.lock().mark_synced();
         }

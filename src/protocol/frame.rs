@@ -124,16 +124,23 @@ impl Compression {
         }
     }
 
-    fn decompress(self, packed: &[u8], max_bytes: usize) -> Result<Vec<u8>> {
-        let damaged = || error::protocol(format_args!("the frame's body is not valid {}", self.name()));
-        let length = match self {
+    fn stated_length(self, packed: &[u8]) -> Option<usize> {
+        match self {
             Self::Lz4 => packed.first_chunk().map(|length| u32::from_be_bytes(*length) as usize),
             Self::Snappy => snap::raw::decompress_len(packed).ok(),
-        };
-        let length = length.filter(|length| length / MAX_EXPANSION <= packed.len()).ok_or_else(damaged)?;
+        }
+    }
+
+    fn decompress(self, packed: &[u8], max_bytes: usize) -> Result<Vec<u8>> {
+        let damaged = || error::protocol(format_args!("the frame's body is not valid {}", self.name()));
+        let length = self
+            .stated_length(packed)
+            .filter(|length| length / MAX_EXPANSION <= packed.len())
+            .ok_or_else(damaged)?;
         if length > max_bytes {
             return Err(error::invalid(format_args!(
-                "the frame holds {length} bytes once decompressed, and the limit is {max_bytes}; send less at a time"
+                "the frame holds {length} bytes once decompressed, and the limit is {max_bytes}; log in first, send less \
+                 at a time, or raise max_frame_size"
             )));
         }
         let mut plain = vec![0; length];
@@ -153,6 +160,12 @@ pub struct Link {
 }
 
 impl Link {
+    /// How large a compressed body says that it is once decompressed. It is zero for any other body.
+    pub fn inflated_bytes(self, header: &Header, body: &[u8]) -> usize {
+        let compression = self.compression.filter(|_| header.flags & flag::COMPRESSED != 0);
+        compression.and_then(|it| it.stated_length(body)).unwrap_or(0)
+    }
+
     /// A frame's body, decompressed if need be to at most `max_bytes`.
     pub fn plain_body<'a>(self, header: &Header, body: &'a [u8], max_bytes: usize) -> Result<Cow<'a, [u8]>> {
         match self.compression {

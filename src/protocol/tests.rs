@@ -75,6 +75,7 @@ fn rows() -> Response {
         outcome: Outcome::Rows(page),
         log_position: None,
         counters: None,
+        memory: Default::default(),
     }
 }
 

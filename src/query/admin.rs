@@ -10,7 +10,7 @@ use super::{Outcome, Response};
 use crate::cql::ast::{self, Name};
 use crate::error::Result;
 use crate::schema::{Permission, Resource, TableId};
-use crate::storage::Cut;
+use crate::storage::{Cut, Delay};
 use crate::types;
 
 pub enum Admin {
@@ -43,6 +43,9 @@ impl Admin {
     pub fn run(&self, scope: &Scope) -> Result<Response> {
         let context = scope.context;
         context.require_blocking()?;
+        if matches!(self, Self::Flush(_) | Self::Compact(_) | Self::Backup(_)) {
+            context.budget.step_aside(Delay::Work)?;
+        }
         let engine = &context.node.engine;
         let tables = |only: Option<TableId>| {
             context

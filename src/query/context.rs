@@ -8,12 +8,11 @@ use parking_lot::Mutex;
 
 use super::StreamStatus;
 use super::activity::{Activity, Caller};
-use super::memory::QueryMemory;
 use super::trace_log::TraceLog;
 use crate::env::UnixMicros;
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::{Permission, Resource, Schema};
-use crate::storage::{Budget, Engine, WriteTime};
+use crate::storage::{Budget, Engine, QueryMemory, WriteTime};
 
 /// The settings of the layers above the engine.
 #[derive(Clone, Debug)]
@@ -24,7 +23,7 @@ pub struct Settings {
     pub timezone: jiff::tz::TimeZone,
     /// The time limit for each page of a query, and for a write that waits for memory.
     pub query_timeout: Duration,
-    /// What all running queries may hold together for their groups and sorts.
+    /// What all running requests may hold together: their groups, sorts, results and buffers.
     pub query_memory_bytes: usize,
     /// Statements that take longer are logged.
     pub slow_query: Duration,
@@ -52,13 +51,12 @@ pub struct Node {
     pub settings: Settings,
     pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
     pub activity: Activity,
-    pub(super) host_id: [u8; 16],
     pub(super) traces: TraceLog,
-    pub(super) memory: QueryMemory,
+    pub memory: Arc<QueryMemory>,
 }
 
 impl Node {
-    pub fn new(engine: Engine, settings: Settings, host_id: [u8; 16]) -> Self {
+    pub fn new(engine: Engine, settings: Settings) -> Self {
         let memory = QueryMemory::new(settings.query_memory_bytes);
         Self {
             engine,
@@ -66,7 +64,6 @@ impl Node {
             memory,
             streams: Mutex::default(),
             activity: Activity::default(),
-            host_id,
             traces: TraceLog::default(),
         }
     }
@@ -95,10 +92,7 @@ impl Context<'_> {
     /// Charges work that is about to be done to the budget, and fails if the budget has run out.
     #[inline]
     pub(super) fn charge(&self, steps: u64) -> Result<()> {
-        let mut since = self.steps.get();
-        let outcome = self.budget.charge(&mut since, steps);
-        self.steps.set(since);
-        outcome
+        self.budget.charge(self.steps, steps)
     }
 
     /// Refuses a caller whose role was dropped or may no longer log in. The id is compared too, because a new

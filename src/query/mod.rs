@@ -17,7 +17,7 @@
 //! | `define` | CREATE, ALTER and DROP |
 //! | `lookup`, `typing` | resolve names and types against the schema |
 //! | `request`, `response`, `statement`, `consistency`, `trace` | what a client sends and receives |
-//! | `context`, `activity`, `memory`, `trace_log`, `stream_status` | the state that statements share |
+//! | `context`, `activity`, `trace_log`, `stream_status` | the state that statements share |
 //!
 //! To add a scalar function, see `function/scalar.rs`.
 
@@ -45,7 +45,6 @@ mod describe;
 mod expression;
 mod function;
 mod lookup;
-mod memory;
 mod plan;
 mod planner;
 mod request;

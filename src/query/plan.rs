@@ -17,10 +17,11 @@ use super::write::{self, Batch, InsertSelect, Write};
 use super::{
     Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup,
 };
-use crate::cql::BatchKind;
 use crate::cql::ast::{self, Access, Definition, DescribeTarget, Statement};
+use crate::cql::{self, BatchKind};
 use crate::error::{Result, invalid};
 use crate::schema::{Permission, Resource, Schema, Table};
+use crate::storage::Budget;
 use crate::types::DataType;
 
 pub struct Plan {
@@ -50,14 +51,15 @@ enum Action {
 }
 
 impl Plan {
-    /// Plans a statement. The first argument is the result of `cql::parse`: the tree and its count of
-    /// markers.
+    /// Parses and plans a statement.
     pub fn new(
-        (statement, markers): (Statement, usize),
+        text: &str,
         schema: &Schema,
         keyspace: Option<&str>,
         zone: &TimeZone,
+        budget: Budget,
     ) -> Result<Self> {
+        let (statement, markers) = cql::parse_within(text, budget)?;
         let resolves_names_when_run =
             matches!(statement, Statement::Define(_) | Statement::Describe { .. } | Statement::Access(_));
         let mut planner = Planner {
@@ -68,6 +70,8 @@ impl Plan {
             variables: vec![None; markers],
             permissions: Vec::new(),
             is_extension: false,
+            budget,
+            steps: Default::default(),
         };
         let action = match statement {
             Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),

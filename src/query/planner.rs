@@ -1,5 +1,6 @@
 //! The state that is collected while one statement is planned: its bind markers and the permissions it needs.
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -10,6 +11,7 @@ use super::{ColumnSpec, system};
 use crate::cql::ast::{Expr, Marker, Name};
 use crate::error::Result;
 use crate::schema::{Keyspace, Permission, Resource, Schema, Table};
+use crate::storage::Budget;
 use crate::types::DataType;
 
 pub struct Planner<'a> {
@@ -25,9 +27,16 @@ pub struct Planner<'a> {
     pub permissions: Vec<(Permission, Resource)>,
     /// Whether the statement uses one of lastn's additions to CQL, so that Cassandra would refuse it.
     pub is_extension: bool,
+    pub budget: Budget<'a>,
+    pub steps: Cell<u64>,
 }
 
 impl Planner<'_> {
+    /// Charges one expression on this table to the budget. To find a column takes a pass over them.
+    pub fn charge(&self, table: &Table) -> Result<()> {
+        self.budget.charge(&self.steps, 2 + table.columns.len() as u64 / 64)
+    }
+
     fn keyspace_of(&mut self, name: &Name) -> Result<String> {
         self.used_current_keyspace |= name.keyspace.is_none();
         keyspace_of(name, self.current_keyspace)

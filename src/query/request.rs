@@ -1,6 +1,7 @@
 //! The bound values and options that a client sends with a statement.
 
 use super::Levels;
+use crate::storage::Pace;
 
 /// A value bound to a marker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,4 +43,6 @@ pub struct Request<'a> {
     pub may_block: bool,
     /// When true, a call that would wait for the archive's bucket also fails with `would_block`.
     pub local_only: bool,
+    /// How a call that waits or runs long gives way to the others of its server.
+    pub pace: Option<&'a dyn Pace>,
 }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::schema::Table;
-use crate::storage::{LogPosition, ReadStats};
+use crate::storage::{LogPosition, ReadStats, Reservation};
 use crate::types::{self, DataType};
 
 pub struct Response {
@@ -15,6 +15,8 @@ pub struct Response {
     pub warnings: Vec<String>,
     /// The trace is complete in `system_traces` by the time that this is returned.
     pub trace_id: Option<[u8; 16]>,
+    /// Covers a large page.
+    pub memory: Reservation,
 }
 
 #[derive(Debug)]
@@ -77,7 +79,14 @@ pub enum Target {
 
 impl From<Outcome> for Response {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, log_position: None, counters: None, warnings: Vec::new(), trace_id: None }
+        Self {
+            outcome,
+            log_position: None,
+            counters: None,
+            warnings: Vec::new(),
+            trace_id: None,
+            memory: Reservation::default(),
+        }
     }
 }
 

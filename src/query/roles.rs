@@ -136,7 +136,9 @@ fn change(context: &Context, roles: &mut Roles, access: &Access, keyspace: Optio
             require_over(Permission::Drop, name)?;
             ensure!(caller != Some(name), "a role cannot drop itself");
             roles.0.remove(name).ok_or_else(|| missing(name))?;
-            roles.0.values_mut().for_each(|role| _ = role.member_of.remove(name));
+            for (member, _) in roles.0.clone().iter().filter(|(_, role)| role.member_of.contains(name)) {
+                roles.0[member].member_of.remove(name);
+            }
             roles.forget(&Resource::Role(name.clone()));
         }
         Access::GrantRole { granted, role, member } => {

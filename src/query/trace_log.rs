@@ -11,7 +11,7 @@ use crate::env::UnixMicros;
 
 /// The oldest traces are dropped when the log passes this count, or `TRACE_BYTES_MAX`.
 const TRACES_MAX: usize = 10_000;
-const TRACE_BYTES_MAX: usize = 32 << 20;
+const TRACE_BYTES_MAX: usize = 16 << 20;
 
 /// The trace of one request, which Cassandra calls a session. It is one row of `system_traces.sessions`.
 pub struct TraceSession {

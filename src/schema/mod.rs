@@ -3,6 +3,7 @@
 //! The serde form of these types is part of the manifest's format: add fields with a default, and
 //! never rename one.
 
+mod edit;
 mod options;
 mod role;
 mod table;
@@ -10,8 +11,10 @@ mod table;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use imbl::OrdMap;
 use serde::{Deserialize, Serialize};
 
+pub use edit::SchemaEdit;
 pub use options::{
     Compaction, Property, Retention, RetentionClock, TTL_SECONDS_MAX, TableOptions, TimeWindows,
 };
@@ -20,9 +23,11 @@ pub use table::{Column, ColumnId, ColumnKind, DroppedColumn, Index, IndexTarget,
 
 use crate::types::UserType;
 
+/// Its maps are persistent: a copy shares all that it does not change. So to copy a schema, to change it and to find
+/// what has changed each cost as much among thousands of tables as among a few.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Schema {
-    pub keyspaces: BTreeMap<String, Keyspace>,
+    pub keyspaces: OrdMap<String, Keyspace>,
     /// The id of the newest table, dropped or not.
     pub last_table_id: TableId,
     #[serde(default)]
@@ -30,6 +35,9 @@ pub struct Schema {
     /// Whether every server of this store asks its clients to log in, whatever flags it is started with.
     #[serde(default)]
     pub requires_login: bool,
+    /// How many times it has been changed.
+    #[serde(default)]
+    pub revision: u64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -37,7 +45,7 @@ pub struct Keyspace {
     pub name: String,
     pub replication: BTreeMap<String, String>,
     pub durable_writes: bool,
-    pub tables: BTreeMap<String, Arc<Table>>,
+    pub tables: OrdMap<String, Arc<Table>>,
     pub types: BTreeMap<String, Arc<UserType>>,
 }
 

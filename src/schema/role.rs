@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::{self, Display};
 
+use imbl::{OrdMap, OrdSet};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,16 +40,20 @@ pub enum Resource {
 }
 
 impl Resource {
+    /// The next wider resource. A permission on that holds for this one too.
+    pub fn parent(&self) -> Option<Self> {
+        match self {
+            Self::Table(keyspace, _) => Some(Self::AllTables(keyspace.clone())),
+            Self::AllTables(keyspace) => Some(Self::Keyspace(keyspace.clone())),
+            Self::Keyspace(_) => Some(Self::AllKeyspaces),
+            Self::Role(_) => Some(Self::AllRoles),
+            Self::AllKeyspaces | Self::AllRoles => None,
+        }
+    }
+
     /// Whether a permission on this resource holds for the other too.
     pub fn covers(&self, other: &Self) -> bool {
-        use Resource::*;
-        match (self, other) {
-            (AllKeyspaces, Keyspace(_) | AllTables(_) | Table(..)) | (AllRoles, Role(_)) => true,
-            (Keyspace(outer), AllTables(inner) | Table(inner, _)) | (AllTables(outer), Table(inner, _)) => {
-                outer == inner
-            }
-            _ => self == other,
-        }
+        self == other || other.parent().is_some_and(|parent| self.covers(&parent))
     }
 
     /// The permissions that can be granted on this resource.
@@ -85,7 +90,7 @@ pub struct Role {
     pub login: bool,
     pub superuser: bool,
     pub member_of: BTreeSet<String>,
-    pub grants: BTreeSet<(Resource, Permission)>,
+    pub grants: OrdSet<(Resource, Permission)>,
 }
 
 impl Role {
@@ -96,7 +101,7 @@ impl Role {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Roles(pub BTreeMap<String, Role>);
+pub struct Roles(pub OrdMap<String, Role>);
 
 impl Roles {
     /// Whether any role can log in.
@@ -123,8 +128,11 @@ impl Roles {
     }
 
     pub fn allows(&self, name: &str, permission: Permission, resource: &Resource) -> bool {
-        let grants = |(on, granted): &(Resource, Permission)| *granted == permission && on.covers(resource);
-        self.any_held(name, |role| role.superuser || role.grants.iter().any(grants))
+        let grants = |role: &Role| {
+            let mut covering = std::iter::successors(Some(resource.clone()), Resource::parent);
+            covering.any(|on| role.grants.contains(&(on, permission)))
+        };
+        self.any_held(name, |role| role.superuser || grants(role))
     }
 
     fn any_held(&self, name: &str, test: impl Fn(&Role) -> bool) -> bool {
@@ -141,8 +149,17 @@ impl Roles {
 
     /// Removes every grant on a dropped resource, so that a new one of the same name does not inherit them.
     pub fn forget(&mut self, gone: &Resource) {
-        for role in self.0.values_mut() {
-            role.grants.retain(|(on, _)| !gone.covers(on));
+        for (name, role) in &self.0.clone() {
+            let mut grants = role.grants.clone();
+            match gone {
+                Resource::Table(..) | Resource::Role(_) => {
+                    Permission::ALL.into_iter().for_each(|it| drop(grants.remove(&(gone.clone(), it))))
+                }
+                _ => grants = grants.into_iter().filter(|(on, _)| !gone.covers(on)).collect(),
+            }
+            if grants.len() < role.grants.len() {
+                self.0.insert(name.clone(), Role { grants, ..role.clone() });
+            }
         }
     }
 }

@@ -10,8 +10,8 @@ pub enum Completion {
     Answered,
     /// Its answer is written, but must not be sent until the log is durable up to this position.
     AnsweredAfter(LogPosition),
-    /// It had no effect, and must run again in the next [`Lane`].
-    WouldBlock,
+    /// It had no effect, and must run again in this lane.
+    MovesTo(Lane),
 }
 
 /// Where and how a request is answered.
@@ -28,8 +28,11 @@ pub struct Call {
 pub enum Lane {
     /// On the connection's own task, which must not wait for the disk or run long.
     Connection,
-    /// On a thread that may wait for the disk.
+    /// On a thread that may wait for the disk or run long.
     Pool,
+    /// The same, for a request that is known to be large or to need the processor, or whose connection has many more. A
+    /// crowd of those then does not stand ahead of one that needs only a block from the disk.
+    Busy,
     /// Waits for the bucket take threads of their own, so that an outage holds up no local read.
     Archive,
 }

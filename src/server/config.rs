@@ -45,8 +45,6 @@ pub struct Limits {
     pub connections: usize,
     /// The longest body of one frame, both as sent and once decompressed.
     pub frame_bytes: usize,
-    /// The most that all connections together hold in large requests. Large answers have as much again.
-    pub buffered_bytes: usize,
     /// A connection with this many unanswered requests is not read until some are answered.
     pub requests_in_flight: usize,
     /// How long a client may take to log in, to go on with a frame that it began, or to read on in its answers.
@@ -58,7 +56,6 @@ impl Default for Limits {
         Self {
             connections: 10_000,
             frame_bytes: 16 << 20,
-            buffered_bytes: 256 << 20,
             requests_in_flight: 2048,
             stall: Duration::from_secs(30),
         }
@@ -100,11 +97,6 @@ impl Config {
              or pass --allow-remote-without-login",
             self.listen
         )))
-    }
-
-    /// The threads for requests that wait for the disk or run long. Those that wait for the archive have as many again.
-    pub(super) fn pool_threads(&self) -> usize {
-        (4 * self.threads).max(16)
     }
 }
 

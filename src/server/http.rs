@@ -49,7 +49,11 @@ pub async fn serve(socket: TcpListener, server: Arc<ServerState>) {
 async fn metrics(State(server): State<Arc<ServerState>>) -> Response {
     let Some(metrics) = &server.metrics else { return StatusCode::NOT_FOUND.into_response() };
     let streams: Vec<_> = server.store.streams().lock().iter().map(|it| it.lock().clone()).collect();
-    match metrics.render(server.connection_count(), &server.store.engine().metrics(), &streams) {
+    match metrics.render(
+        server.connection_count(),
+        (&server.store.engine().metrics(), server.store.memory().in_use()),
+        &streams,
+    ) {
         Ok(page) => ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page).into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }

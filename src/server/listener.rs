@@ -14,12 +14,11 @@ use tokio_rustls::TlsAcceptor;
 use super::connection::Connection;
 use super::runner::Runner;
 use super::socket::{accept, listen};
-use super::state::{Notice, ServerState};
-use super::{Config, http};
+use super::state::ServerState;
+use super::{Config, events, http};
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::Link;
 use crate::session::{self, Database};
-use crate::storage::OPEN_FILES;
 
 /// How long connections have to finish once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -36,7 +35,7 @@ impl Listener {
         let store = session::store(database).clone();
         config.require_login |= store.requires_login() && config.private_password.is_none();
         config.check_exposure()?;
-        config.limits.connections = config.limits.connections.min(spare_descriptors());
+        config.limits.connections = config.limits.connections.min(store.engine().spare_descriptors());
         if config.require_login && !store.has_login() {
             return Err(error::config(
                 "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first, or \
@@ -66,6 +65,7 @@ impl Listener {
     pub async fn serve(self, mut stopped: oneshot::Receiver<()>) {
         let Self { server, tls, socket, metrics_socket } = self;
         let http = metrics_socket.map(|socket| tokio::spawn(http::serve(socket, server.clone())));
+        tokio::spawn(events::tell_schema_changes(server.clone()));
         let mut tasks = JoinSet::new();
         for id in 0.. {
             let (stream, client) = tokio::select! {
@@ -89,18 +89,11 @@ impl Listener {
         }
         drop(socket);
         http.inspect(|task| task.abort());
-        server.broadcast(|| Notice::Drain);
+        server.drain_connections();
         if timeout(DRAIN_TIME, async { while tasks.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!(connections = tasks.len(), "closing connections that did not finish in time");
         }
     }
-}
-
-/// The file descriptors that connections may take. The engine must keep enough, or a write could fail for want of one.
-fn spare_descriptors() -> usize {
-    let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
-    let limit = limit.map_or(usize::MAX, |limit| limit as usize);
-    limit.saturating_sub(2 * OPEN_FILES).max(limit / 4)
 }
 
 /// Tells the client why, if that can be done without a handshake or a wait.

@@ -7,13 +7,16 @@
 mod call;
 mod config;
 mod connection;
+mod events;
 mod http;
 mod listener;
 mod metrics;
 mod panics;
+mod pool;
 mod runner;
 mod socket;
 mod state;
+mod turns;
 
 use std::net::SocketAddr;
 use std::sync::mpsc;
@@ -27,6 +30,8 @@ pub use panics::log_panics;
 use crate::error::{self, ErrorKind, Result};
 use crate::session::Database;
 use listener::Listener;
+use pool::Pool;
+use state::LOGINS_AT_ONCE;
 
 /// Serves a [`Database`] to Cassandra's clients, on threads of its own. Dropping it stops it.
 ///
@@ -85,7 +90,7 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_name("lastn-server")
             .worker_threads(config.threads)
-            .max_blocking_threads(2 * config.pool_threads())
+            .max_blocking_threads(Pool::new(config.threads).threads() + LOGINS_AT_ONCE)
             .enable_all()
             .build()
             .map_err(failed)?;

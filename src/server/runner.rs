@@ -10,18 +10,19 @@ use smallvec::SmallVec;
 
 use super::call::{Call, Completion, Lane};
 use super::metrics::{Kind, Shard, Stopwatch};
-use super::state::{Notice, ServerState};
-use crate::error::{self, Error, ErrorKind, Result};
+use super::state::ServerState;
+use crate::error::{self, Detail, Error, ErrorKind, Result};
 use crate::protocol::{Command, Link, Parameters};
 use crate::query::Levels;
-use crate::session::{BatchEntry, Bound, Outcome, RawSession, Request, Response, StatementRef};
+use crate::session::{BatchEntry, Bound, RawSession, Request, Response, StatementRef};
+use crate::storage::Pace;
 
 /// The part of a connection that its requests need, on whichever thread they run.
 pub struct Runner {
     pub server: Arc<ServerState>,
     pub session: RawSession,
     pub client: SocketAddr,
-    connection_id: usize,
+    pub connection_id: usize,
 }
 
 impl Runner {
@@ -50,7 +51,11 @@ impl Runner {
         let failure = match catch_unwind(AssertUnwindSafe(|| work(out))) {
             Ok(Ok(completion)) => return completion,
             Ok(Err(failure)) if call.lane != Lane::Archive && error::is_would_block(&failure) => {
-                return Completion::WouldBlock;
+                return Completion::MovesTo(match (call.lane, error::detail(&failure)) {
+                    (Lane::Connection, Detail::WouldRunLong) => Lane::Busy,
+                    (Lane::Connection, _) => Lane::Pool,
+                    _ => Lane::Archive,
+                });
             }
             Ok(Err(failure)) => failure,
             Err(_) => error::new(
@@ -72,7 +77,13 @@ impl Runner {
         link.write_error(out, stream, failure);
     }
 
-    pub fn run(&self, command: &Command, call: Call, out: &mut Vec<u8>) -> Result<Completion> {
+    pub fn run(
+        &self,
+        command: &Command,
+        call: Call,
+        pace: Option<&dyn Pace>,
+        out: &mut Vec<u8>,
+    ) -> Result<Completion> {
         let version = call.link.version;
         let response = match command {
             Command::Run(statement, parameters) => {
@@ -81,7 +92,7 @@ impl Runner {
                     names.extend(name);
                     values.push(value);
                 }
-                let request = Request { values: &values, names: &names, ..request(parameters, call) };
+                let request = Request { values: &values, names: &names, ..request(parameters, call, pace) };
                 match statement {
                     StatementRef::Id(id) => self.session.execute(id, &request)?,
                     StatementRef::Text(text) => self.session.query(text, &request)?,
@@ -95,10 +106,12 @@ impl Runner {
                     let values = rest.split_off(..usize::from(item.values.count)).unwrap_or_default();
                     BatchEntry { source: item.source, values }
                 });
-                self.session.batch(*kind, &entries.collect::<Vec<_>>(), &request(parameters, call))?
+                self.session.batch(*kind, &entries.collect::<Vec<_>>(), &request(parameters, call, pace))?
             }
             Command::Prepare(text) => {
-                call.link.write_prepared(out, call.stream, &self.session.prepare(text)?.metadata);
+                let prepared =
+                    self.session.prepare_for(text, &request(&Parameters::default(), call, pace))?;
+                call.link.write_prepared(out, call.stream, &prepared.metadata);
                 self.record(Kind::Other, call.stopwatch);
                 return Ok(Completion::Answered);
             }
@@ -109,10 +122,6 @@ impl Runner {
     }
 
     fn conclude(&self, response: Response, stopwatch: Stopwatch) -> Completion {
-        if let Outcome::SchemaChange(change) = response.outcome {
-            let change = Arc::new(change);
-            self.server.broadcast(|| Notice::SchemaChanged(change.clone()));
-        }
         if let (Some(metrics), Some(read)) = (self.metrics(), &response.counters) {
             metrics.record_read(read);
         }
@@ -132,7 +141,7 @@ impl Runner {
     }
 }
 
-fn request<'a>(parameters: &Parameters<'a>, call: Call) -> Request<'a> {
+fn request<'a>(parameters: &Parameters<'a>, call: Call, pace: Option<&'a dyn Pace>) -> Request<'a> {
     Request {
         page_size: parameters.page_size,
         paging_state: parameters.paging_state,
@@ -142,6 +151,7 @@ fn request<'a>(parameters: &Parameters<'a>, call: Call) -> Request<'a> {
         tracing: parameters.tracing,
         may_block: call.lane != Lane::Connection,
         local_only: call.lane != Lane::Archive,
+        pace,
         ..Request::default()
     }
 }

@@ -1,4 +1,4 @@
-//! What all connections of a server share: the store, the budgets of memory, and the list of connections.
+//! What all connections of a server share: the store, the pool of threads, and the list of connections.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,30 +10,31 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::Config;
 use super::call::{Call, Completion};
 use super::metrics::Metrics;
+use super::pool::Pool;
 use crate::session::{SchemaChange, Store};
+use crate::storage::BufferCharge;
 
 /// Each check of a password takes 19 MiB and a core.
-const LOGINS_AT_ONCE: usize = 2;
+pub const LOGINS_AT_ONCE: usize = 2;
 
 pub struct ServerState {
     pub store: Arc<Store>,
     pub config: Config,
     /// Metrics are kept only if they are served.
     pub metrics: Option<Metrics>,
-    /// A permit for each byte of large frames that may be held.
-    pub buffer_budget: Arc<Semaphore>,
-    /// A permit for each byte of large answers that may wait to be sent.
-    pub answer_budget: Arc<Semaphore>,
+    pub pool: Pool,
     pub logins: Semaphore,
-    /// A permit for each thread that may wait for the bucket.
-    pub archive_lane: Arc<Semaphore>,
+    /// While buffers are over their share of memory, only the connection that has this reads a large frame at full speed.
+    pub overdraft: Arc<Semaphore>,
     connections: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
+    /// Those of them that have asked for events. Thousands of others are not woken for each.
+    listeners: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
 }
 
 /// What reaches a connection other than through its socket.
 pub enum Notice {
     /// A request has run on the pool, and this is its answer.
-    Finished(Call, Completion, Vec<u8>),
+    Finished(Call, Completion, Vec<u8>, BufferCharge),
     SchemaChanged(Arc<SchemaChange>),
     /// The server is stopping, so the connection is to answer what has arrived and then close.
     Drain,
@@ -48,6 +49,7 @@ pub struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.server.connections.lock().remove(&self.id);
+        self.server.listeners.lock().remove(&self.id);
     }
 }
 
@@ -56,11 +58,11 @@ impl ServerState {
         Self {
             store,
             metrics: config.metrics_listen.map(|_| Metrics::new(config.threads)),
-            buffer_budget: Semaphore::new(config.limits.buffered_bytes.max(config.limits.frame_bytes)).into(),
-            answer_budget: Semaphore::new(config.limits.buffered_bytes).into(),
+            pool: Pool::new(config.threads),
             logins: Semaphore::new(LOGINS_AT_ONCE),
-            archive_lane: Semaphore::new(config.pool_threads()).into(),
+            overdraft: Semaphore::new(1).into(),
             connections: Mutex::default(),
+            listeners: Mutex::default(),
             config,
         }
     }
@@ -70,16 +72,34 @@ impl ServerState {
         self.config.require_login || self.config.private_password.is_some() || self.store.requires_login()
     }
 
+    /// Whether the buffers of connections keep others from the memory that they need.
+    pub fn is_short_of_memory(&self) -> bool {
+        let memory = self.store.memory();
+        memory.are_buffers_over_share() && {
+            let used = memory.in_use();
+            used.waiting_queries > 0
+                || self.overdraft.available_permits() == 0
+                || used.buffer_bytes > memory.limit_bytes() / 4 * 3
+        }
+    }
+
     pub fn register(self: &Arc<Self>, id: usize, notices: UnboundedSender<Notice>) -> Registration {
         self.connections.lock().insert(id, notices);
         Registration { server: self.clone(), id }
     }
 
-    pub fn broadcast(&self, notice: impl Fn() -> Notice) {
-        for connection in self.connections.lock().values() {
-            // A connection that is ending has no use for it.
-            let _ = connection.send(notice());
-        }
+    pub fn listen_for_schema_changes(&self, id: usize) {
+        let notices = self.connections.lock().get(&id).cloned();
+        self.listeners.lock().extend(notices.map(|notices| (id, notices)));
+    }
+
+    pub fn tell_schema_change(&self, change: &Arc<SchemaChange>) {
+        // A connection that is ending has no use for a notice.
+        self.listeners.lock().values().for_each(|it| drop(it.send(Notice::SchemaChanged(change.clone()))));
+    }
+
+    pub fn drain_connections(&self) {
+        self.connections.lock().values().for_each(|it| drop(it.send(Notice::Drain)));
     }
 
     pub fn connection_count(&self) -> usize {

@@ -11,19 +11,21 @@ use std::time::{Duration, Instant};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::prepared::Id;
+use super::prepared::{Id, Statements};
 use super::{BatchKind, Bound, Outcome, Prepared, Request, Response, StatementRef, Store};
 use crate::cql;
 use crate::error::{self, Detail, ErrorKind, Result};
 use crate::query::{self, Caller, Context, Driver, Plan, Trace, shown_statement};
 use crate::schema::Schema;
-use crate::storage::Budget;
+use crate::storage::{Allowance, Budget, Reservation};
 
 /// Longer text takes too long to parse on a connection's own thread.
 const INLINE_TEXT_BYTES_MAX: usize = 64 << 10;
 /// A request that may not block is over well within this, so it need not be timed.
 const INLINE_DURATION_MAX: Duration = Duration::from_millis(50);
 const KNOWN_STATEMENTS_MAX: usize = 4096;
+/// A shorter statement's plan is too small to be worth counting.
+const UNCOUNTED_TEXT_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct BatchEntry<'a> {
@@ -65,16 +67,23 @@ impl RawSession {
     }
 
     pub fn prepare(&self, text: &str) -> Result<Arc<Prepared>> {
-        let prepared = self.store.statements.put(self.plan(text)?)?;
+        self.prepare_for(text, &Request { may_block: true, ..Request::default() })
+    }
+
+    pub fn prepare_for(&self, text: &str, request: &Request) -> Result<Arc<Prepared>> {
+        Statements::check_length(text)?;
+        let prepared = self.store.statements.put(self.plan_for(text, request)?);
         self.remember(&prepared);
         Ok(prepared)
     }
 
     pub fn query(&self, text: &str, request: &Request) -> Result<Response> {
         check_inline(text.len(), request)?;
-        let schema = self.store.engine().schema();
+        let (schema, keyspace) = (self.store.engine().schema(), self.keyspace.lock().clone());
         self.run("Execute CQL3 query", text, &schema, request, |context, trace| {
-            self.plan_once(text, &schema)?.run(context, request, trace)
+            let _memory = reserve_for_planning([text], context.budget)?;
+            let zone = &self.store.settings().timezone;
+            Plan::new(text, &schema, keyspace.as_deref(), zone, context.budget)?.run(context, request, trace)
         })
     }
 
@@ -88,8 +97,16 @@ impl RawSession {
         check_inline(entries.iter().map(text_bytes).sum(), request)?;
         let schema = self.store.engine().schema();
         self.run("Execute batch of CQL3 queries", "BATCH", &schema, request, |context, _| {
+            let texts = entries
+                .iter()
+                .filter_map(|it| if let StatementRef::Text(text) = it.source { Some(text) } else { None });
+            let _memory = reserve_for_planning(texts, context.budget)?;
+            let _copies = reserve_for_copies(entries.iter().flat_map(|entry| entry.values), context.budget)?;
             let prepare = |entry: &BatchEntry| match entry.source {
-                StatementRef::Text(text) => self.plan(text).map(Arc::new),
+                StatementRef::Text(text) => {
+                    context.budget.charge(context.steps, text.len() as u64 / 4)?;
+                    self.plan(text, context.budget).map(Arc::new)
+                }
                 StatementRef::Id(id) => self.find(id, request),
             };
             let prepared = entries.iter().map(prepare).collect::<Result<Vec<_>>>()?;
@@ -102,14 +119,20 @@ impl RawSession {
         })
     }
 
-    pub(super) fn plan(&self, text: &str) -> Result<Prepared> {
-        let keyspace = self.keyspace.lock().clone();
-        Prepared::new(text, keyspace.as_deref(), &self.store.engine().schema(), self.store.settings())
+    pub(super) fn plan_waiting(&self, text: &str) -> Result<Prepared> {
+        self.plan_for(text, &Request { may_block: true, ..Request::default() })
     }
 
-    fn plan_once(&self, text: &str, schema: &Schema) -> Result<Plan> {
+    fn plan_for(&self, text: &str, request: &Request) -> Result<Prepared> {
+        check_inline(text.len(), request)?;
+        self.with_budget(text, request, request.may_block.then(Instant::now), |budget| {
+            reserve_for_planning([text], budget).and_then(|_memory| self.plan(text, budget))
+        })
+    }
+
+    fn plan(&self, text: &str, budget: Budget) -> Result<Prepared> {
         let keyspace = self.keyspace.lock().clone();
-        Plan::new(cql::parse(text)?, schema, keyspace.as_deref(), &self.store.settings().timezone)
+        Prepared::new(text, keyspace.as_deref(), &self.store.engine().schema(), self.store.settings(), budget)
     }
 
     pub(super) fn is_current(&self, prepared: &Prepared) -> bool {
@@ -141,13 +164,24 @@ impl RawSession {
         if let Some(used) = used.filter(|used| self.is_current(used)) {
             return Ok(used);
         }
-        let mut shared = self.store.statements.get(&id).ok_or_else(unprepared)?;
-        if !self.is_current(&shared) {
-            let schema = &self.store.engine().schema();
-            let again =
-                Prepared::new(&shared.text, shared.plan.keyspace.as_deref(), schema, self.store.settings());
-            shared = self.store.statements.put(again?)?;
-        }
+        let cached = self.store.statements.get(&id).ok_or_else(unprepared)?;
+        let shared = match cached.planned.filter(|planned| self.is_current(planned)) {
+            Some(planned) => planned,
+            None => {
+                let (text, schema, settings) =
+                    (&cached.text, self.store.engine().schema(), self.store.settings());
+                check_inline(text.len(), request)?;
+                self.store.statements.put(self.with_budget(
+                    text,
+                    request,
+                    request.may_block.then(Instant::now),
+                    |budget| {
+                        let _memory = reserve_for_planning([&**text], budget)?;
+                        Prepared::new(text, cached.keyspace.as_deref(), &schema, settings, budget)
+                    },
+                )?)
+            }
+        };
         if told.map_or(shared.has_changed || request.skip_metadata, |told| told != shared.metadata_id) {
             return Err(unprepared());
         }
@@ -166,7 +200,32 @@ impl RawSession {
         )
     }
 
-    /// Sets the time and the deadline, and traces and logs the work.
+    /// Gives the work its deadline and its share of memory, and lists it if it may block. The work is done again if it
+    /// has had to wait for memory.
+    #[inline]
+    fn with_budget<T>(
+        &self,
+        text: &str,
+        request: &Request,
+        started: Option<Instant>,
+        mut work: impl FnMut(Budget) -> Result<T>,
+    ) -> Result<T> {
+        let (node, timeout) = (&*self.store.node, self.store.settings().query_timeout);
+        let is_listed = request.may_block && self.caller.address.is_some();
+        let listed =
+            started.filter(|_| is_listed).map(|started| node.activity.begin(&self.caller, text, started));
+        let allowance = Allowance::new(&node.memory, request.pace, timeout);
+        let budget = Budget {
+            may_block: request.may_block,
+            may_fetch: request.may_block && !request.local_only,
+            deadline: started.and_then(|started| started.checked_add(timeout)),
+            cancelled: listed.as_ref().map(|listed| &listed.query.is_cancelled),
+            allowance: Some(&allowance),
+        };
+        budget.waiting_for_memory(|| work(budget))
+    }
+
+    /// Sets the time, and traces and logs the work.
     #[inline]
     fn run(
         &self,
@@ -174,49 +233,65 @@ impl RawSession {
         text: &str,
         schema: &Schema,
         request: &Request,
-        work: impl FnOnce(&Context, Option<&mut Trace>) -> Result<Response>,
+        work: impl Fn(&Context, Option<&mut Trace>) -> Result<Response>,
     ) -> Result<Response> {
         let (node, settings) = (&*self.store.node, self.store.settings());
         let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
-        let deadline = started.and_then(|started| started.checked_add(settings.query_timeout));
-        let is_listed = request.may_block && self.caller.address.is_some();
-        let listed =
-            started.filter(|_| is_listed).map(|started| node.activity.begin(&self.caller, text, started));
-        let budget = Budget {
-            may_block: request.may_block,
-            may_fetch: request.may_block && !request.local_only,
-            deadline,
-            cancelled: listed.as_ref().map(|listed| &listed.query.is_cancelled),
-        };
-        let steps = &Cell::new(0);
-        let context = Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };
-        context.check_caller()?;
-        let mut trace = request.tracing.then(|| {
+        let result = self.with_budget(text, request, started, |budget| {
+            let steps = &Cell::new(0);
+            let context =
+                Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };
+            context.check_caller()?;
+            let _copies = reserve_for_copies(request.values, budget)?;
+            if !request.tracing {
+                return work(&context, None);
+            }
             let page_size = request.page_size.map(|size| ("page_size", size.to_string()));
-            Box::new(Trace::begin(
-                &context,
-                kind,
-                [("query", shown_statement(text).to_owned())].into_iter().chain(page_size).collect(),
-            ))
+            let parameters =
+                [("query", shown_statement(text).to_owned())].into_iter().chain(page_size).collect();
+            let mut trace = Trace::begin(&context, kind, parameters);
+            let response = work(&context, Some(&mut trace))?;
+            if response.counters.is_none() {
+                trace.add(if response.log_position.is_some() { "Logged and applied" } else { "Done" }.into());
+            }
+            Ok(Response { trace_id: Some(trace.publish(&context)), ..response })
         });
-        let result = work(&context, trace.as_deref_mut());
         if let Some(elapsed) =
             started.map(|started| started.elapsed()).filter(|elapsed| *elapsed >= settings.slow_query)
         {
             log_slow(text, elapsed, &result);
         }
-        let mut response = result?;
-        if let Outcome::SetKeyspace(keyspace) = &response.outcome {
+        if let Ok(Response { outcome: Outcome::SetKeyspace(keyspace), .. }) = &result {
             *self.keyspace.lock() = Some(keyspace.as_str().into());
         }
-        if let Some(mut trace) = trace {
-            if response.counters.is_none() {
-                trace.add(if response.log_position.is_some() { "Logged and applied" } else { "Done" }.into());
-            }
-            response.trace_id = Some(trace.publish(&context));
-        }
-        Ok(response)
+        result
     }
+}
+
+/// A statement has limits of its own, so it is never refused for its memory, and leaves a quarter for its run.
+fn reserve_for_planning<'t>(
+    texts: impl IntoIterator<Item = &'t str> + Clone,
+    budget: Budget,
+) -> Result<Reservation> {
+    let mut memory = Reservation::default();
+    if texts.clone().into_iter().map(str::len).sum::<usize>() > UNCOUNTED_TEXT_BYTES {
+        let bytes = texts.into_iter().map(|text| 1024 + cql::planning_bytes(text)).sum::<usize>();
+        budget.reserve(&mut memory, bytes.min(budget.memory_limit_bytes() / 4 * 3), "split the statement")?;
+    }
+    Ok(memory)
+}
+
+/// Covers the rows that are built from bound values, before they are in a batch.
+#[inline]
+fn reserve_for_copies<'v>(
+    values: impl IntoIterator<Item = &'v Bound<'v>>,
+    budget: Budget,
+) -> Result<Reservation> {
+    let (bytes, mut memory) = (
+        values.into_iter().map(|it| it.bytes().map_or(0, <[u8]>::len)).sum::<usize>(),
+        Reservation::default(),
+    );
+    budget.reserve_for_values(&mut memory, 2 * bytes).map(|()| memory)
 }
 
 impl Drop for RawSession {
@@ -226,7 +301,11 @@ impl Drop for RawSession {
 }
 
 fn check_inline(text_bytes: usize, request: &Request) -> Result<()> {
-    if request.may_block || text_bytes <= INLINE_TEXT_BYTES_MAX { Ok(()) } else { Err(error::would_block()) }
+    if request.may_block || text_bytes <= INLINE_TEXT_BYTES_MAX {
+        Ok(())
+    } else {
+        Err(error::would_run_long())
+    }
 }
 
 #[cold]

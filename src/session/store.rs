@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use md5::{Digest, Md5};
 use parking_lot::Mutex;
 
 use super::Settings;
@@ -12,7 +11,7 @@ use super::rollup_worker::RollupWorker;
 use crate::env::Env;
 use crate::error::Result;
 use crate::query::{self, Node, StreamStatus};
-use crate::storage::{Engine, EngineOptions};
+use crate::storage::{Engine, EngineOptions, QueryMemory};
 
 pub struct Store {
     // This is dropped first, so that the store is closed by the time that its last user has dropped it.
@@ -28,12 +27,9 @@ impl Store {
         options: EngineOptions,
         settings: Settings,
     ) -> Result<Self> {
-        // Drivers know a node by its id, so a restart must keep it.
-        let place = std::path::absolute(directory).unwrap_or_else(|_| directory.into());
-        let host_id = uuid::Builder::from_md5_bytes(Md5::digest(place.as_os_str().as_encoded_bytes()).into());
         let has_threads = options.background;
         let engine = Engine::open(env, directory, options)?;
-        let node = Arc::new(Node::new(engine, settings, host_id.into_uuid().into_bytes()));
+        let node = Arc::new(Node::new(engine, settings));
         let worker = (has_threads && node.engine.is_writable()).then(|| RollupWorker::start(node.clone()));
         Ok(Self { _rollup_worker: worker.transpose()?, node, statements: Statements::default() })
     }
@@ -50,6 +46,10 @@ impl Store {
 
     pub fn engine(&self) -> &Engine {
         &self.node.engine
+    }
+
+    pub fn memory(&self) -> &Arc<QueryMemory> {
+        &self.node.memory
     }
 
     pub fn settings(&self) -> &Settings {

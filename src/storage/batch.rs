@@ -69,7 +69,7 @@ impl Batch {
         self.delete(table, partition, &Slice::all(), stamp);
     }
 
-    fn delete(&mut self, table: TableId, partition: &PartitionKey, slice: &Slice, stamp: Stamp) {
+    pub(super) fn delete(&mut self, table: TableId, partition: &PartitionKey, slice: &Slice, stamp: Stamp) {
         if !slice.is_empty() {
             self.push(DELETION, table, partition, |out| {
                 slice.encode(out);

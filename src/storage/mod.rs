@@ -18,6 +18,7 @@ mod files;
 mod horizon;
 mod layout;
 mod manifest;
+mod memory;
 mod memtable;
 mod number_type;
 mod predicate;
@@ -31,15 +32,16 @@ mod view;
 
 pub use archive::{ArchiveOptions, ArchiveRole};
 pub use batch::Batch;
-pub use budget::Budget;
+pub use budget::{Allowance, Budget, Delay, Pace};
 pub use commitlog::LogPosition;
 pub use compaction::misdated;
 pub use engine::{
-    Engine, EngineMetrics, EngineOptions, Inspection, SstableInfo, StoredNode, SyncMode, salvage, verify,
+    Claim, Engine, EngineMetrics, EngineOptions, Inspection, SstableInfo, StoredNode, SyncMode, archive_url,
+    salvage, verify, verify_with_archive,
 };
-pub use files::OPEN_FILES;
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
 pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, TimeRange, Watermarks};
+pub use memory::{BufferCharge, MemoryUse, QueryMemory, Reservation, Ticket};
 pub use predicate::{Comparison, Filter, Operand, Pattern, Predicate, Test};
 pub use read::{
     AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn,

@@ -15,6 +15,8 @@ pub struct Sizes {
     /// A table gets a partition directory once it has this many SSTables.
     pub directory_sstables: usize,
     pub log_segment_bytes: u64,
+    /// The disk space that is set aside for the manifest, beyond the size of one more copy of it.
+    pub reserve_bytes: u64,
 }
 
 impl Default for Sizes {
@@ -27,6 +29,7 @@ impl Default for Sizes {
             key_range_rows: 1 << 18,
             directory_sstables: 8,
             log_segment_bytes: 32 << 20,
+            reserve_bytes: 1 << 20,
         }
     }
 }
@@ -41,5 +44,6 @@ impl Sizes {
         key_range_rows: 32,
         directory_sstables: 2,
         log_segment_bytes: 2000,
+        reserve_bytes: 40_000,
     };
 }

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use std::thread;
 use std::time::Duration;
 
 use lastn::ErrorKind;
 use lastn::unstable::env::{Disk, Env, SimDisk};
 use lastn::unstable::session::{self, Request, Settings};
-use lastn::unstable::storage::{self, ArchiveRole, EngineOptions, Sizes};
+use lastn::unstable::storage::{self, ArchiveOptions, ArchiveRole, EngineOptions, Sizes};
 
 use crate::bucket::{Site, held};
 use crate::harness::*;
@@ -289,4 +290,55 @@ fn a_backup_holds_the_archived_files_too() {
         session::RawSession::new(session::store(&copy), None, None).rows("SELECT * FROM ks.t"),
         writer.rows(ALL)
     );
+}
+
+#[test]
+fn a_counter_update_holds_no_lock_while_it_waits_for_the_bucket() {
+    let site = Site { local_bytes: Some(0), ..usual_site() };
+    let (writer, link) = site.writer();
+    writer.run("CREATE TABLE n (p int PRIMARY KEY, hits counter)");
+    let add = |hits: i32| format!("UPDATE n SET hits = hits + {hits} WHERE p = 0");
+    writer.run(&add(1));
+    writer.maintain();
+    let writer = writer.restart();
+    // The first update's read waits for the second to end. A lock would block both for ever.
+    let (other, second) = (writer.connect(), add(10));
+    *link.interrupt.lock() = Some((
+        link.requests.load(SeqCst),
+        Box::new(move || thread::spawn(move || drop(other.run(&second))).join().unwrap()),
+    ));
+    writer.run(&add(100));
+    assert!(link.interrupt.lock().is_none());
+    assert_eq!(writer.rows("SELECT hits FROM n"), ["111"]);
+}
+
+#[test]
+fn verify_reads_what_only_the_archive_has() {
+    let site = Site { local_bytes: Some(0), ..usual_site() };
+    let (writer, _) = site.writer();
+    fill(&writer, 0..2, 3);
+    let env = Env { disk: Arc::new(writer.disk.after_power_loss(0)), clock: site.clock.clone() };
+    let verify = |link| {
+        let options = ArchiveOptions {
+            cache_directory: Some("/cache".into()),
+            ..ArchiveOptions::new(link, ArchiveRole::Follower)
+        };
+        storage::verify_with_archive(env.clone(), Path::new("/data"), Some(options))
+    };
+    let verified = verify(site.link()).unwrap();
+    assert_eq!((verified.rows, verified.archived, verified.damage.len()), (120, 0, 0));
+
+    let unreachable = site.link();
+    unreachable.cut();
+    assert!(verify(unreachable).unwrap_err().to_string().contains("--local-only"));
+
+    let (object, _) = site
+        .bucket
+        .files()
+        .into_iter()
+        .find(|(path, _)| path.extension().is_some_and(|it| it == "sst"))
+        .unwrap();
+    site.bucket.tamper(&object, |bytes| bytes[40] ^= 1);
+    let damage = verify(site.link()).unwrap().damage;
+    assert!(damage.len() == 1 && damage[0].to_string().contains(object.to_str().unwrap()), "{damage:?}");
 }

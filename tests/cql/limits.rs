@@ -62,7 +62,7 @@ fn a_page_ends_at_its_byte_limit() {
         )
     };
     let first = fetch(None);
-    assert_eq!((first.row_count, fetch(first.paging_state.as_deref()).row_count), (6, 2));
+    assert_eq!((first.row_count, fetch(first.paging_state.as_deref()).row_count), (2, 2));
     db.refuses("SELECT v, v, v, v, v, v FROM t", Invalid, "set a page size");
     let copies: String = (0..12).map(|copy| format!(", v AS v{copy}")).collect();
     db.refuses(&format!("SELECT c FROM (SELECT c{copies} FROM t) ORDER BY c DESC"), Invalid, "add a LIMIT");
@@ -161,13 +161,13 @@ fn a_forged_or_foreign_paging_state_is_an_error() {
 fn the_oldest_prepared_statements_and_traces_go_first() {
     let db = blobs();
     let padding = " ".repeat(1_000_000);
-    let ids: Vec<_> = (1..=10)
+    let ids: Vec<_> = (1..=12)
         .map(|limit| {
             db.session.prepare(&format!("SELECT * FROM t LIMIT {limit}{padding}")).unwrap().metadata.id
         })
         .collect();
     assert_eq!(db.session.execute(&ids[0], &request(&[])).err().unwrap().kind(), Unprepared);
-    assert!(db.session.execute(&ids[9], &request(&[])).is_ok());
+    assert!(db.session.execute(&ids[11], &request(&[])).is_ok());
     assert!(
         db.session
             .prepare(&format!("SELECT * FROM t{padding}{padding}"))

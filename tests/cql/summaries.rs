@@ -7,6 +7,7 @@ use lastn::unstable::session::{Bound, Request, Settings};
 use lastn::unstable::storage::{EngineOptions, ReadStats};
 
 use crate::harness::{Cql, Db, HOUR, HOURLY, START_MILLIS, page, request, texts};
+use crate::memory::try_to_hold_all;
 
 const LOGS: &str = "CREATE TABLE logs (host int, ts timestamp, status int, ms double, message text, PRIMARY KEY (host, ts)) \
                     WITH CLUSTERING ORDER BY (ts DESC)";
@@ -326,11 +327,8 @@ fn later_pages_of_groups_and_sorts_read_nothing_until_their_memory_is_needed() {
     for query in ["SELECT v FROM t GROUP BY v", "SELECT v FROM t ORDER BY v + 1 LIMIT 1000"] {
         assert_eq!(second_page(query, &|| {}), (0, "10".into()), "{query}");
         let needs_all_memory = || {
-            db.refuses(
-                "SELECT approx_percentile(v, 0.5) FROM t GROUP BY v",
-                ErrorKind::Invalid,
-                "query_memory",
-            )
+            let _first = try_to_hold_all(&db).unwrap();
+            assert!(try_to_hold_all(&db).is_err());
         };
         assert_eq!(second_page(query, &needs_all_memory), (4000, "10".into()), "{query}");
     }

@@ -1,4 +1,4 @@
-//! Power loss and I/O errors at every step, and a full disk.
+//! Power loss and I/O errors at every step.
 
 use std::collections::BTreeMap;
 
@@ -10,10 +10,10 @@ use lastn::{ErrorKind, Result};
 use crate::harness::*;
 
 /// Each table's points, or no entry if it does not exist.
-type State = BTreeMap<u32, Vec<(i32, i64, i64)>>;
+pub type State = BTreeMap<u32, Vec<(i32, i64, i64)>>;
 
 #[derive(Clone, Copy, Debug)]
-enum Step {
+pub enum Step {
     Create(u32),
     Drop(u32),
     Index(u32),
@@ -42,15 +42,12 @@ fn script() -> Vec<Step> {
     .concat()
 }
 
-fn perform(store: &Store, step: Step) -> Result<()> {
+pub fn perform(store: &Store, step: Step) -> Result<()> {
     let engine = &store.engine;
     match step {
         Step::Create(id) => store.define(&series(id)),
         Step::Drop(id) => engine.alter_schema(|schema| {
-            schema
-                .keyspaces
-                .values_mut()
-                .for_each(|keyspace| keyspace.tables.retain(|_, table| table.id.0 != id));
+            schema.keyspaces.get_mut("ks").map(|keyspace| keyspace.tables.remove(&series(id).name));
             Ok(())
         }),
         Step::Index(id) => {
@@ -78,7 +75,7 @@ fn perform(store: &Store, step: Step) -> Result<()> {
 }
 
 /// What must be there after a step, once all TTLs have run out.
-fn expect(state: &State, step: Step) -> State {
+pub fn expect(state: &State, step: Step) -> State {
     let mut state = state.clone();
     match step {
         Step::Create(id) => drop(state.entry(id).or_default()),
@@ -95,16 +92,16 @@ fn expect(state: &State, step: Step) -> State {
     state
 }
 
-fn observe(store: &Store) -> Result<State> {
+pub fn observe(store: &Store) -> Result<State> {
     store.engine.schema().tables().map(|table| Ok((table.id.0, store.points(table)?))).collect()
 }
 
-fn reopen(disk: SimDisk) -> Result<Store> {
+pub fn reopen(disk: SimDisk) -> Result<Store> {
     Store::open(disk, START.plus(DAY), options(Sizes::TINY))
 }
 
 /// Runs the script until a step fails. Returns the states that may follow, and whether one did.
-fn run(disk: &SimDisk) -> ([State; 2], Option<Store>, bool) {
+pub fn run(disk: &SimDisk) -> ([State; 2], Option<Store>, bool) {
     let mut state = State::new();
     let Ok(store) = Store::open(disk.clone(), START, options(Sizes::TINY)) else {
         return (Default::default(), None, true);
@@ -219,47 +216,6 @@ fn lose_unsynced_writes(sync: SyncMode) {
         let expected: Vec<_> = [1, 2].into_iter().flat_map(|p| (0..kept).map(move |t| (p, t, t))).collect();
         assert!(kept > 10 && state[&1] == expected && state[&2] == expected, "seed {seed}: {state:?}");
     }
-}
-
-#[test]
-fn a_full_disk_refuses_writes_until_there_is_room() {
-    let (table, mut acknowledged) = (series(1), Vec::new());
-    let store = Store::new(EngineOptions { memtable_bytes: 20_000, ..options(Sizes::TINY) }, &table);
-    store.put(&table, 2, 0..50, 60).unwrap();
-    store.engine.flush(table.id).unwrap();
-    let mut write = |t| store.put(&table, 1, [t], 0).map(|()| acknowledged.push((1, t, t)));
-    write(100).unwrap();
-
-    store.disk.set_fault(Fault::Full);
-    let refusal = (101..10_000).find_map(|t| write(t).err()).unwrap();
-    assert!(refusal.kind() == ErrorKind::Io && refusal.to_string().contains("no storage space"), "{refusal}");
-    store.advance(100);
-    let _ = store.engine.maintain();
-    assert_eq!(store.files(".sst"), [], "expiry must be able to free a full disk");
-    assert_eq!(store.engine.flush(table.id).unwrap_err().kind(), ErrorKind::Io);
-    assert!(store.engine.metrics().failure.is_some());
-    assert!(!store.points(&table).unwrap().is_empty());
-
-    store.disk.set_fault(Fault::None);
-    (10_000..10_500).for_each(|t| write(t).unwrap());
-    store.engine.maintain().unwrap();
-    assert_eq!(store.engine.metrics().failure, None);
-    assert_eq!(store.points(&table).unwrap(), acknowledged);
-    assert_eq!(reopen(store.disk.after_power_loss(0)).unwrap().points(&table).unwrap(), acknowledged);
-}
-
-#[test]
-fn truncate_frees_a_full_disk() {
-    let (table, store) = (series(1), Store::new(options(Sizes::TINY), &series(1)));
-    store.put(&table, 1, 0..10, 0).unwrap();
-    store.engine.flush(table.id).unwrap();
-    store.put(&table, 1, 10..20, 0).unwrap();
-    store.disk.set_fault(Fault::Full);
-    assert!(store.engine.flush(table.id).is_err());
-    store.put(&table, 1, [20], 0).unwrap();
-    store.engine.truncate(table.id, &[Cut::EVERYTHING]).unwrap();
-    assert_eq!((store.files(".sst"), store.files(".log")), (vec![], vec![]));
-    assert_eq!(reopen(store.disk.after_power_loss(0)).unwrap().points(&table).unwrap(), []);
 }
 
 #[test]

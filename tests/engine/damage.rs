@@ -81,10 +81,12 @@ fn read_all(disk: &SimDisk) -> Result<Points> {
     store.points(&table)
 }
 
-/// Each file, with its length less the zeros that a log ends in.
+/// Each file that has a format, with its length less the zeros that a log ends in.
 fn used_files(disk: &SimDisk) -> Vec<(PathBuf, usize)> {
     let used = |path: &Path| disk.read(path).unwrap().iter().rposition(|byte| *byte != 0).unwrap() + 1;
-    disk.files().into_iter().map(|(path, _)| (path.clone(), used(&path))).collect()
+    let paths = disk.files().into_iter().map(|(path, _)| path);
+    let formatted = paths.filter(|path| !path.ends_with("reserve") && !path.ends_with("host_id"));
+    formatted.map(|path| (path.clone(), used(&path))).collect()
 }
 
 fn names(failure: &lastn::Error, path: &Path) -> bool {
@@ -140,6 +142,20 @@ fn a_missing_file_is_named() {
         }
         let failure = read_all(&disk).unwrap_err();
         assert!(names(&failure, path), "{}: {failure}", path.display());
+    }
+}
+
+#[test]
+fn the_files_that_hold_no_data_are_made_again() {
+    let (whole, expected) = closed_store();
+    for path in ["/data/reserve", "/data/host_id"].map(Path::new) {
+        let (missing, garbled) = (copy_of(&whole), copy_of(&whole));
+        missing.remove(path).unwrap();
+        garbled.tamper(path, |bytes| *bytes = vec![0xff; 3]);
+        for disk in [missing, garbled] {
+            assert_eq!(read_all(&disk).unwrap(), expected);
+            assert!(disk.read(path).unwrap().len() > 3, "{path:?}");
+        }
     }
 }
 

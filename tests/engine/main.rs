@@ -10,6 +10,7 @@ mod damage;
 mod deletions;
 mod density;
 mod directory;
+mod full_disk;
 mod harness;
 mod history;
 mod naive;

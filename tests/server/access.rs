@@ -122,3 +122,36 @@ fn tls_serves_only_clients_that_trust_the_certificate() {
     let refusal = server::start(&open(on_disk(&SimDisk::default())), config).unwrap_err();
     assert!(refusal.to_string().contains("other.test.key"), "{refusal}");
 }
+
+#[test]
+fn a_certificate_with_only_a_common_name_works_if_it_is_pinned() {
+    let directory = tempfile::tempdir().unwrap();
+    let write = |name: &str, text: String| {
+        fs::write(directory.path().join(name), text).map(|()| directory.path().join(name)).unwrap()
+    };
+    let outcome = |certificate: &rcgen::Certificate, key: &rcgen::KeyPair, trusted: &rcgen::Certificate| {
+        let files = TlsFiles {
+            certificates: write("own.pem", certificate.pem()),
+            key: write("own.key", key.serialize_pem()),
+        };
+        let (server, tls_authorities) =
+            (serve(|config| config.tls = Some(files)), Some(write("trusted.pem", trusted.pem())));
+        let opened = Connection::open(server.address(), &ConnectOptions { tls_authorities, ..patient() });
+        opened.map_or_else(|refusal| refusal.to_string(), |_| "accepted".into())
+    };
+    let [key, other_key] = [(); 2].map(|()| rcgen::KeyPair::generate().unwrap());
+    let mut as_authority = rcgen::CertificateParams::default();
+    as_authority.is_ca = rcgen::IsCa::Ca(rcgen::BasicConstraints::Unconstrained);
+    let [authority, other] = [&key, &other_key].map(|key| as_authority.self_signed(key).unwrap());
+    assert_eq!(outcome(&authority, &key, &authority), "accepted");
+    assert!(outcome(&authority, &key, &other).contains("marked as an authority's"));
+
+    let issuer = rcgen::Issuer::new(as_authority.clone(), &key);
+    let signed = rcgen::CertificateParams::default().signed_by(&other_key, &issuer).unwrap();
+    assert_eq!(outcome(&signed, &other_key, &signed), "accepted");
+    assert!(outcome(&signed, &other_key, &authority).contains("no subjectAltName"));
+
+    as_authority.not_after = rcgen::date_time_ymd(2020, 1, 1);
+    let expired = as_authority.self_signed(&key).unwrap();
+    assert!(outcome(&expired, &key, &expired).contains("expired"));
+}

@@ -22,7 +22,11 @@ pub const TABLE: &str = "CREATE TABLE IF NOT EXISTS k.t (p int, t int, v blob, P
                          WITH CLUSTERING ORDER BY (t DESC)";
 
 pub fn open(env: Env) -> Database {
-    session::open_with(Path::new("/data"), env, EngineOptions::default(), Settings::default()).unwrap()
+    open_with(env, EngineOptions::default(), Settings::default())
+}
+
+pub fn open_with(env: Env, options: EngineOptions, settings: Settings) -> Database {
+    session::open_with(Path::new("/data"), env, options, settings).unwrap()
 }
 
 pub fn on_disk(disk: &SimDisk) -> Env {

@@ -7,7 +7,7 @@ use lastn::unstable::client::*;
 
 use crate::fixture::*;
 
-fn insert_blob(connection: &mut Connection, t: i32, length: usize) -> lastn::Result<Reply> {
+pub fn insert_blob(connection: &mut Connection, t: i32, length: usize) -> lastn::Result<Reply> {
     let values = ValueBuffer::of(&[&t.to_be_bytes(), &vec![0; length]]);
     connection.query("INSERT INTO k.t (p, t, v) VALUES (1, ?, ?)", Parameters::with(values.values()))
 }
@@ -26,29 +26,6 @@ fn a_frame_past_the_limit_is_refused_as_sent_or_decompressed() {
     // The header alone is enough.
     let refusal = Socket::started(&server).refusal_of(&[4, 0, 0, 1, 7, 0xFF, 0xFF, 0xFF, 0xFF]);
     assert_eq!(refusal.code, 0x2200);
-}
-
-#[test]
-fn large_frames_share_a_budget_and_small_ones_go_on() {
-    let server =
-        serve(|config| (config.limits.frame_bytes, config.limits.buffered_bytes) = (1_000_000, 1_000_000));
-    let large = frame(1, &query(&" ".repeat(900_000)));
-    let mut connection = connect(&server);
-
-    let mut promiser = Socket::started(&server);
-    promiser.send_bytes(&large[..100]);
-    insert_blob(&mut connection, 1, 900_000).unwrap();
-
-    // The hog's own frame may be the one that is refused, if the two arrive together.
-    let mut hog = None;
-    eventually(|| {
-        hog.insert(Socket::started(&server)).send_bytes(&large[..800_000]);
-        connection.run("FLUSH k.t").unwrap();
-        insert_blob(&mut connection, 1, 500_000).is_err_and(|refusal| refusal.kind() == ErrorKind::Overloaded)
-    });
-    insert_blob(&mut connection, 1, 50_000).unwrap();
-    drop(hog);
-    eventually(|| insert_blob(&mut connection, 1, 900_000).is_ok());
 }
 
 #[test]
@@ -98,24 +75,6 @@ fn stalled_clients_are_dropped_and_idle_ones_kept() {
     mid_frame.assert_closed();
     eventually(|| metric(&server, "lastn_connections") == 1.0);
     idle.assert_works();
-}
-
-#[test]
-fn unread_answers_share_a_budget_and_small_ones_go_on() {
-    let server = serve(|config| config.limits.buffered_bytes = 20_000_000);
-    let mut connection = connect(&server);
-    (0..15).for_each(|t| drop(insert_blob(&mut connection, t, 1_000_000).unwrap()));
-    let all = "SELECT * FROM k.t";
-    // The hog's own answer may be refused, if an earlier hog still holds its share.
-    let mut hog = None;
-    eventually(|| {
-        hog.insert(Socket::started(&server)).send_bytes(&frame(1, &query(all)));
-        hog.as_ref().unwrap().0.peek(&mut [0]).unwrap();
-        connection.run(all).is_err_and(|refusal| refusal.kind() == ErrorKind::Overloaded)
-    });
-    assert_eq!(integers(&connection.run("SELECT t FROM k.t LIMIT 1").unwrap()), [14]);
-    drop(hog);
-    eventually(|| connection.run(all).is_ok());
 }
 
 #[test]

@@ -10,6 +10,8 @@ mod driver;
 mod fixture;
 mod frames;
 mod limits;
+mod memory;
 mod metadata;
 mod operations;
+mod pool;
 mod serving;

@@ -3,6 +3,7 @@
 //! Results go to standard output, and everything else to standard error. The `///` comments on types that
 //! derive from clap are the text of `--help`.
 
+mod bucket;
 mod catalog;
 mod confirm;
 mod connect;

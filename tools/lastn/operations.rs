@@ -8,9 +8,10 @@ use indicatif::HumanBytes;
 use lastn::unstable::cql::quote_string;
 use lastn::unstable::env::Env;
 use lastn::unstable::error;
-use lastn::unstable::storage::{self, Engine, EngineOptions};
+use lastn::unstable::storage::{self, ArchiveOptions, ArchiveRole, Engine, EngineOptions};
 use lastn::{Error, ErrorKind, Result};
 
+use crate::bucket::S3Settings;
 use crate::connect::ConnectionArgs;
 use crate::display::{self, Screen, count};
 
@@ -41,6 +42,14 @@ pub struct Verify {
     /// Keep what can be read and give up the rest, so that the store opens again
     #[arg(long)]
     salvage: bool,
+    /// Where the archive is [default: where the store last wrote to it]
+    #[arg(long, env = "LASTN_ARCHIVE", value_name = "URL", help_heading = "Archive")]
+    archive: Option<String>,
+    /// Do not read the SSTables that only the archive has
+    #[arg(long, help_heading = "Archive")]
+    local_only: bool,
+    #[command(flatten)]
+    s3: S3Settings,
 }
 
 pub fn backup(args: Backup) -> Result<()> {
@@ -58,7 +67,7 @@ pub fn restore(args: Restore) -> Result<()> {
             "{taken} is not empty; name a new directory with --data-dir"
         )));
     }
-    let damage = check(&args.from)?;
+    let damage = check(&args.from, None)?;
     if !damage.is_empty() {
         return Err(error::new(ErrorKind::Corrupt, "the backup is damaged, and nothing was restored"));
     }
@@ -68,8 +77,11 @@ pub fn restore(args: Restore) -> Result<()> {
     Ok(())
 }
 
-pub fn verify(args: Verify) -> Result<()> {
-    if check(&args.data_dir)?.is_empty() {
+pub fn verify(mut args: Verify) -> Result<()> {
+    args.s3.s3_secret_access_key = std::env::var("LASTN_S3_SECRET_ACCESS_KEY").ok();
+    args.s3.s3_session_token = std::env::var("LASTN_S3_SESSION_TOKEN").ok();
+    let archive = Some(&args).filter(|args| !args.local_only);
+    if check(&args.data_dir, archive)?.is_empty() {
         return Ok(());
     }
     if !args.salvage {
@@ -85,15 +97,29 @@ pub fn verify(args: Verify) -> Result<()> {
          The files as they were are in {}",
         args.data_dir.join("damaged").display()
     ));
-    match &check(&args.data_dir)?[..] {
+    match &check(&args.data_dir, archive)?[..] {
         [] => Ok(()),
         _ => Err(error::new(ErrorKind::Corrupt, "some damage remains")),
     }
 }
 
 /// Reads every file of the store, prints a report, and returns an error for each damaged place.
-fn check(directory: &Path) -> Result<Vec<Error>> {
-    let verified = storage::verify(Env::real(), directory)?;
+fn check(directory: &Path, archive: Option<&Verify>) -> Result<Vec<Error>> {
+    let cache = tempfile::tempdir().map_err(|cause| error::io("write to", &std::env::temp_dir(), cause))?;
+    let (mut why_not, url) = (String::new(), storage::archive_url(Env::real(), directory)?);
+    let bucket = match archive.zip(url) {
+        Some((Verify { archive: Some(url), s3, .. }, _)) => Some(s3.bucket(url)?),
+        Some((Verify { s3, .. }, url)) => {
+            s3.bucket(&url).inspect_err(|cause| why_not = format!(" {cause}.")).ok()
+        }
+        None => None,
+    };
+    let options = bucket.map(|bucket| ArchiveOptions {
+        cache_directory: Some(cache.path().into()),
+        cache_bytes: 64 << 20,
+        ..ArchiveOptions::new(bucket, ArchiveRole::Follower)
+    });
+    let verified = storage::verify_with_archive(Env::real(), directory, options)?;
     let mut screen = Screen::new();
     verified.damage.iter().try_for_each(|damage| screen.text_line(&damage.to_string()))?;
     for damage in &verified.damaged_directories {
@@ -112,7 +138,7 @@ fn check(directory: &Path) -> Result<Vec<Error>> {
     ))?;
     if verified.archived > 0 {
         screen.line(format_args!(
-            "Not checked: {} that only the archive has.",
+            "Not checked: {} that only the archive has.{why_not}",
             count(verified.archived, "SSTable")
         ))?;
     }

@@ -40,6 +40,8 @@ enum Suite {
     Kafka,
     /// Bytes for each row and SSTable, by which to size a large store
     Sizing,
+    /// Many abuses at once for 20 minutes, with kills; it runs only when asked for
+    Stress,
     /// This build of the server beside the one that --baseline names; it runs only when asked for
     Baseline,
 }
@@ -58,7 +60,7 @@ pub struct Plan {
     /// Runs lastn alone in the wire and hosts suites, as when profiling
     #[arg(long)]
     pub no_peers: bool,
-    /// Runs only those sizes of the hosts suite, shapes, and tables of the baseline suite whose names contain this
+    /// Runs only those sizes of the hosts suite, shapes, tables of the baseline suite and abuses of the stress suite whose names contain this
     #[arg(long, value_name = "TEXT")]
     only: Option<String>,
     /// Another build of the `lastn` command, for the baseline suite
@@ -67,6 +69,9 @@ pub struct Plan {
     /// Where the stores are made, which decides the disk that is measured [default: the system's temporary directory]
     #[arg(long, value_name = "DIR")]
     scratch: Option<PathBuf>,
+    /// Lets the stress suite fill the file system of --scratch to its last byte, now and then
+    #[arg(long, requires = "scratch")]
+    pub fill_disk: bool,
     #[arg(long, hide = true)]
     pub python: PathBuf,
     #[arg(long, hide = true)]
@@ -100,7 +105,9 @@ pub fn in_repository(path: &str) -> PathBuf {
 async fn main() -> Result<()> {
     let plan = Plan::parse();
     let mut failed = Vec::new();
-    let is_usual = |suite: &&Suite| **suite != Suite::Baseline && !(plan.short && **suite == Suite::Kafka);
+    let is_usual = |suite: &&Suite| {
+        !(matches!(suite, Suite::Baseline | Suite::Stress) || (plan.short && **suite == Suite::Kafka))
+    };
     let all = Suite::value_variants().iter().filter(is_usual);
     for suite in if plan.suites.is_empty() { all.copied().collect() } else { plan.suites.clone() } {
         let name = format!("{suite:?}").to_lowercase();
@@ -115,6 +122,7 @@ async fn main() -> Result<()> {
             Suite::Orders => suites::orders::measure(&plan).await,
             Suite::Sizing => suites::sizing::measure(&plan),
             Suite::Baseline => suites::baseline::measure(&plan).await,
+            Suite::Stress => suites::stress::measure(&plan),
             Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
             Suite::Rollup => suites::rollup::measure(&plan).await,

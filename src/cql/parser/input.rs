@@ -12,6 +12,7 @@ use super::{NESTING_MAX, TOKENS_MAX};
 use crate::cql::ast::Name;
 use crate::cql::{Token, TokenKind, tokens};
 use crate::error::{self, Detail, Error, ErrorKind};
+use crate::storage::Budget;
 use crate::types;
 
 pub type Parsed<'a, T> = IResult<Input<'a>, T, RuleError>;
@@ -36,18 +37,20 @@ pub struct TokenStream<'a> {
     tokens: Vec<Token<'a>>,
     furthest: Cell<usize>,
     expected: RefCell<Vec<&'static str>>,
+    budget: Budget<'a>,
+    steps: Cell<u64>,
 }
 
 impl<'a> TokenStream<'a> {
     /// Cuts the text into tokens, or returns `None` if there are too many.
-    pub fn new(text: &'a str) -> Option<Self> {
-        let tokens: Vec<_> = tokens(text).filter(|token| !token.is_blank()).take(TOKENS_MAX + 1).collect();
-        (tokens.len() <= TOKENS_MAX).then(|| Self {
-            text,
-            tokens,
-            furthest: Cell::new(0),
-            expected: RefCell::default(),
-        })
+    pub fn new(text: &'a str, budget: Budget<'a>) -> error::Result<Option<Self>> {
+        let (mut all, steps) = (Vec::new(), Cell::new(0));
+        for token in tokens(text).filter(|token| !token.is_blank()).take(TOKENS_MAX + 1) {
+            budget.charge(&steps, 1)?;
+            all.push(token);
+        }
+        let (furthest, expected) = Default::default();
+        Ok((all.len() <= TOKENS_MAX).then_some(Self { text, tokens: all, furthest, expected, budget, steps }))
     }
 
     pub fn start(&'a self) -> Input<'a> {
@@ -195,9 +198,16 @@ impl<'a> Input<'a> {
         Ok(())
     }
 
+    /// Ends the parse if the request's budget has run out.
+    fn charge(self) -> Result<(), nom::Err<RuleError>> {
+        let charged = self.stream.budget.charge(&self.stream.steps, 2);
+        charged.map_err(|failure| nom::Err::Failure(RuleError(Some(failure))))
+    }
+
     /// Runs a rule one level down. All recursion goes through here.
     pub fn nested<T>(self, rule: impl FnOnce(Self) -> Parsed<'a, T>) -> Parsed<'a, T> {
         self.check_height(1)?;
+        self.charge()?;
         let (rest, parsed) = rule(Self { depth: self.depth + 1, ..self })?;
         Ok((Self { depth: self.depth, ..rest }, parsed))
     }
@@ -246,6 +256,7 @@ pub fn list<'a, T>(separator: &'static str, mut rule: impl Rule<'a, T>) -> impl 
     move |mut i: Input<'a>| {
         let mut items = Vec::new();
         loop {
+            i.charge()?;
             let (rest, item) = rule.parse(i)?;
             items.push(item);
             match rest.accept(separator) {

@@ -21,7 +21,9 @@ use nom::combinator::opt;
 
 use self::input::{Input, Parsed, TokenStream, lit, qualified_name};
 use super::ast::{Name, Statement, Type};
+use super::tokens;
 use crate::error::{self, Result};
+use crate::storage::Budget;
 
 pub const STATEMENT_BYTES_MAX: usize = 16 << 20;
 /// Tokens have their own limit, because a token and its node in the tree take far more memory than its text.
@@ -34,7 +36,17 @@ const MARKERS_MAX: usize = u16::MAX as usize;
 
 /// Parses one statement, and counts its markers.
 pub fn parse(text: &str) -> Result<(Statement, usize)> {
-    whole(text, |i| {
+    parse_within(text, Budget::UNLIMITED)
+}
+
+/// An estimate of the memory that a statement's tokens, tree and plan take together.
+pub fn planning_bytes(text: &str) -> usize {
+    const BYTES_PER_TOKEN: usize = 160;
+    3 * text.len() + BYTES_PER_TOKEN * tokens(text).filter(|token| !token.is_blank()).take(TOKENS_MAX).count()
+}
+
+pub fn parse_within(text: &str, budget: Budget) -> Result<(Statement, usize)> {
+    whole(text, budget, |i| {
         let (mut i, statement) = alt((data::statement, definition::statement, access::statement)).parse(i)?;
         while let (rest, Some(())) = opt(lit(";")).parse(i)? {
             i = rest;
@@ -44,22 +56,22 @@ pub fn parse(text: &str) -> Result<(Statement, usize)> {
 }
 
 pub fn parse_table_name(text: &str) -> Result<Name> {
-    whole(text, qualified_name)
+    whole(text, Budget::UNLIMITED, qualified_name)
 }
 
 pub fn parse_type(text: &str) -> Result<Type> {
-    whole(text, expression::data_type)
+    whole(text, Budget::UNLIMITED, expression::data_type)
 }
 
 /// Runs a rule that must consume the whole text.
-fn whole<T>(text: &str, rule: impl Fn(Input) -> Parsed<T>) -> Result<T> {
+fn whole<T>(text: &str, budget: Budget, rule: impl Fn(Input) -> Parsed<T>) -> Result<T> {
     if text.len() > STATEMENT_BYTES_MAX {
         return Err(error::invalid(format_args!(
             "the statement has {} bytes, and the limit is {STATEMENT_BYTES_MAX}; split it, or bind its values",
             text.len()
         )));
     }
-    let Some(stream) = TokenStream::new(text) else {
+    let Some(stream) = TokenStream::new(text, budget)? else {
         return Err(error::invalid(format_args!(
             "the statement has over {TOKENS_MAX} words, values and symbols; split it, or bind its values"
         )));

@@ -34,7 +34,7 @@ impl SchemaEditor<'_> {
             name: name.clone(),
             replication: BTreeMap::new(),
             durable_writes: true,
-            tables: BTreeMap::new(),
+            tables: Default::default(),
             types: BTreeMap::new(),
         };
         self.configure(&mut keyspace, properties)?;

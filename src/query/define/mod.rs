@@ -103,7 +103,12 @@ pub fn run(
             CreateIndex(table, index) => editor.create_index(&table.name, index),
             DropIndex(name) => editor.drop_index(&name.name),
         }?;
-        editor.check_rollups(&before).map(|()| changed)
+        // A new table can do no harm to a rollup, which spares it a look at all the others.
+        if matches!(definition.change, CreateTable(..)) {
+            Ok(changed)
+        } else {
+            editor.check_rollups(&before).map(|()| changed)
+        }
     })?;
     let warning = match changed {
         Some((_, Target::Keyspace)) => {
@@ -153,13 +158,14 @@ impl SchemaEditor<'_> {
         if self.keyspace()?.tables.contains_key(name) {
             return self.already_exists(name);
         }
-        self.add_table(build_table(self.schema, &self.keyspace, name, layout)?)
+        self.add_table(build_table(self.schema, &self.keyspace, name, layout)?, layout)
     }
 
-    fn add_table(&mut self, mut table: Table) -> EditResult {
+    fn add_table(&mut self, mut table: Table, layout: &ast::TableLayout) -> EditResult {
+        let has_random_id = layout.properties.iter().all(|(name, _)| name != "id");
         let name = &table.name.clone();
         ensure!(
-            self.schema.tables().all(|other| other.uuid != table.uuid),
+            has_random_id || self.schema.tables().all(|other| other.uuid != table.uuid),
             "another table has this id; leave it out"
         );
         self.schema.last_table_id = TableId(self.schema.last_table_id.0 + 1);

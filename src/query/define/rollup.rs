@@ -34,7 +34,7 @@ impl SchemaEditor<'_> {
             context.require(Permission::Select, &source.resource())?;
             context.require(Permission::Alter, &source.resource())?;
         }
-        self.add_table(table)
+        self.add_table(table, &layout)
     }
 
     pub(super) fn drop_rollup(&mut self, name: &str) -> EditResult {

@@ -121,8 +121,11 @@ impl SchemaEditor<'_> {
             check_size(&DataType::User { definition: definition.clone(), frozen: true })?;
         }
         let is_user = |column: &Column| uses(&column.data_type, &new.name);
-        for table in keyspace.tables.values_mut().filter(|table| table.columns.iter().any(is_user)) {
-            for column in &mut Arc::make_mut(table).columns {
+        for (name, table) in &keyspace.tables.clone() {
+            if !table.columns.iter().any(is_user) {
+                continue;
+            }
+            for column in &mut Arc::make_mut(&mut keyspace.tables[name]).columns {
                 column.data_type = updated(&column.data_type, &new);
                 check_size(&column.data_type)?;
             }

@@ -7,7 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::round::catch_up;
 use crate::env::UnixSeconds;
-use crate::error::Result;
+use crate::error::{self, Result};
 use crate::query::Node;
 use crate::schema::{Schema, Table, TableId};
 use crate::storage::{Cut, Slice, Watermarks, WriteTime};
@@ -79,7 +79,14 @@ pub fn truncate(node: &Node, table: TableId, cuts: &[Cut], removal: Removal) -> 
                 });
                 continue;
             };
-            catch_up(node, *id, tracker, Some(cut))?;
+            let caught_up = catch_up(node, *id, tracker, Some(cut));
+            // A full disk keeps new rows from being counted, which is no reason to keep old ones.
+            if caught_up.as_ref().is_err_and(error::is_disk_full)
+                && matches!(removal, Removal::OlderThan { millis } if millis <= tracker.watermarks().cut_before_millis)
+            {
+                continue;
+            }
+            caught_up?;
             if let Some((error, rollup)) = tracker.status().error.zip(schema.tables().find(|it| it.id == *id))
             {
                 refuse!(

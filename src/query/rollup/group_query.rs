@@ -15,6 +15,7 @@ use crate::query::planner::Planner;
 use crate::query::select::Select;
 use crate::query::{Bound, Context, Outcome, Request};
 use crate::schema::{Schema, Table};
+use crate::storage::Budget;
 use crate::storage::{PartitionKey, Partitions, TimeRange};
 use crate::types;
 
@@ -57,6 +58,8 @@ pub fn plan(
         variables: vec![None; markers],
         permissions: Vec::new(),
         is_extension: true,
+        budget: Budget::UNLIMITED,
+        steps: Default::default(),
     };
     Select::plan(&mut planner, query)
 }

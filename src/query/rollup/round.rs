@@ -7,15 +7,16 @@
 use std::cell::Cell;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::refresh::Refresher;
 use super::times;
-use crate::error::Result;
+use crate::error::{self, Result};
 use crate::query::{Caller, Context, Node};
 use crate::schema::{Table, TableId};
 use crate::storage::{
-    Budget, Groups, Order, Partitions, Read, ReadStats, RollupTracker, Slice, TimeRange, Watermarks,
-    bucket_of,
+    Allowance, Budget, Groups, Order, Partitions, Read, ReadStats, RollupTracker, Slice, TimeRange,
+    Watermarks, bucket_of,
 };
 
 const STEPS_PER_ROUND: usize = 4;
@@ -88,12 +89,21 @@ fn round(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermar
         }
         let watermarks = tracker.watermarks();
         let (caller, steps, now) = (&Caller::default(), &Cell::new(0), watermarks.expired_through.micros());
-        let context = Context { node, schema: &schema, caller, now, budget: Budget::UNLIMITED, steps };
-        do_tasks(&context, table, tracker, watermarks).map(|is_done| Round { has_taken_all, is_done })
+        let allowance = Allowance::new(&node.memory, None, node.settings.query_timeout);
+        let budget = Budget { allowance: Some(&allowance), ..Budget::UNLIMITED };
+        let context = Context { node, schema: &schema, caller, now, budget, steps };
+        // Only the wait for memory has a time limit. The tasks that were done before it stay done.
+        let waiting = Budget { deadline: Instant::now().checked_add(node.settings.query_timeout), ..budget };
+        waiting
+            .waiting_for_memory(|| do_tasks(&context, table, tracker, watermarks))
+            .map(|is_done| Round { has_taken_all, is_done })
     });
     if outcome.is_err() && !node.engine.has_schema(&schema) {
         // The change of schema may be the cause, so the next round tries again.
         return Ok(Round { has_taken_all: false, is_done: false });
+    }
+    if outcome.as_ref().is_err_and(error::is_disk_full) {
+        node.engine.release_counted_rows(tracker, source, cut);
     }
     if tracker.set_error(outcome.as_ref().err().map(ToString::to_string))
         && let Err(error) = &outcome

@@ -112,19 +112,20 @@ impl Select {
         let scope = Scope { context: &context, ..*scope };
 
         let mut stats = ReadStats { visits: trace.is_some().then(Vec::new), ..ReadStats::default() };
-        let mut page = output::PageSink::new(request.page_size);
+        let mut page = output::PageSink::new(request.page_size, &context.budget);
         self.run(&scope, resumed.map(|(_, position)| position), page.rows_max(), &mut stats, &mut page)?;
         stats.rows_returned = page.rows.into();
         if let Some(trace) = trace {
             explain::report(self, &stats, trace);
         }
+        let memory = page.memory;
         let page = Page {
             columns: self.columns.clone(),
             row_count: page.rows,
             data: page.data,
             paging_state: page.resume.map(|position| paging::seal(self, pinned.0, &position)),
         };
-        Ok(Response { counters: Some(stats), ..Outcome::Rows(page).into() })
+        Ok(Response { counters: Some(stats), memory, ..Outcome::Rows(page).into() })
     }
 
     /// The innermost query.

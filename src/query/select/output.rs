@@ -6,27 +6,45 @@ use super::source::{LazyBookmark, RowLimits, RowSink};
 use super::{Order, PAGE_BYTES_MAX, RESULT_BYTES_MAX, RowSource, Select, paging};
 use crate::error::Result;
 use crate::query::expression::{Datum, Record, Scope, Term};
-use crate::storage::ReadStats;
+use crate::storage::{Budget, ReadStats, Reservation};
 use crate::types;
 
+/// A smaller page is no more than a connection may hold unsent anyway.
+const UNCOUNTED_PAGE_BYTES: usize = 256 << 10;
+
 /// Collects rows until the page is full.
-pub struct PageSink {
+pub struct PageSink<'a> {
     pub data: Vec<u8>,
     pub rows: u32,
     /// The position of the next page. It is set if this page filled before the LIMIT was reached.
     pub resume: Option<Vec<u8>>,
+    pub memory: Reservation,
     page_size: Option<u32>,
+    budget: &'a Budget<'a>,
 }
 
-impl PageSink {
-    pub fn new(page_size: Option<u32>) -> Self {
+impl<'a> PageSink<'a> {
+    pub fn new(page_size: Option<u32>, budget: &'a Budget<'a>) -> Self {
         // This is room for a typical latest-N result, so that the buffer seldom has to grow.
         Self {
             data: Vec::with_capacity(1000),
             rows: 0,
             resume: None,
+            memory: Reservation::default(),
+            budget,
             page_size: page_size.filter(|size| *size > 0),
         }
+    }
+
+    fn reserve(&mut self) -> Result<()> {
+        let bytes = self.data.len();
+        ensure!(
+            bytes <= RESULT_BYTES_MAX,
+            "the result is over {RESULT_BYTES_MAX} bytes; set a page size, or add a LIMIT"
+        );
+        // The page is copied when it grows and when it is sent. Like a large value's copies, that never refuses it.
+        let copy_bytes = bytes.min(self.budget.memory_limit_bytes() / 4);
+        self.budget.reserve(&mut self.memory, bytes + copy_bytes, "use smaller pages, add a LIMIT")
     }
 
     pub fn rows_max(&self) -> u64 {
@@ -34,17 +52,16 @@ impl PageSink {
     }
 }
 
-impl RowSink for PageSink {
+impl RowSink for PageSink<'_> {
     fn buffer(&mut self) -> &mut Vec<u8> {
         &mut self.data
     }
 
     fn finish_row(&mut self, position: LazyBookmark, is_last: bool) -> Result<ControlFlow<()>> {
         self.rows += 1;
-        ensure!(
-            self.data.len() <= RESULT_BYTES_MAX,
-            "the result is over {RESULT_BYTES_MAX} bytes; set a page size, or add a LIMIT"
-        );
+        if self.data.len() > UNCOUNTED_PAGE_BYTES {
+            self.reserve()?;
+        }
         if !is_last
             && self.page_size.is_some_and(|size| self.rows >= size || self.data.len() >= PAGE_BYTES_MAX)
         {

@@ -16,7 +16,7 @@ use md5::{Digest, Md5};
 use super::{Order, RowSource, Select};
 use crate::error::{Error, Result, invalid};
 use crate::query::expression::Scope;
-use crate::query::memory::Ticket;
+use crate::storage::Ticket;
 
 fn signature(select: &Select, content: &[u8]) -> [u8; 16] {
     let mut hash = Md5::new();

@@ -10,8 +10,7 @@ use super::source::{Emit, RowLimits, decode};
 use super::{Select, SortKey, paging};
 use crate::error::Result;
 use crate::query::expression::{Record, Scope};
-use crate::query::memory::Reservation;
-use crate::storage::ReadStats;
+use crate::storage::{ReadStats, Reservation};
 use crate::types::Key;
 
 const ADVICE: &str = "add a LIMIT to the query or its subquery, lower it, or select less";
@@ -84,12 +83,13 @@ impl Select {
         keep: u64,
         stats: &mut ReadStats,
     ) -> Result<Sorted> {
-        let (keep, memory) = (usize::try_from(keep).unwrap_or(usize::MAX), &scope.context.node.memory);
-        let (mut rows, mut reservation) = (Vec::<SortedRow>::new(), memory.reservation());
+        let (keep, budget) = (usize::try_from(keep).unwrap_or(usize::MAX), scope.context.budget);
+        let (mut rows, mut reservation) = (Vec::<SortedRow>::new(), Reservation::default());
         // The list needs its size once more, for a moment, when it grows and when it is sorted.
         let size = |(key, row): &SortedRow| key.len() + row.len() + 2 * size_of::<SortedRow>();
         let (mut bytes, mut worst_kept, mut values) = (0, None, Vec::new());
         self.computed_rows(scope, RowLimits { after: None, ..limits }, stats, &mut |record, _| {
+            scope.context.charge(2)?;
             let mut key = Key::new();
             for part in &self.sort {
                 part.write(
@@ -104,7 +104,7 @@ impl Select {
             (0..self.table.columns.len()).for_each(|index| record.write_value(index, &mut values));
             let row = (key, values.clone());
             bytes += size(&row);
-            memory.reserve(&mut reservation, bytes, ADVICE)?;
+            budget.reserve(&mut reservation, bytes, ADVICE)?;
             rows.push(row);
             if rows.len() / 2 > keep {
                 rows.sort_by(|a, b| a.0.cmp(&b.0));

@@ -18,6 +18,9 @@ use crate::storage::{
 };
 use crate::types;
 
+/// With no more tables than this, describing them all takes about a millisecond.
+const FEW_TABLES: u32 = 50;
+
 /// Builds the bookmark from which a source resumes after the current row. It is a closure because most rows
 /// never need one.
 pub type LazyBookmark<'a> = &'a dyn Fn() -> Vec<u8>;
@@ -262,15 +265,17 @@ impl RowSink for SubquerySink<'_> {
 /// bookmark is the count of rows emitted from the current partition, followed by the last row's sort key.
 fn system_rows(scope: &Scope, read: &Read, emit: FilteredEmit) -> Result<()> {
     let table = read.table;
-    // These tables grow with the data or the load, so they are read on a thread that may block. The others
-    // are small, and drivers wait for them when they connect.
+    // These tables grow with the data, the schema or the load, so they are read on a thread that may block.
+    let is_scan = matches!(read.partitions, Partitions::Tokens(_));
     if table.keyspace == "system_views"
-        || (table.keyspace == "system_traces" && matches!(read.partitions, Partitions::Tokens(_)))
+        || (table.keyspace == "system_traces" && is_scan)
+        || (table.keyspace == "system_schema" && scope.context.schema.last_table_id.0 > FEW_TABLES)
     {
         scope.context.require_blocking()?;
     }
     let mut placed = Vec::new();
-    for values in system::rows(scope.context, table, &read.partitions) {
+    for values in system::rows(scope.context, read) {
+        scope.context.charge(if scope.context.budget.may_block { 8 } else { 0 })?;
         let key: Vec<_> = values[..table.key_len()].iter().flatten().collect();
         let partition = PartitionKey::from_values(&key[..table.partition_key_len]);
         let clustering = clustering_key(table.clustering(), &key[table.partition_key_len..]);

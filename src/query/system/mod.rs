@@ -21,7 +21,7 @@ use super::define::build_table;
 use super::response::Values;
 use crate::cql::{self, ast};
 use crate::schema::{Keyspace, Schema, Table};
-use crate::storage::{PartitionKey, Partitions};
+use crate::storage::{PartitionKey, Partitions, Read, Slice, clustering_key};
 
 /// The system keyspaces. They are not part of the stored schema.
 pub fn keyspaces() -> &'static BTreeMap<String, Keyspace> {
@@ -33,7 +33,7 @@ pub fn keyspaces() -> &'static BTreeMap<String, Keyspace> {
                 name: table.keyspace.clone(),
                 replication: [("class".into(), "org.apache.cassandra.locator.LocalStrategy".into())].into(),
                 durable_writes: true,
-                tables: BTreeMap::new(),
+                tables: Default::default(),
                 types: BTreeMap::new(),
             });
             keyspace.tables.insert(table.name.clone(), table.into());
@@ -50,10 +50,10 @@ fn define(text: &str) -> Option<Table> {
     Some(Table { uuid: Md5::digest(format!("{}.{}", table.keyspace, table.name)).into(), ..table })
 }
 
-/// Builds the rows of a system table, in any order. Rows outside `partitions` may be included, so the caller
-/// filters them.
-pub fn rows(context: &Context, table: &Table, partitions: &Partitions) -> Vec<Values> {
-    let out = &mut RowBuilder { table, partitions, rows: Vec::new() };
+/// Builds the rows of a system table, in any order. Rows that the read does not want may be included, so the
+/// caller filters them.
+pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) -> Vec<Values> {
+    let out = &mut RowBuilder { table, partitions, slices, rows: Vec::new() };
     match (table.keyspace.as_str(), table.name.as_str()) {
         ("system", "local") => node::local(context, out),
         ("system", "size_estimates" | "table_estimates") => views::estimates(context, out),
@@ -76,6 +76,7 @@ pub fn rows(context: &Context, table: &Table, partitions: &Partitions) -> Vec<Va
 struct RowBuilder<'a> {
     table: &'a Table,
     partitions: &'a Partitions<'a>,
+    slices: &'a [Slice],
     rows: Vec<Values>,
 }
 
@@ -86,6 +87,12 @@ impl RowBuilder<'_> {
             Partitions::Listed(keys) => keys.contains(&PartitionKey::from_values(key)),
             Partitions::Tokens(_) => true,
         }
+    }
+
+    /// Whether the read asks for any row whose first clustering column has this value.
+    fn wants_rows_of(&self, value: &str) -> bool {
+        let rows = Slice::prefixed(&clustering_key(self.table.clustering(), &[value]));
+        self.slices.iter().any(|slice| !slice.intersection(&rows).is_empty())
     }
 
     /// Starts a row of nulls.

@@ -28,8 +28,7 @@ fn set_address(out: &mut RowBuilder, ip_column: &str, port_column: &str, server:
 
 pub fn local(context: &Context, out: &mut RowBuilder) {
     let settings = &context.node.settings;
-    let mut version = Md5::new();
-    _ = serde_json::to_writer(&mut version, &context.schema.keyspaces);
+    let version = Md5::new().chain_update(context.schema.revision.to_be_bytes());
     out.add()
         .set("key", "local")
         .set("bootstrapped", "COMPLETED")
@@ -37,7 +36,7 @@ pub fn local(context: &Context, out: &mut RowBuilder) {
         .set("cql_version", CQL_VERSION)
         .set("data_center", &settings.data_center)
         .set("gossip_generation", 1i32.to_be_bytes())
-        .set("host_id", context.node.host_id)
+        .set("host_id", context.node.engine.host_id())
         .set("native_protocol_version", "4")
         .set("partitioner", "org.apache.cassandra.dht.Murmur3Partitioner")
         .set("rack", "rack1")

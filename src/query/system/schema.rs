@@ -30,7 +30,11 @@ pub fn rows(context: &Context, out: &mut RowBuilder) {
             "indexes" => indexes,
             _ => return,
         };
-        keyspace.tables.values().for_each(|table| describe(table, out));
+        for table in keyspace.tables.values() {
+            if out.wants_rows_of(&table.name) {
+                describe(table, out);
+            }
+        }
     }
 }
 

@@ -9,12 +9,14 @@ use super::future::FutureCells;
 use super::target::{CounterTotals, EditTarget};
 use super::{BATCH_BYTES_MAX, Edit, Write, WriteKind, cas};
 use crate::env::UnixMicros;
-use crate::error::Result;
+use crate::error::{self, Result};
 use crate::query::expression::{Datum, Scope, Term};
 use crate::query::restriction::{PartitionKeys, check_product};
 use crate::query::{Context, Outcome, Response};
 use crate::schema::{ColumnId, RetentionClock, TTL_SECONDS_MAX};
-use crate::storage::{Batch, NOTABLE_CLOCK_ERROR, PartitionKey, Row, Stamp, WriteTime};
+use crate::storage::{
+    Batch, Budget, Claim, NOTABLE_CLOCK_ERROR, PartitionKey, Reservation, Row, Stamp, WriteTime,
+};
 use crate::types;
 
 /// Buffers that each thread reuses from one write to the next, so that a plain write need not allocate them.
@@ -22,11 +24,13 @@ use crate::types;
 struct Scratch {
     batch: Batch,
     row: Row,
+    /// Covers a large batch, and its copy in the log.
+    memory: Reservation,
 }
 
 thread_local!(static SCRATCH: RefCell<Scratch> = RefCell::default());
 /// The buffers are freed after a batch that is larger than this.
-const SCRATCH_BYTES_KEPT: usize = 1 << 20;
+const SCRATCH_BYTES_KEPT: usize = 128 << 10;
 
 /// The write time of a batch.
 #[derive(Clone, Copy)]
@@ -46,7 +50,8 @@ pub fn execute(writes: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: boo
     let default_time =
         timestamp.map(|given| driver_time(context, writes, given)).map_or_else(OnceCell::new, OnceCell::from);
     if !writes.iter().any(|(write, _)| write.reads) {
-        return commit(context, writes, &[], BatchTime::Default(&default_time), Outcome::Void);
+        return commit(context, writes, &[], BatchTime::Default(&default_time), Outcome::Void, None)
+            .map(|done| done.expect("it has no claim to lose"));
     }
     // A key such as `uuid()` differs each time it is evaluated, so the keys that are locked are kept for the
     // write.
@@ -58,11 +63,47 @@ pub fn execute(writes: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: boo
         check_size(bytes, count).map(|()| keys)
     };
     let keys = writes.iter().map(keys).collect::<Result<Vec<_>>>()?;
+    if !(context.budget.may_fetch && engine.has_archive()) {
+        return read_and_write(writes, &keys, &default_time, is_batch, false)
+            .map(|done| done.expect("it held its locks"));
+    }
+    // No lock is held during a read from the bucket. What that fetches is cached, so the next try may need none.
+    let local = Context { budget: Budget { may_fetch: false, ..context.budget }, ..**context };
+    let local_writes: Vec<_> =
+        writes.iter().map(|(write, scope)| (*write, Scope { context: &local, ..*scope })).collect();
+    loop {
+        let time = if timestamp.is_some() { default_time.clone() } else { OnceCell::new() };
+        let done = match read_and_write(&local_writes, &keys, &time.clone(), is_batch, false) {
+            Err(failure) if error::is_would_block(&failure) => {
+                read_and_write(writes, &keys, &time, is_batch, true)
+            }
+            done => done,
+        };
+        match done? {
+            Some(response) => return Ok(response),
+            None => context.budget.check()?,
+        }
+    }
+}
+
+/// Runs writes that depend on what is stored. If it `lets_go` of their partitions' locks while it reads, it returns
+/// `None` when another write has come in between, and has then written nothing.
+fn read_and_write(
+    writes: &[(&Write, Scope)],
+    keys: &[PartitionKeys],
+    default_time: &OnceCell<WriteTime>,
+    is_batch: bool,
+    lets_go: bool,
+) -> Result<Option<Response>> {
+    let context = writes[0].1.context;
     let partitions =
-        writes.iter().zip(&keys).flat_map(|((write, _), keys)| keys.iter().map(|key| (write.table.id, key)));
-    let _locks = engine.lock(partitions, context.budget)?;
+        writes.iter().zip(keys).flat_map(|((write, _), keys)| keys.iter().map(|key| (write.table.id, key)));
+    let mut claim = context.node.engine.lock(partitions, context.budget)?;
+    if lets_go {
+        claim.let_go();
+    }
     if writes.iter().all(|(write, _)| write.if_clause.is_none()) {
-        return commit(context, writes, &keys, BatchTime::Default(&default_time), Outcome::Void);
+        return commit(context, writes, keys, BatchTime::Default(default_time), Outcome::Void, Some(claim));
     }
     ensure!(
         writes.iter().all(|(write, _)| write.names_one_row()),
@@ -72,11 +113,11 @@ pub fn execute(writes: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: boo
     for (write, scope) in writes.iter().filter(|(write, _)| is_batch && write.if_clause.is_none()) {
         write.with_scope(scope, |scope| write.keys.prefixes(&write.table, scope, &mut |_| Ok(())))?;
     }
-    let checked = cas::check_conditions(writes, &keys, is_batch)?;
+    let checked = cas::check_conditions(writes, keys, is_batch)?;
     // A write whose condition fails commits an empty batch. It must wait for the log too, since the row that
     // it shows may not be durable yet.
     let applied = if checked.holds { writes } else { &[] };
-    commit(context, applied, &keys, BatchTime::Fixed(&checked.future), checked.outcome)
+    commit(context, applied, keys, BatchTime::Fixed(&checked.future), checked.outcome, Some(claim))
 }
 
 /// The write time for a timestamp that the driver sent, which is nearly always that timestamp.
@@ -99,7 +140,7 @@ fn driver_time(context: &Context, writes: &[(&Write, Scope)], given_micros: i64)
 }
 
 /// Builds the batch and hands it to the engine. `keys` has the partitions of each write if they were
-/// evaluated for locking, and is empty otherwise.
+/// evaluated for locking, and is empty otherwise. Returns `None` if the claim on them was lost.
 #[inline]
 fn commit(
     context: &Context,
@@ -107,7 +148,8 @@ fn commit(
     keys: &[PartitionKeys],
     time: BatchTime,
     outcome: Outcome,
-) -> Result<Response> {
+    mut claim: Option<Claim>,
+) -> Result<Option<Response>> {
     debug_assert!(keys.is_empty() || writes.len() <= keys.len(), "every locked write must keep its keys");
     SCRATCH.with_borrow_mut(|scratch| {
         scratch.batch.clear();
@@ -124,11 +166,14 @@ fn commit(
                 ),
             })
         });
-        let log_position = filled.and_then(|()| context.node.engine.write(&scratch.batch, context.budget));
+        let log_position = filled.and_then(|()| {
+            let is_current = claim.as_mut().is_none_or(Claim::confirm);
+            is_current.then(|| context.node.engine.write(&scratch.batch, context.budget)).transpose()
+        });
         if scratch.batch.bytes().len() > SCRATCH_BYTES_KEPT || log_position.is_err() {
             *scratch = Scratch::default();
         }
-        Ok(Response { log_position: Some(log_position?), ..outcome.into() })
+        Ok(log_position?.map(|position| Response { log_position: Some(position), ..outcome.into() }))
     })
 }
 
@@ -196,7 +241,15 @@ impl Write {
         totals: &mut CounterTotals,
         scratch: &mut Scratch,
     ) -> Result<()> {
-        let (table, Scratch { batch, row }) = (&*self.table, scratch);
+        let (table, Scratch { batch, row, memory }) = (&*self.table, scratch);
+        let mut check_size = |bytes: usize, rows: usize| {
+            check_size(bytes, rows)?;
+            if bytes > SCRATCH_BYTES_KEPT {
+                scope.context.budget.reserve_for_values(memory, 2 * bytes)
+            } else {
+                Ok(())
+            }
+        };
         let written = match (time, timestamp(&self.timestamp, scope)?) {
             // Counter updates always take the server's time, so their deletions must too, or the two could be
             // misordered.

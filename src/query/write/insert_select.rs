@@ -15,7 +15,7 @@ use crate::query::select::Select;
 use crate::query::typing::is_assignable;
 use crate::query::{Bound, Context, Outcome, Request, Response};
 use crate::schema::{Permission, Table};
-use crate::storage::{Batch, Budget, LogPosition, WriteTime};
+use crate::storage::{Batch, Budget, Delay, LogPosition, WriteTime};
 use crate::types::{self, DataType};
 
 const PAGE_ROWS: u32 = 5000;
@@ -87,6 +87,7 @@ impl InsertSelect {
         if !context.budget.may_fetch && engine.has_archive() {
             return Err(error::would_block());
         }
+        context.budget.step_aside(Delay::Work)?;
         // A store that is read-only refuses even an empty batch, and so the statement before it reads.
         engine.write(&Batch::default(), context.budget)?;
         let mut progress = Progress::default();
@@ -101,45 +102,54 @@ impl InsertSelect {
         // The time limit is for a page that a client waits for. Like a cut, this takes as long as its table is large.
         let context = Context { budget: Budget { deadline: None, ..scope.context.budget }, ..*scope.context };
         let written = request.timestamp.map_or_else(|| context.next_write_time(), WriteTime);
+        let for_one_step =
+            || Budget { deadline: Instant::now().checked_add(node.settings.query_timeout), ..context.budget };
         let mut log = |batch: &Batch, rows: u32| {
-            let deadline = Instant::now().checked_add(node.settings.query_timeout);
-            progress.log_position = Some(engine.write(batch, Budget { deadline, ..context.budget })?);
+            progress.log_position = Some(engine.write(batch, for_one_step())?);
             progress.rows += u64::from(rows);
             Result::<()>::Ok(())
         };
         let (mut spool, mut spooled_rows, mut state) = (engine.spool(), Vec::new(), None);
         loop {
             context.budget.check()?;
-            let paging_state = state.as_deref();
-            let page =
-                Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
-            let Outcome::Rows(page) =
-                self.select.page(&Scope { context: &context, ..*scope }, &page, None)?.outcome
-            else {
-                return Err(error::new(ErrorKind::Internal, "a SELECT gave no page"));
-            };
-            let values: Vec<_> = types::fields(&page.data).map(Bound::from).collect();
-            let records: Vec<_> = values.chunks(page.columns.specs.len()).map(Record::Computed).collect();
-            // A TTL counts from when its row is written, and not from the start of a long statement.
-            let at_present = Context { now: engine.now(), ..context };
-            let rows = records.iter().map(|row| Scope {
-                context: &at_present,
-                values: scope.values,
-                row: Some(row),
-            });
-            let batch = build_batch(&self.write, rows, written)?;
+            // Only this page starts again if it must wait for memory, and it holds none meanwhile.
+            let next = || self.next_batch(&Scope { context: &context, ..*scope }, state.as_deref(), written);
+            let (batch, rows, next_state) = for_one_step().waiting_for_memory(next)?;
             if self.reads_target {
                 spool.push(batch)?;
-                spooled_rows.push(page.row_count);
+                spooled_rows.push(rows);
             } else {
-                log(&batch, page.row_count)?;
+                log(&batch, rows)?;
             }
-            state = page.paging_state;
+            state = next_state;
             if state.is_none() {
                 break;
             }
         }
         spooled_rows.into_iter().try_for_each(|rows| spool.pop()?.map_or(Ok(()), |batch| log(&batch, rows)))
+    }
+
+    /// Reads a page. Returns the batch that writes its rows, their count, and the paging state of the next page.
+    fn next_batch(
+        &self,
+        scope: &Scope,
+        paging_state: Option<&[u8]>,
+        written: WriteTime,
+    ) -> Result<(Batch, u32, Option<Vec<u8>>)> {
+        let request =
+            Request { page_size: Some(PAGE_ROWS), paging_state, may_block: true, ..Request::default() };
+        let Response { outcome: Outcome::Rows(page), memory: _memory, .. } =
+            self.select.page(scope, &request, None)?
+        else {
+            return Err(error::new(ErrorKind::Internal, "a SELECT gave no page"));
+        };
+        let values: Vec<_> = types::fields(&page.data).map(Bound::from).collect();
+        let records: Vec<_> = values.chunks(page.columns.specs.len()).map(Record::Computed).collect();
+        // A TTL counts from when its row is written, and not from the start of a long statement.
+        let at_present = Context { now: scope.context.node.engine.now(), ..*scope.context };
+        let rows =
+            records.iter().map(|row| Scope { context: &at_present, values: scope.values, row: Some(row) });
+        Ok((build_batch(&self.write, rows, written)?, page.row_count, page.paging_state.clone()))
     }
 }
 

@@ -26,7 +26,6 @@ pub struct Handshake {
     phase: Phase,
     has_logged_in: bool,
     pub link: Link,
-    pub wants_schema_events: bool,
 }
 
 /// What is left to do for a message.
@@ -65,6 +64,14 @@ impl Handshake {
         )))
     }
 
+    /// A follower can learn from its writer that a log-in is required, after a connection was set up without one.
+    pub fn check_logged_in(&self, runner: &Runner) -> Result<()> {
+        match self.has_logged_in || !runner.server.asks_for_password() {
+            true => Ok(()),
+            false => Err(error::new(ErrorKind::Unauthorized, "a log-in has become required; connect again")),
+        }
+    }
+
     pub fn step(
         &mut self,
         command: &Command,
@@ -72,16 +79,9 @@ impl Handshake {
         runner: &Runner,
         out: &mut Vec<u8>,
     ) -> Result<Step> {
-        let require_login = runner.server.asks_for_password();
         match (self.phase, command) {
             (Phase::Ready, Command::Run(..) | Command::Batch(..) | Command::Prepare(_)) => {
-                if require_login && !self.has_logged_in {
-                    return Err(error::new(
-                        ErrorKind::Unauthorized,
-                        "a log-in has become required; connect again",
-                    ));
-                }
-                return Ok(Step::RunStatement);
+                return self.check_logged_in(runner).map(|()| Step::RunStatement);
             }
             (_, Command::Options) => self.link.write_supported(out, stream),
             (Phase::New, Command::Startup(options)) => {
@@ -94,7 +94,7 @@ impl Handshake {
                     version: said("DRIVER_VERSION"),
                     protocol_version,
                 });
-                if require_login {
+                if runner.server.asks_for_password() {
                     self.phase = Phase::AwaitingLogin;
                     self.link.write_log_in_required(out, stream);
                 } else {
@@ -112,7 +112,9 @@ impl Handshake {
                         "there is no kind of event called {unknown:?}"
                     )));
                 }
-                self.wants_schema_events |= events.contains(&"SCHEMA_CHANGE");
+                if events.contains(&"SCHEMA_CHANGE") {
+                    runner.server.listen_for_schema_changes(runner.connection_id);
+                }
                 self.link.write_ready(out, stream);
             }
             (Phase::New, _) => return Err(error::protocol("send STARTUP first")),

@@ -1,37 +1,47 @@
 //! Cuts the bytes of a connection into frames, within the limits on memory.
+//!
+//! A frame counts for the bytes that have arrived, not for those that its header promises. While the buffers of all
+//! connections are over their share, one that is quickly sending a large frame waits for the *overdraft*. That lets one
+//! connection at a time finish its frame, so frames that are half read cannot wait for each other. A slow sender does not
+//! queue, since it would hold up all behind it. It reads on, and soon [loses its frame](Inbound::give_up_frame).
 
 use std::io;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
-use crate::error::{self, Error, ErrorKind, Result};
+use super::pace::bytes_due;
+use crate::error::{self, Error, Result};
 use crate::protocol::{HEADER_BYTES, Header};
+use crate::server::state::ServerState;
+use crate::storage::BufferCharge;
 
-/// A frame with a longer body counts against the budget that all connections share.
+/// A frame with a longer body is large. It never runs on its connection's thread.
 pub const SMALL_FRAME_BYTES: usize = 64 << 10;
-/// The least room that a read is offered.
+/// The least room that a read is offered, once a read has filled all that it was offered.
 const READ_BYTES: usize = 16 << 10;
-/// The same for the first read of an idle connection.
-const IDLE_READ_BYTES: usize = 512;
+const FIRST_READ_BYTES: usize = 512;
 
 pub struct Frame {
     pub header: Header,
     pub body: Bytes,
-    /// A large frame's share of the budget.
-    reservation: Option<OwnedSemaphorePermit>,
+    _charge: Option<BufferCharge>,
+    /// It is kept until the frame has run, since only then are its bytes freed.
+    _overdraft: Option<OwnedSemaphorePermit>,
 }
 
 impl Frame {
     pub fn is_large(&self) -> bool {
-        self.reservation.is_some()
+        self.body.len() > SMALL_FRAME_BYTES
     }
 
     /// Makes the frame fit to be kept. A small one is copied, since it would pin the whole buffer that it was read into.
-    pub fn detach(self) -> Self {
-        if self.is_large() { self } else { Self { body: Bytes::copy_from_slice(&self.body), ..self } }
+    pub fn detach(self, server: &ServerState) -> Self {
+        let body = if self.is_large() { self.body.clone() } else { Bytes::copy_from_slice(&self.body) };
+        Self { _charge: Some(server.store.memory().charge_buffers(body.len())), body, ..self }
     }
 }
 
@@ -46,34 +56,72 @@ pub struct Inbound {
     read_bytes: usize,
     /// What has yet to arrive of a refused frame.
     bytes_to_skip: usize,
-    budget: Arc<Semaphore>,
-    reservation: Option<OwnedSemaphorePermit>,
+    /// The size of the large frame that is arriving, or zero.
+    large_bytes: usize,
+    /// What has arrived since the connection's last tick.
+    pub received_bytes: usize,
+    overdraft: Overdraft,
+    server: Arc<ServerState>,
+}
+
+#[derive(Default)]
+enum Overdraft {
+    #[default]
+    Unwanted,
+    /// The future holds the place in the queue.
+    Awaited(Pin<Box<dyn Future<Output = Result<OwnedSemaphorePermit, AcquireError>> + Send>>),
+    Held(OwnedSemaphorePermit),
 }
 
 impl Inbound {
-    pub fn new(budget: Arc<Semaphore>) -> Self {
+    pub fn new(server: Arc<ServerState>) -> Self {
+        let (buffer, bytes_to_skip, large_bytes, received_bytes, overdraft) = Default::default();
         Self {
-            buffer: BytesMut::new(),
-            read_bytes: IDLE_READ_BYTES,
-            bytes_to_skip: 0,
-            budget,
-            reservation: None,
+            buffer,
+            read_bytes: FIRST_READ_BYTES,
+            bytes_to_skip,
+            large_bytes,
+            received_bytes,
+            overdraft,
+            server,
         }
     }
 
     /// Reads what has arrived, and says whether the client may send more. Safe to cancel.
     pub async fn fill(&mut self, reader: &mut (impl AsyncRead + Unpin)) -> io::Result<bool> {
+        if let Overdraft::Awaited(queued) = &mut self.overdraft {
+            self.overdraft = queued.await.map_or(Overdraft::Unwanted, Overdraft::Held);
+            return Ok(true);
+        }
         self.buffer.reserve(self.read_bytes);
         let count = reader.read_buf(&mut self.buffer).await?;
-        self.read_bytes = READ_BYTES;
+        if count >= self.read_bytes {
+            self.read_bytes = READ_BYTES;
+        }
+        self.received_bytes += count;
         Ok(count > 0)
     }
 
-    /// Keeps a large frame's buffer, which has been paid for.
+    /// The memory that the buffer takes. Its capacity beyond this has not been touched.
+    pub fn bytes(&self) -> usize {
+        self.buffer.len().max(self.read_bytes)
+    }
+
+    /// The memory that the client is answerable for: with the overdraft, that is its whole frame.
+    pub fn claimed_bytes(&self) -> usize {
+        if matches!(self.overdraft, Overdraft::Held(_)) { self.large_bytes } else { self.buffer.len() }
+    }
+
+    /// Whether it is the server that keeps the frame from arriving.
+    pub fn is_paused(&self) -> bool {
+        matches!(self.overdraft, Overdraft::Awaited(_))
+    }
+
+    /// Keeps a large frame's buffer, which would be slow to copy.
     pub fn free_buffer(&mut self) {
-        if self.reservation.is_none() {
+        if self.large_bytes == 0 {
             self.restart_at(0);
-            self.read_bytes = IDLE_READ_BYTES;
+            self.read_bytes = FIRST_READ_BYTES;
         }
     }
 
@@ -89,48 +137,59 @@ impl Inbound {
         self.bytes_to_skip -= skipped;
 
         let Some(header) = Header::peek(&self.buffer)? else { return Ok(None) };
-        if let Err(refusal) = self.admit(header.body_bytes, max_body_bytes) {
-            self.bytes_to_skip = header.frame_bytes().saturating_sub(self.buffer.len());
-            self.restart_at(header.frame_bytes() - self.bytes_to_skip);
-            self.reservation = None;
+        if header.body_bytes > max_body_bytes {
+            let refusal = error::invalid(format_args!(
+                "the request is {} bytes long, and the limit is {max_body_bytes}; log in first, send less at a time, \
+                 or raise max_frame_size",
+                header.body_bytes
+            ));
+            self.skip(&header);
             return Ok(Some(Received::Refused(header, refusal)));
         }
         if self.buffer.len() < header.frame_bytes() {
+            if header.body_bytes > SMALL_FRAME_BYTES {
+                self.large_bytes = header.body_bytes;
+                self.queue_if_due();
+            }
             return Ok(None);
         }
         self.buffer.advance(HEADER_BYTES);
         let body = self.buffer.split_to(header.body_bytes).freeze();
-        let frame = Frame { header, body, reservation: self.reservation.take() };
+        let mut frame = Frame { header, body, _charge: None, _overdraft: None };
         if frame.is_large() {
+            frame._overdraft = self.end_large_frame();
             self.restart_at(0);
         }
         Ok(Some(Received::Frame(frame)))
     }
 
-    /// A large frame pays for the bytes that have arrived, not for those that its header promises: a client
-    /// cannot take the budget from others without sending that much.
-    fn admit(&mut self, body_bytes: usize, max_body_bytes: usize) -> Result<()> {
-        if body_bytes > max_body_bytes {
-            return Err(error::invalid(format_args!(
-                "the request is {body_bytes} bytes long, and the limit is {max_body_bytes}; send less at a time, or raise \
-                 max_frame_size"
-            )));
-        }
-        if body_bytes > SMALL_FRAME_BYTES {
-            let held = self.reservation.as_ref().map_or(0, OwnedSemaphorePermit::num_permits);
-            let wanted = (self.buffer.len().min(body_bytes) - held) as u32;
-            let more = self.budget.clone().try_acquire_many_owned(wanted).map_err(|_| {
-                error::new(
-                    ErrorKind::Overloaded,
-                    "the server holds too many large requests; try again shortly",
-                )
-            })?;
-            match &mut self.reservation {
-                Some(reservation) => reservation.merge(more),
-                None => self.reservation = Some(more),
+    /// Drops the frame that is arriving, and returns its header if that has come.
+    pub fn give_up_frame(&mut self) -> Option<Header> {
+        let header =
+            Header::peek(&self.buffer).ok().flatten().filter(|it| self.buffer.len() < it.frame_bytes())?;
+        self.skip(&header);
+        Some(header)
+    }
+
+    fn queue_if_due(&mut self) {
+        match (&self.overdraft, self.server.store.memory().are_buffers_over_share()) {
+            (Overdraft::Unwanted, true) if self.received_bytes >= bytes_due(self.buffer.len()) => {
+                self.overdraft = Overdraft::Awaited(Box::pin(self.server.overdraft.clone().acquire_owned()));
             }
+            (Overdraft::Awaited(_), false) => self.overdraft = Overdraft::Unwanted,
+            _ => {}
         }
-        Ok(())
+    }
+
+    fn end_large_frame(&mut self) -> Option<OwnedSemaphorePermit> {
+        self.large_bytes = 0;
+        if let Overdraft::Held(permit) = std::mem::take(&mut self.overdraft) { Some(permit) } else { None }
+    }
+
+    fn skip(&mut self, header: &Header) {
+        self.bytes_to_skip = header.frame_bytes().saturating_sub(self.buffer.len());
+        self.restart_at(header.frame_bytes() - self.bytes_to_skip);
+        self.end_large_frame();
     }
 
     /// Moves the bytes from `offset` on to a new buffer, which lets go of one that a large frame has grown.

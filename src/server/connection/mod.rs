@@ -1,10 +1,13 @@
 //! Serves one connection: it reads frames, runs them, and sends their answers.
 //!
 //! Its memory is bounded by back pressure. It runs no frame while too many are unanswered or too many bytes are
-//! unsent, and it reads no more until it has run the frames that it has.
+//! unsent, and it reads no more until it has run the frames that it has. All that it holds counts towards `query_memory`,
+//! and when that is short, its client must keep [`pace`].
 
+mod deferred;
 mod handshake;
 mod inbound;
+mod pace;
 mod unsynced;
 
 use std::collections::VecDeque;
@@ -14,25 +17,29 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
+use self::deferred::Deferred;
 use self::handshake::{Handshake, Step};
-use self::inbound::{Frame, Inbound, Received};
+use self::inbound::{Frame, Inbound, Received, SMALL_FRAME_BYTES};
+use self::pace::{NOTABLE_BYTES, TICK, bytes_due, too_slow};
 use self::unsynced::Unsynced;
 use super::Limits;
 use super::call::{Call, Completion, Lane};
 use super::metrics::Stopwatch;
 use super::runner::Runner;
 use super::state::Notice;
-use crate::error::{self, ErrorKind};
+use crate::error;
 use crate::protocol::Command;
+use crate::storage::BufferCharge;
 
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 const MAX_DEFERRED_BYTES: usize = 1 << 20;
-/// A connection that does nothing for this long, or up to twice that, gives up its buffers.
-const IDLE_TIME: Duration = Duration::from_millis(500);
+/// A connection with so many requests waiting for the pool sends them by [`Lane::Busy`].
+const BACKLOG_REQUESTS: usize = 8;
+/// Buffers are counted in steps of this size, so that a busy connection seldom changes the shared count.
+const CHARGE_STEP_BYTES: usize = 4 << 10;
 /// How long a closed connection waits for the client to close its side.
 const LINGER: Duration = Duration::from_millis(200);
 
@@ -49,8 +56,9 @@ pub struct Connection {
     /// Answers, of which the first `sent` bytes have left.
     out: Vec<u8>,
     sent: usize,
-    /// The shares of the server's budget that the large answers in `out` have taken.
-    reservations: Vec<OwnedSemaphorePermit>,
+    /// What has left since the last tick.
+    recently_sent: usize,
+    charge: BufferCharge,
     notifier: UnboundedSender<Notice>,
     notices: UnboundedReceiver<Notice>,
     /// Once this is set, nothing more is read from the socket.
@@ -66,14 +74,15 @@ impl Connection {
         Self {
             limits: runner.server.config.limits,
             handshake: Handshake::default(),
-            inbound: Inbound::new(runner.server.buffer_budget.clone()),
+            inbound: Inbound::new(runner.server.clone()),
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             on_pool: 0,
             unsynced: Unsynced::default(),
             out: Vec::new(),
             sent: 0,
-            reservations: Vec::new(),
+            recently_sent: 0,
+            charge: runner.server.store.memory().charge_buffers(0),
             notifier,
             notices,
             closing: false,
@@ -89,7 +98,9 @@ impl Connection {
         // This is when the connection began to wait for the client, if it is waiting.
         let mut stalled_since = None;
         // The timer is set again only when it fires, so that a busy connection does not pay for it.
-        let (mut idle, mut was_active, mut has_buffers) = (pin!(sleep(IDLE_TIME)), true, true);
+        let (mut tick, mut was_active, mut has_buffers) = (pin!(sleep(TICK)), true, true);
+        // Whether the connection has waited for its client all the time since the last tick.
+        let mut has_waited = false;
         loop {
             let wants_bytes = self.run_received().await;
             self.start_deferred();
@@ -98,7 +109,10 @@ impl Connection {
             }
             let wants_bytes = wants_bytes && !self.closing;
             let is_ready = self.handshake.is_ready();
-            let awaits_client = !self.out.is_empty() || (wants_bytes && self.inbound.is_mid_frame());
+            let awaits_frame = wants_bytes && self.inbound.is_mid_frame() && !self.inbound.is_paused();
+            let awaits_client = awaits_frame || !self.out.is_empty();
+            has_waited &= awaits_client;
+            self.count_buffers();
             if !is_ready && opened.elapsed() > self.limits.stall {
                 return Err(io::ErrorKind::TimedOut.into());
             }
@@ -114,8 +128,8 @@ impl Connection {
                 }
                 Some(notice) = self.notices.recv() => self.take_notice(notice),
                 sent = send(&mut writer, &mut self.out, &mut self.sent), if !self.out.is_empty() => {
-                    sent?;
-                    self.reservations.retain(|_| !self.out.is_empty());
+                    self.recently_sent += sent?;
+                    self.after_sending()?;
                     stalled_since = None;
                 }
                 open = self.inbound.fill(&mut reader), if wants_bytes => {
@@ -126,11 +140,12 @@ impl Connection {
                     stalled_since = None;
                 }
                 () = stall, if awaits_client || !is_ready => return Err(io::ErrorKind::TimedOut.into()),
-                () = &mut idle, if has_buffers => {
-                    idle.as_mut().reset(Instant::now() + IDLE_TIME);
+                () = &mut tick, if has_buffers => {
+                    tick.as_mut().reset(Instant::now() + TICK);
+                    self.check_pace(std::mem::replace(&mut has_waited, awaits_client))?;
                     if !std::mem::take(&mut was_active) && self.out.is_empty() && self.in_flight() == 0 {
                         self.free_buffers();
-                        has_buffers = false;
+                        has_buffers = self.inbound.is_paused() || self.inbound.claimed_bytes() >= NOTABLE_BYTES;
                     }
                     continue;
                 }
@@ -150,12 +165,67 @@ impl Connection {
         self.inbound.free_buffer();
     }
 
+    #[inline]
+    fn count_buffers(&mut self) {
+        // Only the part of a large buffer that was written takes memory.
+        let out_bytes = self.out.len().max(self.out.capacity().min(2 * MAX_UNSENT_BYTES));
+        let bytes = self.inbound.bytes() + out_bytes + self.unsynced.bytes();
+        self.charge.set(bytes / CHARGE_STEP_BYTES * CHARGE_STEP_BYTES);
+    }
+
+    /// If buffers are over their share, gives back an empty one at once. If they fill all of `query_memory`, a client
+    /// that leaves an answer unread gets no time to catch up.
+    #[inline]
+    fn after_sending(&mut self) -> io::Result<()> {
+        let memory = self.runner.server.store.memory();
+        if !memory.are_buffers_over_share() {
+            return Ok(());
+        }
+        if self.out.is_empty() {
+            self.out.shrink_to(CHARGE_STEP_BYTES / 2);
+        } else if (NOTABLE_BYTES..2 * MAX_UNSENT_BYTES).contains(&self.out.len())
+            && memory.in_use().buffer_bytes > memory.limit_bytes()
+        {
+            return Err(self.unread_answers());
+        }
+        Ok(())
+    }
+
+    /// Takes back the memory of a client that has been too slow for a whole tick, if others need it.
+    fn check_pace(&mut self, has_waited: bool) -> io::Result<()> {
+        let received = std::mem::take(&mut self.inbound.received_bytes);
+        let sent = std::mem::take(&mut self.recently_sent);
+        let is_slow = |held: usize, moved: usize| held >= NOTABLE_BYTES && moved < bytes_due(held);
+        if !has_waited || !self.runner.server.is_short_of_memory() {
+            return Ok(());
+        }
+        if is_slow(self.out.len(), sent) {
+            return Err(self.unread_answers());
+        }
+        if !self.inbound.is_paused()
+            && is_slow(self.inbound.claimed_bytes(), received)
+            && let Some(header) = self.inbound.give_up_frame()
+        {
+            let refusal = too_slow(self.runner.server.store.memory().limit_bytes());
+            self.runner.refuse(self.handshake.link, header.stream, &refusal, &mut self.out);
+        }
+        Ok(())
+    }
+
+    /// Half an answer has left, so the client cannot be told.
+    fn unread_answers(&self) -> io::Error {
+        let (client, limit) = (self.runner.client, self.runner.server.store.memory().limit_bytes());
+        tracing::warn!(%client, "closed a connection that read too slowly while others needed the {limit} bytes of query_memory");
+        io::ErrorKind::TimedOut.into()
+    }
+
     fn in_flight(&self) -> usize {
         self.deferred.len() + self.on_pool + self.unsynced.len()
     }
 
     fn has_room_for_answers(&self) -> bool {
-        self.out.len() + self.unsynced.bytes() < MAX_UNSENT_BYTES
+        let is_short = self.runner.server.store.memory().are_buffers_over_share();
+        self.out.len() + self.unsynced.bytes() < if is_short { NOTABLE_BYTES } else { MAX_UNSENT_BYTES }
     }
 
     /// Runs frames while there is room. Returns true if it ran out of frames, and false if out of room.
@@ -174,7 +244,7 @@ impl Connection {
                 Err(failure) => {
                     // On stream 0, where every driver looks for the refusal of its version.
                     self.runner.refuse(self.handshake.link, 0, &failure, &mut self.out);
-                    self.inbound = Inbound::new(self.runner.server.buffer_budget.clone());
+                    self.inbound = Inbound::new(self.runner.server.clone());
                     self.closing = true;
                 }
             }
@@ -196,14 +266,15 @@ impl Connection {
             if header.stream < 0 {
                 return Err(error::protocol("a request's stream id cannot be negative"));
             }
-            if frame.is_large() {
-                return Ok(Completion::WouldBlock);
-            }
             let max_bytes = handshake.max_body_bytes(self.limits.frame_bytes);
+            let inflated_bytes = call.link.inflated_bytes(&header, &frame.body);
+            if frame.is_large() || (SMALL_FRAME_BYTES + 1..=max_bytes).contains(&inflated_bytes) {
+                return handshake.check_logged_in(runner).map(|()| Completion::MovesTo(Lane::Busy));
+            }
             let body = call.link.plain_body(&header, &frame.body, max_bytes)?;
             let command = Command::decode(&header, &body)?;
             match handshake.step(&command, header.stream, runner, out)? {
-                Step::RunStatement => return runner.run(&command, call, out),
+                Step::RunStatement => return runner.run(&command, call, None, out),
                 Step::LogIn(given) => credentials = Some(given),
                 Step::Done => {}
             }
@@ -215,80 +286,47 @@ impl Connection {
             runner.refuse(call.link, header.stream, &failure, out);
         }
         match completion {
-            Completion::Answered => self.admit_answer(start, call),
+            Completion::Answered => {}
             Completion::AnsweredAfter(log_position) => {
                 self.unsynced.hold(log_position, header.stream, &out[start..], stopwatch);
                 out.truncate(start);
             }
-            Completion::WouldBlock => {
+            Completion::MovesTo(lane) => {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
                 self.deferred_bytes += frame.body.len();
-                self.deferred.push_back((frame.detach(), Call { lane: Lane::Pool, ..call }));
+                self.deferred.push_back((frame.detach(&runner.server), Call { lane, ..call }));
             }
         }
     }
 
-    /// If the last answer in `out` is large, this charges it to the server's budget. When that is used up, a refusal
-    /// takes the answer's place. The client can safely ask again, because a write's answer never comes here.
-    #[inline]
-    fn admit_answer(&mut self, start: usize, call: Call) {
-        let bytes = self.out.len() - start;
-        if bytes <= MAX_UNSENT_BYTES {
-            return;
-        }
-        let budget = self.runner.server.answer_budget.clone();
-        match budget.try_acquire_many_owned(bytes.min(self.limits.buffered_bytes) as u32) {
-            Ok(reservation) => self.reservations.push(reservation),
-            Err(_) => {
-                self.out.truncate(start);
-                self.out.shrink_to(start + MAX_UNSENT_BYTES);
-                let advice =
-                    "the server holds too many large answers; try again shortly, or use smaller pages";
-                self.runner.refuse(
-                    call.link,
-                    call.stream,
-                    &error::new(ErrorKind::Overloaded, advice),
-                    &mut self.out,
-                );
-            }
-        }
-    }
-
-    /// One connection gets at most half of the pool, and none of it while its answers go unread.
+    /// One connection runs at most half as many requests as the pool has seats, and none while its answers go unread.
     fn start_deferred(&mut self) {
-        while self.on_pool < self.runner.server.config.pool_threads() / 2
+        while self.on_pool < self.runner.server.pool.seat_count() / 2
             && self.has_room_for_answers()
             && let Some((frame, call)) = self.deferred.pop_front()
         {
             self.deferred_bytes -= frame.body.len();
             self.on_pool += 1;
-            run_on_pool(self.runner.clone(), self.notifier.clone(), frame, call, None);
+            let call =
+                if self.deferred.len() < BACKLOG_REQUESTS { call } else { Call { lane: Lane::Busy, ..call } };
+            Deferred { runner: self.runner.clone(), notifier: self.notifier.clone(), frame, call }.start();
         }
     }
 
     fn take_notice(&mut self, notice: Notice) {
         match notice {
-            Notice::Finished(call, completion, answer) => {
+            Notice::Finished(call, completion, answer, _charge) => {
                 self.on_pool -= 1;
                 match completion {
                     Completion::AnsweredAfter(log_position) => {
                         self.unsynced.hold(log_position, call.stream, &answer, call.stopwatch)
                     }
-                    _ => {
-                        let start = self.out.len();
-                        if start == 0 && answer.len() > self.out.capacity() {
-                            self.out = answer;
-                        } else {
-                            self.out.extend_from_slice(&answer);
-                        }
-                        self.admit_answer(start, call);
-                    }
+                    _ if self.out.is_empty() && answer.len() > self.out.capacity() => self.out = answer,
+                    _ => self.out.extend_from_slice(&answer),
                 }
+                self.count_buffers();
             }
-            Notice::SchemaChanged(change) if self.handshake.wants_schema_events => {
-                self.handshake.link.write_event(&mut self.out, &change);
-            }
-            Notice::SchemaChanged(_) => {}
+            Notice::SchemaChanged(change) => self.handshake.link.write_event(&mut self.out, &change),
             Notice::Drain => self.closing = true,
         }
     }
@@ -300,50 +338,26 @@ impl Drop for Connection {
     }
 }
 
-/// Runs a request on a thread that may block. In the archive's lane, `turn` is its permit to be there.
-fn run_on_pool(
-    runner: Arc<Runner>,
-    notifier: UnboundedSender<Notice>,
-    frame: Frame,
-    call: Call,
-    turn: Option<OwnedSemaphorePermit>,
-) {
-    tokio::task::spawn_blocking(move || {
-        if notifier.is_closed() {
-            return;
-        }
-        let mut answer = Vec::new();
-        let completion = runner.answer_or_refuse(call, &mut answer, |out| {
-            let body =
-                call.link.plain_body(&frame.header, &frame.body, runner.server.config.limits.frame_bytes)?;
-            runner.run(&Command::decode(&frame.header, &body)?, call, out)
-        });
-        if let Completion::WouldBlock = completion {
-            tokio::spawn(async move {
-                let turn = runner.server.archive_lane.clone().acquire_owned().await.ok();
-                run_on_pool(runner, notifier, frame, Call { lane: Lane::Archive, ..call }, turn);
-            });
-            return;
-        }
-        // The whole frame is moved here, so that its share of the budget lasts until now.
-        drop((frame, turn));
-        let _ = notifier.send(Notice::Finished(call, completion, answer));
-    });
-}
-
-/// Makes some progress in sending `out`, and empties it once all has left, TLS's buffer included. Safe to cancel.
-async fn send(writer: &mut (impl AsyncWrite + Unpin), out: &mut Vec<u8>, sent: &mut usize) -> io::Result<()> {
+/// Makes some progress in sending `out`, and empties it once all has left, TLS's buffer included. Returns how many bytes
+/// it sent. Safe to cancel.
+async fn send(
+    writer: &mut (impl AsyncWrite + Unpin),
+    out: &mut Vec<u8>,
+    sent: &mut usize,
+) -> io::Result<usize> {
+    let before = *sent;
     if *sent < out.len() {
         match writer.write(&out[*sent..]).await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             written => *sent += written,
         }
     }
+    let count = *sent - before;
     if *sent == out.len() {
         writer.flush().await?;
         *sent = 0;
         out.clear();
         out.shrink_to(2 * MAX_UNSENT_BYTES);
     }
-    Ok(())
+    Ok(count)
 }

@@ -14,13 +14,13 @@ use prometheus_client::registry::Registry;
 
 use super::{BUCKETS, CAUSES, Histogram, KINDS, Metrics, Shard};
 use crate::query::StreamStatus;
-use crate::storage::EngineMetrics;
+use crate::storage::{EngineMetrics, MemoryUse};
 
 impl Metrics {
     pub fn render(
         &self,
         connections: usize,
-        engine: &EngineMetrics,
+        (engine, memory): (&EngineMetrics, MemoryUse),
         streams: &[StreamStatus],
     ) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("lastn");
@@ -29,6 +29,13 @@ impl Metrics {
         let refused = ConstCounter::new(self.refused_connections.load(Relaxed));
         registry.register("connections_refused", "Connections past the limit", refused);
         register_engine(&mut registry, engine);
+        for (name, help, value) in [
+            ("query_bytes", "The part of query_memory that queries hold", memory.query_bytes),
+            ("buffer_bytes", "The part of query_memory that connections hold", memory.buffer_bytes),
+            ("queries_waiting", "Queries that wait for query_memory", memory.waiting_queries),
+        ] {
+            registry.register(name, help, ConstGauge::new(value as u64));
+        }
         if !streams.is_empty() {
             register_streams(&mut registry, streams);
         }

@@ -40,7 +40,7 @@ pub struct Options {
     pub cache_bytes: usize,
     /// How long each page of a query may take.
     pub query_timeout: Duration,
-    /// The memory that all running queries share for their groups and sorts.
+    /// The memory that all running statements share, for groups, sorts, large pages and large values.
     pub query_memory_bytes: usize,
     /// The zone of a time that names none, such as `Europe/Lisbon`. The default is the machine's.
     pub timezone: Option<String>,
@@ -153,7 +153,7 @@ impl Session {
         let known = self.0.plans.lock().get(statement).filter(|known| self.0.raw.is_current(known)).cloned();
         let prepared = match known {
             Some(known) => known,
-            None => self.0.keep(self.0.raw.plan(statement)?),
+            None => self.0.keep(self.0.raw.plan_waiting(statement)?),
         };
         let response = self.0.run(&prepared, values, None)?;
         if let Outcome::SetKeyspace(_) = response.outcome {
@@ -166,11 +166,12 @@ impl Session {
 impl Embedded {
     fn keep(&self, prepared: Prepared) -> Arc<Prepared> {
         let (prepared, mut plans) = (Arc::new(prepared), self.plans.lock());
-        if plans.len() >= PLANS_MAX {
+        // The plans of an earlier schema would keep it alive.
+        if plans.len() >= PLANS_MAX || plans.values().next().is_some_and(|any| !self.raw.is_current(any)) {
             plans.clear();
         }
         if prepared.text.len() <= PLANNED_TEXT_BYTES_MAX {
-            plans.insert(prepared.text.as_str().into(), prepared.clone());
+            plans.insert((*prepared.text).into(), prepared.clone());
         }
         prepared
     }

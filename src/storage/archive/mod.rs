@@ -12,6 +12,7 @@ pub mod placement;
 pub mod publication;
 pub mod publisher;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -30,6 +31,8 @@ pub struct ArchiveOptions {
     pub local_bytes: Option<u64>,
     /// The disk space for caching what is read from the bucket.
     pub cache_bytes: u64,
+    /// Where that cache is kept, if not in the data directory.
+    pub cache_directory: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,6 +51,7 @@ impl ArchiveOptions {
             local_age: None,
             local_bytes: None,
             cache_bytes: 1 << 30,
+            cache_directory: None,
         }
     }
 }

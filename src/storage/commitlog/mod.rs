@@ -12,8 +12,12 @@
 //! operating system, and then *synced* to the disk. A thread that writes or syncs does so for all the records
 //! appended so far, which is group commit. A memory-mapped log appends and writes in one step.
 //!
-//! The locks are taken in the order `syncing`, `writing`, `tail`.
+//! An append never waits for the disk. It fails if the segment has no preallocated room, and [`growth`] makes that
+//! outside the append's lock.
+//!
+//! The locks are taken in the order `syncing`, `growing`, `writing`, `tail`.
 
+mod growth;
 mod replay;
 mod waiters;
 
@@ -25,11 +29,11 @@ use std::sync::{Arc, OnceLock};
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
-pub use replay::{OnDamage, replay};
-pub use waiters::Waiters;
+pub use replay::{OnDamage, Replayed, replay};
+pub use waiters::{Stage, Waiters};
 
-use super::files::records::{RecordHeader, preallocate, record_header};
-use super::files::{Format, HEADER_BYTES};
+use super::files::Format;
+use super::files::records::record_header;
 use crate::env::{Disk, DiskFile, Mapping};
 use crate::error::{self, Error, ErrorKind, Result};
 
@@ -49,6 +53,8 @@ pub struct CommitLog {
     segment_bytes: u64,
     is_mapped: bool,
     tail: CachePadded<Mutex<Tail>>,
+    /// Held while a segment is opened, extended, closed or removed.
+    growing: Mutex<()>,
     /// Held while records are written to the operating system. It holds a spare buffer, which is swapped with
     /// the tail's so that appends can go on meanwhile.
     writing: Mutex<Vec<u8>>,
@@ -81,16 +87,16 @@ struct Segments {
     /// The size of the open segment's file, with its preallocated zeros.
     allocated: u64,
     /// A mapping of the last part of the open segment, which ends at `allocated`.
-    mapping: Option<Mapping>,
+    mapping: Option<Box<dyn Mapping>>,
     /// The segments that are closed and written, but not yet synced.
     unsynced: Vec<Arc<Segment>>,
     /// The start positions of all the segments on disk, oldest first.
     starts: VecDeque<u64>,
     /// Whether there has been an append since the last [`CommitLog::seal`].
     needs_seal: bool,
-    /// Why the last append failed, if it did. Unlike `CommitLog::failure` this can pass, as when the disk was
+    /// Why the last try to make room failed, if it did. Unlike `CommitLog::failure` this can pass, as when the disk was
     /// full.
-    append_error: Option<Error>,
+    growth_error: Option<Error>,
 }
 
 struct Segment {
@@ -103,22 +109,25 @@ pub fn segment_path(directory: &Path, start: u64) -> PathBuf {
 }
 
 impl CommitLog {
-    /// Makes a log with no segments, whose first will begin at the position `start`.
+    /// Makes a log whose next segment will begin at the position `start`. The `earlier` segments, given by their starts,
+    /// must be durable and end there.
     pub fn new(
         disk: Arc<dyn Disk>,
         directory: PathBuf,
         salt: u32,
-        start: u64,
+        (earlier, start): (Vec<u64>, u64),
         segment_bytes: u64,
         is_mapped: bool,
     ) -> Self {
+        let segments = Box::new(Segments { starts: earlier.into(), ..Segments::default() }.into());
         Self {
             disk,
             directory,
             salt,
             segment_bytes,
             is_mapped,
-            tail: Mutex::new(Tail { buffer: Vec::new(), end: start, segments: Box::default() }).into(),
+            tail: Mutex::new(Tail { buffer: Vec::new(), end: start, segments }).into(),
+            growing: Mutex::default(),
             writing: Mutex::default(),
             syncing: Mutex::default(),
             written: AtomicU64::new(start),
@@ -142,111 +151,41 @@ impl CommitLog {
         self.failure.get().cloned().map_or(Ok(()), Err)
     }
 
-    /// Appends a record, and returns the positions of its start and its end. After an error, nothing has been
-    /// appended.
-    pub fn append(&self, payload: &[u8]) -> Result<(u64, LogPosition)> {
-        let header = self.header(payload);
-        let mut tail = self.tail.lock();
-        let appended = self.append_to(&mut tail, &header, payload);
-        // These fields are assigned only if they change, since any assignment takes their cache line from the
-        // other cores.
-        let Segments { needs_seal, append_error, .. } = &mut **tail.segments;
-        if !*needs_seal || append_error.is_some() || appended.is_err() {
-            (*needs_seal, *append_error) = (true, appended.as_ref().err().cloned());
-        }
-        appended
+    /// Appends a record, and returns the positions of its start and its end. Returns `None` if the caller must
+    /// [make room](Self::make_room) first. After an error, nothing has been appended.
+    pub fn append(&self, payload: &[u8]) -> Result<Option<(u64, LogPosition)>> {
+        // The header needs no lock, because a synced position that is out of date is still true.
+        let header = record_header(self.salt, self.synced.load(Ordering::Relaxed), payload);
+        self.append_to(&mut self.tail.lock(), [&header, payload])
     }
 
-    /// Why writes fail, if the last one did.
-    pub fn failure(&self) -> Option<Error> {
-        self.check().err().or_else(|| self.tail.lock().segments.append_error.clone())
-    }
-
-    /// Checks whether a disk that refused an append has room again. Without this, an idle store would go on
-    /// reporting the error.
-    pub fn probe(&self) {
-        let mut tail = self.tail.lock();
-        if tail.segments.append_error.is_some() {
-            tail.segments.append_error = self.reserve(&mut tail, PREALLOCATED_BYTES).err();
-        }
-    }
-
-    /// Makes sure that a segment is open, with preallocated room for `bytes` more.
-    #[inline]
-    fn reserve(&self, tail: &mut Tail, bytes: u64) -> Result<()> {
+    fn append_to(&self, tail: &mut Tail, record: [&[u8]; 2]) -> Result<Option<(u64, LogPosition)>> {
         self.check()?;
-        if tail.segments.open.as_ref().is_some_and(|open| tail.end - open.start >= self.segment_bytes) {
-            self.close_segment(tail)?;
-        }
-        if tail.segments.open.is_none() {
-            self.open_segment(tail)?;
-        }
-        let Segments { open: Some(open), allocated, mapping, .. } = &mut **tail.segments else {
-            unreachable!("it was just opened")
+        let (start, end) = (tail.end, tail.end + (record[0].len() + record[1].len()) as u64);
+        let Segments { open: Some(open), allocated, mapping, needs_seal, .. } = &mut **tail.segments else {
+            return Ok(None);
         };
-        let used = tail.end - open.start;
-        if used + bytes > *allocated {
-            *mapping = None;
-            preallocate(&*open.file, allocated, used + bytes, PREALLOCATED_BYTES)
-                .map_err(|cause| error::io("extend", &segment_path(&self.directory, open.start), cause))?;
-            *mapping = self.is_mapped.then(|| open.file.map(used..*allocated)).flatten();
+        if start - open.start >= self.segment_bytes || end - open.start > *allocated {
+            return Ok(None);
         }
-        Ok(())
-    }
-
-    /// Makes a record's header. This needs no lock, because a synced position that is out of date is still
-    /// true.
-    fn header(&self, payload: &[u8]) -> RecordHeader {
-        record_header(self.salt, self.synced.load(Ordering::Relaxed), payload)
-    }
-
-    fn append_to(
-        &self,
-        tail: &mut Tail,
-        header: &RecordHeader,
-        payload: &[u8],
-    ) -> Result<(u64, LogPosition)> {
-        let bytes = (header.len() + payload.len()) as u64;
-        self.reserve(tail, bytes)?;
-        let Segments { open: Some(open), allocated, mapping, .. } = &mut **tail.segments else {
-            unreachable!("room was just reserved")
-        };
-        let (start, end) = (tail.end, tail.end + bytes);
-        debug_assert!(end - open.start <= *allocated, "a record lies in preallocated space");
         match mapping {
-            Some(mapping) => {
-                let offset = mapping.len() - (open.start + *allocated - start) as usize;
-                let (for_header, rest) = mapping[offset..].split_at_mut(header.len());
-                for_header.copy_from_slice(header);
-                rest[..payload.len()].copy_from_slice(payload);
-            }
-            None if self.is_mapped => self.write(open, end, &[header, payload].concat())?,
-            None => [header, payload].iter().for_each(|part| tail.buffer.extend_from_slice(part)),
+            Some(mapping) => mapping
+                .write_at(start - open.start, record)
+                .map_err(|cause| self.fail("write", &segment_path(&self.directory, open.start), cause))?,
+            None if self.is_mapped => self.write(open, end, &record.concat())?,
+            None => record.iter().for_each(|part| tail.buffer.extend_from_slice(part)),
+        }
+        // It is assigned only if it changes, since any assignment takes its cache line from the other cores.
+        if !*needs_seal && !record[1].is_empty() {
+            *needs_seal = true;
         }
         tail.end = end;
-        Ok((start, LogPosition(end)))
+        Ok(Some((start, LogPosition(end))))
     }
 
-    fn open_segment(&self, tail: &mut Tail) -> Result<()> {
-        let (start, path) = (tail.end, segment_path(&self.directory, tail.end));
-        let created =
-            self.disk.create(&path).and_then(|file| file.write_at(0, &FORMAT.header()).map(|()| file));
-        let file = created.map_err(|cause| error::io("create", &path, cause))?;
-        tail.segments.open = Some(Arc::new(Segment { start, file }));
-        tail.segments.starts.push_back(start);
-        tail.segments.allocated = HEADER_BYTES as u64;
-        tail.end += HEADER_BYTES as u64;
-        Ok(())
-    }
-
-    fn close_segment(&self, tail: &mut Tail) -> Result<()> {
-        if let Some(open) = tail.segments.open.take() {
-            self.write(&open, tail.end, &tail.buffer)?;
-            tail.buffer.clear();
-            tail.segments.mapping = None;
-            tail.segments.unsynced.push(open);
-        }
-        Ok(())
+    /// Why writes fail, if they do.
+    pub fn failure(&self) -> Option<Error> {
+        self.check().err().or_else(|| self.tail.lock().segments.growth_error.clone())
     }
 
     /// Writes `records` to a segment so that they end at the log position `end`.
@@ -271,24 +210,31 @@ impl CommitLog {
     /// Returns once the operating system has the log up to `position`. It then survives a kill of the
     /// process.
     pub fn write_out(&self, LogPosition(position): LogPosition) -> Result<()> {
-        if self.is_mapped || self.written.load(Ordering::Acquire) >= position {
+        if self.is_written(LogPosition(position)) {
             return Ok(());
         }
         let mut records = self.writing.lock();
-        if self.written.load(Ordering::Acquire) >= position {
-            return Ok(());
-        }
-        records.clear();
-        records.shrink_to(PREALLOCATED_BYTES as usize);
+        if self.is_written(LogPosition(position)) { Ok(()) } else { self.write_buffer(&mut records, |_| {}) }
+    }
+
+    /// Writes all appended records. `records` is the spare buffer, and `meanwhile` runs under the lock that takes them.
+    fn write_buffer(&self, records: &mut Vec<u8>, meanwhile: impl FnOnce(&mut Segments)) -> Result<()> {
         let (open, end) = {
             let mut tail = self.tail.lock();
             self.check()?;
-            std::mem::swap(&mut tail.buffer, &mut records);
-            (tail.segments.open.clone(), tail.end)
+            std::mem::swap(&mut tail.buffer, records);
+            let open = tail.segments.open.clone();
+            meanwhile(&mut tail.segments);
+            (open, tail.end)
         };
-        open.map_or(Ok(()), |open| self.write(&open, end, &records))?;
-        self.written.store(end, Ordering::Release);
-        Ok(())
+        let written = open.map_or(Ok(()), |open| self.write(&open, end, records));
+        records.clear();
+        records.shrink_to(PREALLOCATED_BYTES as usize);
+        written.map(|()| self.written.store(end, Ordering::Release))
+    }
+
+    fn is_written(&self, LogPosition(position): LogPosition) -> bool {
+        self.is_mapped || self.written.load(Ordering::Acquire) >= position
     }
 
     pub fn is_synced(&self, LogPosition(position): LogPosition) -> bool {
@@ -337,27 +283,14 @@ impl CommitLog {
         {
             return Ok(());
         }
-        let (_, log_position) = self.append_to(&mut tail, &self.header(&[]), &[])?;
         tail.segments.needs_seal = false;
         drop(tail);
-        self.write_out(log_position)
-    }
-
-    /// Removes the segments that end at or before `floor`. The log must be synced up to there, and the
-    /// manifest must have recorded that floor.
-    pub fn release(&self, floor: u64) {
-        let mut tail = self.tail.lock();
-        let mut released = Vec::new();
-        while !tail.segments.starts.is_empty() && *tail.segments.starts.get(1).unwrap_or(&tail.end) <= floor {
-            released.extend(tail.segments.starts.pop_front());
-        }
-        if tail.segments.starts.is_empty() {
-            (tail.segments.open, tail.segments.mapping) = (None, None);
-        }
-        drop(tail);
-        for start in released {
-            // If this fails, the next start removes the file.
-            let _ = self.disk.remove(&segment_path(&self.directory, start));
+        match self.make_room(0).and_then(|()| self.append(&[])) {
+            Ok(Some((_, log_position))) => self.write_out(log_position),
+            unsealed => {
+                self.tail.lock().segments.needs_seal = true;
+                unsealed.map(drop)
+            }
         }
     }
 }

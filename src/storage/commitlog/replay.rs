@@ -9,7 +9,7 @@
 //! unreadable at 100, and the record at 200 says "synced to 200"   damage: a durable write is lost
 //! ```
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::{FORMAT, segment_path};
 use crate::env::Disk;
@@ -26,8 +26,11 @@ pub enum OnDamage {
 }
 
 pub struct Replayed {
-    pub segments: Vec<PathBuf>,
-    /// A position past every byte of every segment, at which the new log can start.
+    /// The start of each segment, in order.
+    pub segments: Vec<u64>,
+    /// Where the intact records end.
+    pub reached: u64,
+    /// A position past every byte of every segment.
     pub end: u64,
     pub damage: Option<Error>,
 }
@@ -46,14 +49,13 @@ pub fn replay(
     let mut starts: Vec<u64> = names.iter().filter_map(start_in).filter(|start| *start < 1 << 62).collect();
     starts.sort_unstable();
 
-    let mut replayed = Replayed { segments: Vec::new(), end: floor, damage: None };
+    let mut replayed = Replayed { segments: starts.clone(), reached: floor, end: floor, damage: None };
     // The records are intact and without a gap up to `reached`. After the first gap `is_broken` is set, and
     // `reached` stays where it is.
     let (mut reached, mut is_broken) = (floor, false);
     let mut reached_in = segment_path(directory, floor);
     for (index, start) in starts.iter().copied().enumerate() {
         let path = segment_path(directory, start);
-        replayed.segments.push(path.clone());
         let next_start = starts.get(index + 1).copied();
         if next_start.is_some_and(|next| next <= floor) {
             continue;
@@ -95,5 +97,5 @@ pub fn replay(
             }
         }
     }
-    Ok(replayed)
+    Ok(Replayed { reached, ..replayed })
 }

@@ -12,7 +12,9 @@
 //! A read finds no value here. If SSTable 2 were unlinked, it would find `v = 7`. So SSTable 2 stays until
 //! the two are merged.
 
-use super::purge::{may_hide, sstable_may_hide};
+use std::cell::{Cell, OnceCell};
+
+use super::purge::{may_hide, may_overlap};
 use super::{misdated, retention};
 use crate::env::UnixSeconds;
 use crate::storage::row::Slice;
@@ -29,8 +31,49 @@ enum PurgeBlocker {
     Memtable,
 }
 
-/// Judges one SSTable at one moment, from its metadata alone.
-pub struct ExpiryCheck<'a> {
+/// Judges the SSTables of a table at one moment, from their metadata alone.
+pub struct Expiry<'a> {
+    view: &'a TableView,
+    now: UnixSeconds,
+    /// The SSTables that have live data, by their oldest write. Only those can keep a dead one on disk.
+    live: OnceCell<Vec<&'a Sstable>>,
+    comparisons: Cell<u64>,
+}
+
+impl<'a> Expiry<'a> {
+    pub fn new(view: &'a TableView, now: UnixSeconds) -> Self {
+        Self { view, now, live: OnceCell::new(), comparisons: Cell::new(0) }
+    }
+
+    pub fn of(&self, sstable: &'a Sstable) -> ExpiryCheck<'_, 'a> {
+        let purgeable_at =
+            sstable.meta.lifetime().purgeable_at(self.view.layout.table.options.gc_grace_seconds);
+        ExpiryCheck { expiry: self, view: self.view, sstable, now: self.now, purgeable_at }
+    }
+
+    /// How many pairs of SSTables have been compared.
+    pub fn comparisons(&self) -> u64 {
+        self.comparisons.get()
+    }
+
+    /// Finds an SSTable with live data that `dead` may hide. The likeliest is the last that began before `dead` ended.
+    fn hidden_by(&self, dead: &Sstable) -> Option<SstableId> {
+        let live = self.live.get_or_init(|| {
+            let sstables = self.view.version.sstables.iter().map(|it| &**it);
+            let mut live: Vec<_> = sstables.filter(|it| it.meta.lifetime().has_live(self.now)).collect();
+            live.sort_by_cached_key(|it| it.meta.lifetime().oldest_write);
+            live
+        });
+        let newest = dead.meta.lifetime().newest_write;
+        let older = live[..live.partition_point(|it| it.meta.lifetime().oldest_write <= newest)].iter().rev();
+        let mut others = older.inspect(|_| self.comparisons.update(|count| count + 1));
+        others.find(|other| other.id() != dead.id() && may_overlap(dead, other)).map(|other| other.id())
+    }
+}
+
+/// Judges one of those SSTables.
+pub struct ExpiryCheck<'e, 'a> {
+    expiry: &'e Expiry<'a>,
     view: &'a TableView,
     sstable: &'a Sstable,
     now: UnixSeconds,
@@ -38,12 +81,7 @@ pub struct ExpiryCheck<'a> {
     purgeable_at: UnixSeconds,
 }
 
-impl<'a> ExpiryCheck<'a> {
-    pub fn new(view: &'a TableView, sstable: &'a Sstable, now: UnixSeconds) -> Self {
-        let purgeable_at = sstable.meta.lifetime().purgeable_at(view.layout.table.options.gc_grace_seconds);
-        Self { view, sstable, now, purgeable_at }
-    }
-
+impl ExpiryCheck<'_, '_> {
     /// Whether the SSTable can be removed without being read, because all of it is cut or all of it may be
     /// purged.
     pub fn can_unlink(&self) -> bool {
@@ -61,10 +99,7 @@ impl<'a> ExpiryCheck<'a> {
                 && (memtable.has_headers()
                     || meta.key_ranges().any(|range| range.overlaps(&rows.first, &rows.last)))
         });
-        let mut others = self.view.version.sstables.iter().filter(|other| other.id() != self.sstable.id());
-        let sstable = others
-            .find(|other| sstable_may_hide(self.sstable, other, now))
-            .map(|other| PurgeBlocker::Sstable(other.id()));
+        let sstable = self.expiry.hidden_by(self.sstable).map(PurgeBlocker::Sstable);
         sstable.or(in_memtable.then_some(PurgeBlocker::Memtable))
     }
 
@@ -126,10 +161,17 @@ impl<'a> ExpiryCheck<'a> {
             return Some(misdated::explanation(&self.view.layout.table, retention.by));
         }
         let is_past_retention = self.is_overdue() && self.now < self.purgeable_at;
-        Some(match self.blocker() {
-            _ if self.dead_bytes() == 0 && self.due_at().is_some() => return None,
-            _ if self.dead_bytes() == 0 => "rows with no TTL, in a table with no retention for them".into(),
-            _ if !options.compaction.enabled => "compaction is disabled for the table".into(),
+        if self.dead_bytes() == 0 {
+            return self
+                .due_at()
+                .is_none()
+                .then(|| "rows with no TTL, in a table with no retention for them".into());
+        }
+        if !options.compaction.enabled {
+            return Some("compaction is disabled for the table".into());
+        }
+        // To look for a blocker takes a search, and it matters only once half of the SSTable is dead.
+        Some(match (is_all_dead || self.dead_share(None) >= 0.5).then(|| self.blocker()).flatten() {
             _ if is_past_retention || self.can_unlink() || self.wants_rewrite() => return None,
             _ if is_all_dead && self.now < self.purgeable_at => match lifetime.last_deletion {
                 Some(_) => {

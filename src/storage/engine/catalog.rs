@@ -5,10 +5,9 @@ use std::time::Duration;
 use super::{Engine, Parts};
 use crate::env::{UnixMicros, UnixSeconds};
 use crate::schema::{Table, TableId};
-use crate::storage::compaction::expiry::ExpiryCheck;
+use crate::storage::compaction::expiry::Expiry;
 use crate::storage::compaction::window::Window;
 use crate::storage::sstable::Sstable;
-use crate::storage::view::TableView;
 use crate::storage::{NOTABLE_CLOCK_ERROR, SstableId, WriteTime};
 
 #[derive(Clone, Debug)]
@@ -40,6 +39,8 @@ pub struct RetentionInfo {
     pub due_at: Option<UnixSeconds>,
     /// A sentence for people that says why the SSTable, or its dead part, is still kept.
     pub held_by: Option<String>,
+    /// How many other SSTables it was compared with to find that out.
+    pub comparisons: u64,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -104,29 +105,30 @@ impl SstableInfo {
 
 impl Engine {
     pub fn catalog(&self, table: TableId) -> Vec<SstableInfo> {
-        self.describe(table, |view, sstable| SstableInfo::of(sstable, &view.layout.table))
+        let Ok(view) = self.parts.tables.view(table) else { return Vec::new() };
+        view.version.sstables.iter().map(|sstable| SstableInfo::of(sstable, &view.layout.table)).collect()
     }
 
     pub fn retention(&self, table: TableId) -> Vec<RetentionInfo> {
-        let clocks = self.clocks();
-        self.describe(table, |view, sstable| {
-            // What users can no longer see counts as expired, whether or not it may be removed yet.
-            let expiry_check = ExpiryCheck::new(view, sstable, clocks.wall.seconds());
-            let removable_bytes = ExpiryCheck::new(view, sstable, clocks.horizon.seconds()).dead_bytes();
-            let expired_bytes = expiry_check.dead_bytes();
-            let waits = clocks.lag() >= NOTABLE_CLOCK_ERROR && removable_bytes < expired_bytes;
-            RetentionInfo {
+        let (Ok(view), clocks) = (self.parts.tables.view(table), self.clocks()) else { return Vec::new() };
+        // What users can no longer see counts as expired, whether or not it may be removed yet.
+        let [by_wall, by_horizon] =
+            [clocks.wall, clocks.horizon].map(|now| Expiry::new(&view, now.seconds()));
+        let mut all = Vec::new();
+        for sstable in &view.version.sstables {
+            let (check, comparisons_before) = (by_wall.of(sstable), by_wall.comparisons());
+            let expired_bytes = check.dead_bytes();
+            let waits =
+                clocks.lag() >= NOTABLE_CLOCK_ERROR && by_horizon.of(sstable).dead_bytes() < expired_bytes;
+            all.push(RetentionInfo {
                 sstable: SstableInfo::of(sstable, &view.layout.table),
                 expired_bytes,
-                due_at: expiry_check.due_at(),
-                held_by: if waits { Some(HELD_BY_HORIZON.into()) } else { expiry_check.explanation() },
-            }
-        })
-    }
-
-    fn describe<T>(&self, table: TableId, describe: impl Fn(&TableView, &Sstable) -> T) -> Vec<T> {
-        let Ok(view) = self.parts.tables.view(table) else { return Vec::new() };
-        view.version.sstables.iter().map(|sstable| describe(&view, sstable)).collect()
+                due_at: check.due_at(),
+                held_by: if waits { Some(HELD_BY_HORIZON.into()) } else { check.explanation() },
+                comparisons: by_wall.comparisons() - comparisons_before,
+            });
+        }
+        all
     }
 
     pub fn metrics(&self) -> EngineMetrics {

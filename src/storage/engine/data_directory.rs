@@ -1,10 +1,12 @@
-//! What a data directory holds beside the manifest: its folders, its lock file, and the marker of a backup.
+//! What a data directory holds beside the manifest: its folders, its lock file, its id, and the marker of a backup.
 //!
 //! A backup has the files of a data directory, and a marker that makes it open read-only. Its tables have
 //! retention and TTLs like the store's, so it would otherwise erase itself when someone looks at it.
 
 use std::io::ErrorKind as IoErrorKind;
 use std::path::{Path, PathBuf};
+
+use uuid::Uuid;
 
 use super::EngineOptions;
 use crate::env::Disk;
@@ -13,6 +15,7 @@ use crate::storage::files::{FileKind, FileStore, StoredFile};
 use crate::storage::{commitlog, manifest};
 
 pub const LOCK_FILE: &str = "lock";
+const HOST_ID_FILE: &str = "host_id";
 pub const BACKUP_MARKER_FILE: &str = "backup";
 
 /// Keeps other processes out of a data directory until it is dropped.
@@ -28,9 +31,10 @@ pub fn list(disk: &dyn Disk, directory: &Path) -> Result<Vec<String>> {
 
 pub fn create_folders(disk: &dyn Disk, directory: &Path) -> Result<()> {
     let paths = [FileStore::DIRECTORY, commitlog::DIRECTORY].map(|name| directory.join(name));
+    disk.create_directory(directory).map_err(|cause| error::io("create", directory, cause))?;
     paths
         .iter()
-        .try_for_each(|path| disk.create_directory(path).map_err(|cause| error::io("create", path, cause)))
+        .try_for_each(|path| disk.create_folder(path).map_err(|cause| error::io("create", path, cause)))
 }
 
 pub fn lock(disk: &dyn Disk, directory: &Path, options: &EngineOptions) -> Result<DirectoryLock> {
@@ -51,6 +55,17 @@ pub fn lock(disk: &dyn Disk, directory: &Path, options: &EngineOptions) -> Resul
     })
 }
 
+/// Reads the directory's id, or makes one. If that cannot be stored, as on a full disk, it holds for this run only.
+pub fn host_id(disk: &dyn Disk, directory: &Path, may_store: bool) -> [u8; 16] {
+    let path = directory.join(HOST_ID_FILE);
+    let stored = disk.read(&path).ok().and_then(|text| Uuid::try_parse_ascii(text.trim_ascii()).ok());
+    let id = stored.unwrap_or_else(Uuid::new_v4);
+    if stored.is_none() && may_store {
+        let _ = disk.replace(&path, format!("{id}\n").as_bytes());
+    }
+    id.into_bytes()
+}
+
 /// The manifest does not list partition directories, so they are found by their names.
 pub fn partition_directory_paths(store: &FileStore) -> Result<Vec<PathBuf>> {
     let names = list(&*store.disk, &store.directory)?.into_iter();
@@ -63,7 +78,7 @@ pub fn partition_directory_paths(store: &FileStore) -> Result<Vec<PathBuf>> {
 pub fn is_backup(disk: &dyn Disk, directory: &Path, is_tool: bool) -> Result<bool> {
     let names = list(disk, directory)?;
     let has = |wanted: &str| names.iter().any(|name| name == wanted);
-    let is_unused = has(manifest::FILE_NAME) && !has(LOCK_FILE);
+    let is_unused = has(manifest::FILE_NAME) && !has(LOCK_FILE) && !has(HOST_ID_FILE);
     Ok(has(BACKUP_MARKER_FILE)
         || (is_tool && is_unused && list(disk, &directory.join(commitlog::DIRECTORY))?.is_empty()))
 }

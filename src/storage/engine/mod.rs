@@ -36,7 +36,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use catalog::{EngineMetrics, SstableInfo};
-pub use offline::{Inspection, StoredNode, salvage, verify};
+pub use offline::{Inspection, StoredNode, archive_url, salvage, verify, verify_with_archive};
 pub use options::{EngineOptions, SyncMode};
 
 use self::archiver::Archiver;
@@ -45,7 +45,8 @@ use self::resources::Resources;
 use self::scheduler::Scheduler;
 use self::table_set::TableSet;
 use self::threads::Threads;
-use self::write::{PartitionLocks, WritePath};
+pub use self::write::Claim;
+use self::write::WritePath;
 use super::{Batch, Budget, ClockReading, Cut, LogPosition, PartitionKey, WriteTime};
 use crate::env::{Env, UnixMicros};
 use crate::error::Result;
@@ -105,6 +106,21 @@ impl Engine {
         self.parts.tables.snapshot().schema.clone()
     }
 
+    /// Gives the schema anew after each change, whoever has made it.
+    pub fn watch_schema(&self) -> tokio::sync::watch::Receiver<Arc<Schema>> {
+        self.parts.tables.watch_schema()
+    }
+
+    /// Drivers know a node by this. It stays with the data directory, but not with a backup of it.
+    pub fn host_id(&self) -> [u8; 16] {
+        self.parts.resources.host_id
+    }
+
+    /// How many file descriptors are left for connections, once the engine has all that it may need.
+    pub fn spare_descriptors(&self) -> usize {
+        super::files::spare_descriptors(&*self.parts.resources.env.disk)
+    }
+
     /// Whether this is the current schema. Unlike cloning the schema, this writes no shared memory.
     pub fn has_schema(&self, schema: &Arc<Schema>) -> bool {
         Arc::ptr_eq(&self.parts.tables.snapshot().schema, schema)
@@ -127,13 +143,14 @@ impl Engine {
         self.parts.writes.write(batch, budget)
     }
 
-    /// A conditional write or a counter update holds these locks from its read to its write. Plain writes take none.
+    /// A conditional write or a counter update claims its partitions before its read. Plain writes do not.
     pub fn lock<'k>(
         &self,
         partitions: impl IntoIterator<Item = (TableId, &'k PartitionKey)>,
         budget: Budget,
-    ) -> Result<PartitionLocks<'_>> {
-        self.parts.writes.lock(partitions, budget)
+    ) -> Result<Claim<'_>> {
+        self.parts.resources.check_writable()?;
+        self.parts.writes.partition_locks.lock(partitions, budget)
     }
 
     /// Blocks until the writes before this position may be acknowledged.
@@ -142,7 +159,7 @@ impl Engine {
         self.parts.writes.wait(position)
     }
 
-    /// Like [`Self::wait`], but a task that waits for an fsync does not block its thread.
+    /// Like [`Self::wait`], but a task that waits for the disk does not block its thread.
     pub async fn durable(&self, position: LogPosition) -> Result<()> {
         self.parts.writes.durable(position).await
     }
@@ -206,9 +223,13 @@ impl Engine {
         if archiver.is_follower() {
             return archiver.follow();
         }
-        writes.flush_for_room()?;
+        // On a full disk the flush fails, and expiry is what makes room.
+        let flushed = writes.flush_for_room();
+        let expired: Vec<_> =
+            tables.ids().into_iter().map(|it| maintenance.expire_in_background(it)).collect();
+        tables.restore_reserve();
+        expired.into_iter().fold(flushed, Result::and)?;
         for table in tables.ids() {
-            maintenance.expire_in_background(table)?;
             while maintenance.compact_once(table)? {}
             maintenance.expire_in_background(table)?;
         }

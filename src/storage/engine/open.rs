@@ -2,6 +2,9 @@
 //!
 //! Every step can be repeated, so a crash during recovery loses nothing. The log is replayed into memtables, those
 //! are flushed, and only then are the old segments removed. Damage stops the opening before any file is removed.
+//!
+//! The log goes on in a new segment, from where its intact records end. So if the disk is too full for the flush, the old
+//! segments simply stay part of the log.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -20,10 +23,10 @@ use crate::error::{self, Error, Result};
 use crate::storage::ArchiveRole;
 use crate::storage::archive::publisher::Publisher;
 use crate::storage::batch::Change;
-use crate::storage::commitlog::{self, CommitLog, OnDamage};
-use crate::storage::files::{Epoch, FileKind, FileStore, Remote, StoredFile};
+use crate::storage::commitlog::{self, CommitLog, OnDamage, Replayed};
+use crate::storage::files::{Epoch, FileKind, FileStore, Remote, StoredFile, check_descriptors};
 use crate::storage::horizon::Horizon;
-use crate::storage::manifest::{self, Edit, Manifest};
+use crate::storage::manifest::{self, Contents, Manifest};
 
 pub(super) fn open(env: Env, directory: &Path, options: EngineOptions) -> Result<Parts> {
     let mut opening = Opening::start(env, directory, options, OnDamage::Stop)?;
@@ -32,11 +35,9 @@ pub(super) fn open(env: Env, directory: &Path, options: EngineOptions) -> Result
     }
     opening.check_archive_role()?;
     let strays = if opening.is_backup { Vec::new() } else { opening.stray_files()? };
-    let parts = opening.recover(&mut Vec::new())?;
-    for stray in strays {
-        parts.resources.env.disk.remove(&stray).map_err(|cause| error::io("remove", &stray, cause))?;
-    }
+    let parts = opening.recover(&mut Vec::new(), &strays)?;
     parts.archiver.join()?;
+    parts.tables.restore_reserve();
     if !parts.resources.is_backup {
         parts.maintenance.load_directories()?;
         parts.resources.horizon.maintain();
@@ -63,12 +64,14 @@ pub(super) struct Opening {
 impl Opening {
     pub fn start(env: Env, directory: &Path, options: EngineOptions, on_damage: OnDamage) -> Result<Self> {
         let disk = &*env.disk;
+        check_descriptors(disk)?;
         let is_backup = data_directory::is_backup(disk, directory, options.is_tool)?;
         if is_backup && options.archive.is_some() {
             return Err(backup_is_read_only(directory));
         }
         let lock = if is_backup { Box::new(()) } else { data_directory::lock(disk, directory, &options)? };
         let remote = options.archive.as_ref().map(|archive| {
+            let directory = archive.cache_directory.as_deref().unwrap_or(directory);
             Remote::open(env.disk.clone(), directory, archive.bucket.clone(), archive.cache_bytes)
         });
         let store = FileStore::new(env.disk.clone(), directory, options.cache_bytes, remote.transpose()?);
@@ -148,66 +151,99 @@ impl Opening {
         Ok(names.into_iter().filter(is_stray).map(|name| self.store.directory.join(name)).collect())
     }
 
-    /// Replays the log into SSTables and starts a new one, so that a torn tail is never read twice.
-    pub fn recover(self, damage: &mut Vec<Error>) -> Result<Parts> {
+    /// Replays the log into SSTables. The `strays` are removed once the log has proved to be whole.
+    pub fn recover(self, damage: &mut Vec<Error>, strays: &[PathBuf]) -> Result<Parts> {
         let Self { env, directory, store, manifest, is_backup, options, epoch, on_damage, lock, .. } = self;
         let (contents, salt, log_directory) =
             (manifest.contents.clone(), manifest.salt, directory.join(commitlog::DIRECTORY));
         let (segment_bytes, is_mapped) = (options.sizes.log_segment_bytes, options.sync == SyncMode::Mapped);
-        let new_log = |start| {
-            CommitLog::new(env.disk.clone(), log_directory.clone(), salt, start, segment_bytes, is_mapped)
+        let new_log = |segments| {
+            CommitLog::new(env.disk.clone(), log_directory.clone(), salt, segments, segment_bytes, is_mapped)
         };
         let sstables = contents.tables.values().flat_map(|files| files.sstables.values());
         let last_flush = sstables.map(|sstable| sstable.meta.origin.created.micros()).max();
         let horizon = Horizon::load(&env, &directory, last_flush)?;
-        let resources = Arc::new(Resources::new(env.clone(), options, store, horizon, is_backup, lock));
+        let host_id = data_directory::host_id(&*env.disk, &directory, !is_backup && !options.is_tool);
+        let resources =
+            Arc::new(Resources::new(env.clone(), options, store, horizon, is_backup, host_id, lock));
         let scheduler = Arc::<Scheduler>::default();
         let tables = Arc::new(TableSet::new(resources.clone(), scheduler.clone(), manifest));
         if is_backup {
             resources.make_read_only(backup_is_read_only(&directory));
-            return Ok(assemble(resources, scheduler, tables, new_log(0), epoch));
+            return Ok(assemble(resources, scheduler, tables, new_log(Default::default()), epoch));
         }
 
-        let snapshot = tables.snapshot();
-        let replay_record = |position, batch: &[u8], file: &Path| {
-            let applied = Change::decode_all(batch).and_then(|mut changes| {
-                // The other changes are in SSTables already, or belong to a table that was dropped.
-                changes.retain(|change| {
-                    contents.tables.get(&change.table).is_some_and(|files| files.replay_from <= position)
-                });
-                snapshot.apply(&changes, position)
-            });
-            applied.map_err(|_| {
-                error::corrupt(file, format_args!("the record at {position:#x} cannot be decoded"))
-            })
-        };
-        let replayed = commitlog::replay(
-            &*env.disk,
-            &log_directory,
-            salt,
-            contents.log_floor,
-            on_damage,
-            replay_record,
-        )?;
-        drop(snapshot);
+        let replayed = replay(&tables, &contents, |apply| {
+            commitlog::replay(&*env.disk, &log_directory, salt, contents.log_floor, on_damage, apply)
+        })?;
+        // No position that the manifest names may be used again.
+        let named = contents.tables.values().map(|files| files.replay_from);
+        let named_through =
+            named.chain(contents.logged_cuts.iter().map(|cut| cut.position)).max().unwrap_or(0);
+        let is_whole = replayed.damage.is_none() && replayed.reached >= named_through;
         match replayed.damage {
             Some(found) if on_damage == OnDamage::Stop => return Err(with_advice(found)),
             found => damage.extend(found),
         }
+        let remove = |path: &Path| env.disk.remove(path).map_err(|cause| error::io("remove", path, cause));
+        let remove_segments = |starts: &[u64]| {
+            starts.iter().try_for_each(|start| remove(&commitlog::segment_path(&log_directory, *start)))
+        };
+        strays.iter().try_for_each(|stray| remove(stray))?;
 
-        let start = contents.tables.values().map(|files| files.replay_from).fold(replayed.end, u64::max);
-        let parts = assemble(resources, scheduler, tables, new_log(start), epoch);
-        parts.writes.flush(&parts.tables.ids())?;
-        let mut manifest = parts.tables.lock_manifest();
-        if manifest.contents().log_floor < start {
-            manifest.commit(vec![Edit::LogFloor(start)])?;
+        if !is_whole {
+            // A log with a gap cannot go on. The new one starts past all of it, once its writes are in SSTables.
+            let start = replayed.end.max(named_through);
+            let parts = assemble(resources, scheduler, tables, new_log((Vec::new(), start)), epoch);
+            parts.writes.flush(&parts.tables.ids())?;
+            return remove_segments(&replayed.segments).map(|()| parts);
         }
-        drop(manifest);
-        for segment in replayed.segments {
-            env.disk.remove(&segment).map_err(|cause| error::io("remove", &segment, cause))?;
+        // The segments after a torn tail hold nothing that was acknowledged, and their positions are used again.
+        let (intact, torn) =
+            replayed.segments.split_at(replayed.segments.partition_point(|it| *it < replayed.reached));
+        remove_segments(torn)?;
+        if !replayed.segments.is_empty() {
+            env.disk
+                .sync_directory(&log_directory)
+                .map_err(|cause| error::io("sync", &log_directory, cause))?;
+        }
+        let parts = assemble(resources, scheduler, tables, new_log((intact.into(), replayed.reached)), epoch);
+        match parts.writes.flush(&parts.tables.ids()) {
+            Err(failure) if error::is_disk_full(&failure) => {
+                tracing::warn!("starting on a full disk: {failure}")
+            }
+            flushed => flushed?,
         }
         Ok(parts)
     }
+}
+
+/// Puts the records that `read_log` gives into the memtables, and makes each logged cut at its place among them.
+fn replay(
+    tables: &TableSet,
+    contents: &Contents,
+    read_log: impl FnOnce(&mut dyn FnMut(u64, &[u8], &Path) -> Result<()>) -> Result<Replayed>,
+) -> Result<Replayed> {
+    let mut cuts = contents.logged_cuts.iter().peekable();
+    let mut cut_through = |position: u64| {
+        while let Some(logged) = cuts.next_if(|logged| logged.position <= position) {
+            tables.cut_active_memtable(logged);
+        }
+    };
+    let replayed = read_log(&mut |position, batch, file| {
+        cut_through(position);
+        let applied = Change::decode_all(batch).and_then(|mut changes| {
+            // The other changes are in SSTables already, or belong to a table that was dropped.
+            changes.retain(|it| {
+                contents.tables.get(&it.table).is_some_and(|files| files.replay_from <= position)
+            });
+            tables.snapshot().apply(&changes, position)
+        });
+        applied
+            .map_err(|_| error::corrupt(file, format_args!("the record at {position:#x} cannot be decoded")))
+    })?;
+    cut_through(u64::MAX);
+    Ok(replayed)
 }
 
 /// Builds the parts that need the log, each on those before it.

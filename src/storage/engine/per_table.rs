@@ -15,8 +15,8 @@ impl<T: Default> PerTable<T> {
         access(self.0.lock().entry(table).or_default())
     }
 
-    /// Forgets the tables that have been dropped.
+    /// Forgets the tables that have been dropped. `live` is sorted.
     pub fn retain(&self, live: &[TableId]) {
-        self.0.lock().retain(|table, _| live.contains(table));
+        self.0.lock().retain(|table, _| live.binary_search(table).is_ok());
     }
 }

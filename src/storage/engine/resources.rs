@@ -17,6 +17,7 @@ pub struct Resources {
     pub store: Arc<FileStore>,
     pub horizon: Horizon,
     pub is_backup: bool,
+    pub host_id: [u8; 16],
     /// Why nothing may be changed: this is a backup, a follower, or a writer that has been fenced.
     read_only_reason: OnceLock<Error>,
     /// Every part holds the resources, so the directory stays locked until the last part has closed its files.
@@ -30,9 +31,19 @@ impl Resources {
         store: Arc<FileStore>,
         horizon: Horizon,
         is_backup: bool,
+        host_id: [u8; 16],
         lock: DirectoryLock,
     ) -> Self {
-        Self { env, options, store, horizon, is_backup, read_only_reason: OnceLock::new(), _lock: lock }
+        Self {
+            env,
+            options,
+            store,
+            horizon,
+            is_backup,
+            host_id,
+            read_only_reason: OnceLock::new(),
+            _lock: lock,
+        }
     }
 
     #[inline]

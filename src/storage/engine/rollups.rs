@@ -40,6 +40,14 @@ impl Engine {
         Ok(tracker.take_marks(cut.map_or(due, |cut| due.greatest(cut))))
     }
 
+    /// For a rollup whose tasks cannot be done: lets its source's retention and `cut` go as far as the oldest stale group.
+    pub fn release_counted_rows(&self, tracker: &RollupTracker, source: TableId, cut: Option<Watermarks>) {
+        if let Ok(view) = self.parts.tables.view(source) {
+            let due = retention::watermarks(&view.layout.table, self.clocks().horizon.seconds());
+            tracker.release_before(cut.map_or(due, |cut| due.greatest(cut)).cut_before_millis);
+        }
+    }
+
     /// Makes the marks and watermarks of all rollups durable.
     pub fn save_rollups(&self) -> Result<()> {
         self.parts.resources.check_writable()?;

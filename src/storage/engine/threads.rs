@@ -1,6 +1,7 @@
 //! The engine's background threads.
 //!
-//! One syncs the log, one flushes and expires, and one merges. A writer with an archive has two more, which publish
+//! One syncs the log, one flushes and expires, and one merges. With periodic syncs, another writes the log
+//! meanwhile. A writer with an archive has two more, which publish
 //! and move local copies. A follower has just the one that follows. Work that fails or panics is logged and tried
 //! again later, so a thread lives as long as its engine.
 
@@ -8,11 +9,12 @@ use std::collections::HashMap;
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use super::Parts;
 use super::scheduler::TICK;
+use super::{Parts, SyncMode};
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::TableId;
 use crate::storage::ArchiveRole;
+use crate::storage::commitlog::Stage;
 
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(60);
 
@@ -26,9 +28,11 @@ impl Threads {
     pub fn start(parts: &Parts) -> Result<Self> {
         let mut threads = Self { handles: Vec::new(), parts: parts.clone() };
         let options = &parts.resources.options;
-        let local = [("lastn-sync", sync as fn(&Parts)), ("lastn-flush", flush), ("lastn-compact", compact)];
+        let mut local =
+            vec![("lastn-sync", sync as fn(&Parts)), ("lastn-flush", flush), ("lastn-compact", compact)];
+        local.extend((options.sync == SyncMode::Periodic).then_some(("lastn-log", write_log as fn(&Parts))));
         let jobs = match options.archive.as_ref().map(|archive| archive.role) {
-            None => local.to_vec(),
+            None => local,
             Some(ArchiveRole::Writer) => {
                 [&local[..], &[("lastn-publish", publish), ("lastn-place", place)]].concat()
             }
@@ -49,7 +53,7 @@ impl Drop for Threads {
     fn drop(&mut self) {
         let Parts { resources, scheduler, writes, .. } = &self.parts;
         scheduler.stop();
-        writes.interrupt_sync();
+        writes.interrupt_waiters();
         self.handles.iter().for_each(|handle| handle.thread().unpark());
         self.handles.drain(..).for_each(|handle| drop(handle.join()));
         // The log has reported its own failure, which loses only writes that were never promised to be durable.
@@ -62,7 +66,13 @@ impl Drop for Threads {
 
 fn sync(parts: &Parts) {
     while parts.scheduler.is_running() {
-        parts.writes.sync_when_wanted();
+        parts.writes.serve_waiters(Stage::Synced);
+    }
+}
+
+fn write_log(parts: &Parts) {
+    while parts.scheduler.is_running() {
+        parts.writes.serve_waiters(Stage::Written);
     }
 }
 
@@ -73,6 +83,7 @@ fn flush(parts: &Parts) {
     let mut last_round = Instant::now();
     while parts.scheduler.is_running() {
         parts.scheduler.flush_signal.wait();
+        parts.tables.drop_retired();
         back_off.attempt(parts, None, || parts.writes.flush_for_room());
         if last_round.elapsed() >= TICK && parts.scheduler.is_running() {
             expire(parts, &mut back_off);
@@ -89,6 +100,7 @@ fn expire(parts: &Parts, back_off: &mut BackOff) {
     for table in tables {
         back_off.attempt(parts, Some(table), || parts.maintenance.expire_in_background(table));
     }
+    parts.tables.restore_reserve();
 }
 
 fn compact(parts: &Parts) {
@@ -128,6 +140,7 @@ fn place(parts: &Parts) {
 fn follow(parts: &Parts) {
     repeat(parts, TICK, || {
         parts.resources.horizon.maintain();
+        parts.tables.drop_retired();
         parts.archiver.follow().map(|()| false)
     });
 }

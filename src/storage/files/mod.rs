@@ -32,9 +32,29 @@ pub use writer::FileWriter;
 use crate::env::{Disk, DiskFile};
 use crate::error::{self, Result};
 
-/// How many immutable files are kept open. It leaves room for connections under the usual limit of 1,024
-/// descriptors.
-pub const OPEN_FILES: usize = 256;
+/// With a lower limit on open files, the log, a flush and a merge could find none left.
+const LEAST_DESCRIPTORS: usize = 64;
+
+/// How many immutable files are kept open.
+fn cached_handles(disk: &dyn Disk) -> usize {
+    (disk.open_files_max() / 4).min(256)
+}
+
+/// The file descriptors that the engine leaves to others. Beside the files that it keeps open, it needs as many for
+/// those that are being read or written.
+pub fn spare_descriptors(disk: &dyn Disk) -> usize {
+    disk.open_files_max().saturating_sub(cached_handles(disk) + cached_handles(disk).max(32))
+}
+
+pub fn check_descriptors(disk: &dyn Disk) -> Result<()> {
+    match disk.open_files_max() {
+        limit @ ..LEAST_DESCRIPTORS => Err(error::config(format_args!(
+            "the limit on open files is {limit}, and lastn needs {LEAST_DESCRIPTORS}; raise it with `ulimit -n`, or with \
+             LimitNOFILE under systemd"
+        ))),
+        _ => Ok(()),
+    }
+}
 
 /// The directory of immutable files, with the caches and the counter of file numbers that they share.
 pub struct FileStore {
@@ -57,12 +77,13 @@ impl FileStore {
         cache_bytes: usize,
         remote: Option<Remote>,
     ) -> Arc<Self> {
+        let handles = quick_cache::sync::Cache::new(cached_handles(&*disk));
         Arc::new(Self {
             disk,
             directory: data_directory.join(Self::DIRECTORY),
             cache: Cache::new(cache_bytes),
             remote,
-            handles: quick_cache::sync::Cache::new(OPEN_FILES),
+            handles,
             next_number: AtomicU64::new(1),
         })
     }

@@ -64,7 +64,9 @@ impl Remote {
     ) -> Result<Self> {
         let (footers, chunks) = (directory.join("archive/footers"), directory.join("archive/chunks"));
         let prepare = || {
-            [&footers, &chunks].into_iter().try_for_each(|path| disk.create_directory(path))?;
+            [&directory.join("archive"), &footers, &chunks]
+                .into_iter()
+                .try_for_each(|it| disk.create_folder(it))?;
             disk.list(&chunks)?.iter().try_for_each(|name| disk.remove(&chunks.join(name)))
         };
         prepare().map_err(|cause| error::io("prepare", &chunks, cause))?;

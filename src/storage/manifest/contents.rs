@@ -15,17 +15,22 @@
 //! 8  Schema     JSON
 //! 9  Add        table | file | count | (column | file of its value filter) … | the SSTable's metadata
 //! 10 Rollup     table | its progress
+//! 11 SchemaEdits   JSON
+//! 12 LoggedCut  table | log position | count | cut …
 //!
 //! file = number | size | format version | epoch, or 0 if it is not uploaded
 //! ```
 //!
 //! Tags 1 and 2 are `Schema` and `Add` as format 1 wrote them. A file has no format version there.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+
 use super::{Cut, Cuts, RollupProgress, Version};
-use crate::schema::{ColumnId, Schema, TableId};
+use crate::schema::{ColumnId, Schema, SchemaEdit, TableId};
 use crate::storage::codec::{self, Decoded, Decoder, Encoder, Malformed};
 use crate::storage::files::{Epoch, FileKind, FileStore, StoredFile};
 use crate::storage::sstable::{Sstable, SstableId, SstableMeta, ValueFilter};
@@ -34,12 +39,22 @@ use crate::storage::sstable::{Sstable, SstableId, SstableMeta, ValueFilter};
 pub struct Contents {
     pub schema: Arc<Schema>,
     /// The files of each table in the schema.
-    pub tables: BTreeMap<TableId, Arc<TableFiles>>,
+    pub tables: OrdMap<TableId, Arc<TableFiles>>,
     /// The commit log before this position is no longer needed.
     pub log_floor: u64,
     /// The progress of each rollup in the schema.
     pub rollups: BTreeMap<TableId, RollupProgress>,
     pub claim: Option<Claim>,
+    /// In the order of their positions.
+    pub logged_cuts: Vec<LoggedCut>,
+}
+
+/// Cuts that also apply to a table's unflushed writes before a log position, because the disk was too full to flush them.
+#[derive(Clone, PartialEq)]
+pub struct LoggedCut {
+    pub table: TableId,
+    pub position: u64,
+    pub cuts: Vec<Cut>,
 }
 
 /// This data directory's claim to be the writer of an archive. It says that a publication is ours if it has
@@ -63,10 +78,19 @@ pub struct TableFiles {
     pub replay_from: u64,
 }
 
+/// A change makes a new value, so to find the tables whose files have changed, their addresses are enough.
+impl PartialEq for TableFiles {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other)
+    }
+}
+
 #[derive(Clone)]
 pub enum Edit {
     /// Replaces the schema. A table that is not in the new one loses its files.
     Schema(Arc<Schema>),
+    /// Changes parts of the schema, to the same effect.
+    SchemaEdits(Vec<SchemaEdit>),
     /// Adds an SSTable, or replaces the one with the same id, as when its value filters change or it is
     /// uploaded.
     Add(TableId, Arc<Sstable>),
@@ -78,6 +102,7 @@ pub enum Edit {
     },
     /// Replaces the table's cuts.
     Cuts(TableId, Cuts),
+    LoggedCut(LoggedCut),
     LogFloor(u64),
     Claim(Claim),
     /// Replaces a rollup's progress.
@@ -94,10 +119,12 @@ const CLAIM: u8 = 7;
 const SCHEMA: u8 = 8;
 const ADD: u8 = 9;
 const ROLLUP: u8 = 10;
+const SCHEMA_EDITS: u8 = 11;
+const LOGGED_CUT: u8 = 12;
 
 impl TableFiles {
-    pub fn version(&self) -> Version {
-        Version::new(self.sstables.values().cloned().collect(), self.cuts.clone())
+    pub fn version(&self, earlier: Option<&Version>) -> Version {
+        Version::new(self.sstables.values().cloned().collect(), self.cuts.clone(), earlier)
     }
 }
 
@@ -108,26 +135,58 @@ impl Contents {
 
     pub fn apply(&mut self, edit: Edit) {
         match edit {
-            Edit::Schema(schema) => {
-                let files = |id| (id, self.tables.get(&id).cloned().unwrap_or_default());
-                self.tables = schema.tables().map(|table| files(table.id)).collect();
-                self.rollups.retain(|id, _| self.tables.contains_key(id));
-                self.schema = schema;
+            Edit::Schema(schema) => self.set_schema(schema),
+            Edit::SchemaEdits(edits) => {
+                let mut schema = Schema::clone(&self.schema);
+                edits.into_iter().for_each(|edit| schema.apply(edit));
+                self.set_schema(schema.into());
             }
             Edit::Add(table, sstable) => {
                 self.change(table, |files| drop(files.sstables.insert(sstable.id(), sstable)))
             }
             Edit::Remove(table, id) => self.change(table, |files| drop(files.sstables.remove(&id))),
             Edit::Flushed { table, replay_from } => {
-                self.change(table, |files| files.replay_from = replay_from)
+                self.change(table, |files| files.replay_from = replay_from);
+                self.logged_cuts.retain(|cut| cut.table != table || cut.position > replay_from);
             }
             Edit::Cuts(table, cuts) => self.change(table, |files| files.cuts = cuts),
-            Edit::LogFloor(position) => self.log_floor = position,
+            Edit::LoggedCut(cut) => self.logged_cuts.push(cut),
+            Edit::LogFloor(position) => {
+                self.log_floor = position;
+                self.logged_cuts.retain(|cut| cut.position > position);
+            }
             Edit::Claim(claim) => self.claim = Some(claim),
             Edit::Rollup(table, progress) => {
                 self.rollups.extend(self.tables.contains_key(&table).then_some((table, progress)))
             }
         }
+    }
+
+    fn set_schema(&mut self, schema: Arc<Schema>) {
+        let changed = schema.changed_tables(&self.schema);
+        let ids =
+            |side: usize| BTreeSet::from_iter(changed.iter().filter_map(|it| Some(it[side].as_ref()?.id)));
+        let (old, new) = (ids(0), ids(1));
+        for dropped in old.difference(&new) {
+            self.tables.remove(dropped);
+            self.rollups.remove(dropped);
+        }
+        self.tables.extend(new.difference(&old).map(|id| (*id, Arc::<TableFiles>::default())));
+        self.schema = schema;
+    }
+
+    /// The SSTables of `before` that these contents may lack, each with its table.
+    pub fn sstables_changed_since<'a>(
+        &'a self,
+        before: &'a Self,
+    ) -> impl Iterator<Item = (TableId, &'a Arc<Sstable>)> {
+        let changed = before.tables.diff(&self.tables).filter_map(|item| match item {
+            DiffItem::Add(..) => None,
+            DiffItem::Update { old: (table, files), .. } | DiffItem::Remove(table, files) => {
+                Some((*table, files))
+            }
+        });
+        changed.flat_map(|(table, files)| files.sstables.values().map(move |sstable| (table, sstable)))
     }
 
     fn change(&mut self, table: TableId, change: impl FnOnce(&mut TableFiles)) {
@@ -140,6 +199,7 @@ impl Contents {
     pub fn snapshot(&self) -> Vec<Edit> {
         let mut edits = vec![Edit::Schema(self.schema.clone()), Edit::LogFloor(self.log_floor)];
         edits.extend(self.claim.clone().map(Edit::Claim));
+        edits.extend(self.logged_cuts.iter().cloned().map(Edit::LoggedCut));
         edits.extend(self.rollups.iter().map(|(table, progress)| Edit::Rollup(*table, progress.clone())));
         for (&table, files) in &self.tables {
             edits.push(Edit::Flushed { table, replay_from: files.replay_from });
@@ -180,6 +240,15 @@ impl Edit {
             Self::Schema(schema) => {
                 serde_json::to_writer(out, schema).expect("a schema has a JSON form");
                 SCHEMA
+            }
+            Self::SchemaEdits(edits) => {
+                serde_json::to_writer(out, edits).expect("a schema has a JSON form");
+                SCHEMA_EDITS
+            }
+            Self::LoggedCut(LoggedCut { table, position, cuts }) => {
+                put(&[table.0.into(), *position, cuts.len() as u64]);
+                cuts.iter().for_each(|cut| cut.encode(out));
+                LOGGED_CUT
             }
             Self::Add(table, sstable) => {
                 let file_fields = |file: &StoredFile| {
@@ -244,6 +313,12 @@ impl Edit {
                 Self::Schema(super::upgrade::from_format_1(codec::from_json(input.0)?).into())
             }
             SCHEMA => Self::Schema(codec::from_json(input.0)?),
+            SCHEMA_EDITS => Self::SchemaEdits(codec::from_json(input.0)?),
+            LOGGED_CUT => Self::LoggedCut(LoggedCut {
+                table: table(input)?,
+                position: input.varint()?,
+                cuts: input.list(Cut::decode)?,
+            }),
             ADD | ADD_OF_FORMAT_1 => {
                 let (table, data) = (table(input)?, file(FileKind::Sstable, input)?);
                 let filters = input.list(|input| {

@@ -12,7 +12,8 @@
 //! SSTable 2, 1 cut seen    row with ts = 6   stays, since it is a later backfill
 //! ```
 //!
-//! A cut never applies to a memtable. One that has rows to cut is flushed first.
+//! Reads never apply a cut to a memtable. One that has rows to cut is flushed first, or on a full disk replaced by a copy
+//! without them.
 
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
@@ -120,14 +121,7 @@ pub struct Mask<'a> {
 impl Cuts {
     /// Works out what the cuts leave of an SSTable, within the key ranges `slices`.
     pub fn mask<'a>(&self, meta: &SstableMeta, slices: &'a [Slice]) -> Mask<'a> {
-        let mut mask = Mask { slices: Cow::Borrowed(slices), written: Vec::new() };
-        for cut in self.over(meta) {
-            match cut {
-                Cut::Rows(slice) => mask.slices = Cow::Owned(slice.remove_from(&mask.slices)),
-                Cut::Written(times) => mask.written.push(times.clone()),
-            }
-        }
-        mask
+        Mask::new(self.over(meta), slices)
     }
 
     /// The cuts that apply to an SSTable.
@@ -163,7 +157,19 @@ impl Cuts {
     }
 }
 
-impl Mask<'_> {
+impl<'a> Mask<'a> {
+    #[inline]
+    pub fn new<'c>(cuts: impl IntoIterator<Item = &'c Cut>, slices: &'a [Slice]) -> Self {
+        let mut mask = Mask { slices: Cow::Borrowed(slices), written: Vec::new() };
+        for cut in cuts {
+            match cut {
+                Cut::Rows(slice) => mask.slices = Cow::Owned(slice.remove_from(&mask.slices)),
+                Cut::Written(times) => mask.written.push(times.clone()),
+            }
+        }
+        mask
+    }
+
     /// Whether all the write times of this lifetime are cut.
     #[inline]
     pub fn hides(&self, lifetime: &Lifetime) -> bool {

@@ -15,6 +15,7 @@
 
 mod contents;
 mod cut;
+mod reserve;
 mod rollup;
 mod upgrade;
 mod version;
@@ -23,22 +24,25 @@ use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use contents::{Claim, Contents, Edit};
+pub use contents::{Claim, Contents, Edit, LoggedCut, TableFiles};
 pub use cut::{Cut, Cuts, Mask};
 pub use rollup::{RollupProgress, TimeRange, Watermarks};
 pub use version::Version;
 
+use self::reserve::Reserve;
 use super::codec::Decoder;
 use super::files::records::{RECORD_HEADER_BYTES, Record, preallocate, record_header};
-use super::files::{FileStore, Format, HEADER_BYTES, StoredFile};
+use super::files::{FileStore, Format, HEADER_BYTES};
+use super::sstable::Sstable;
 use crate::env::DiskFile;
 use crate::error::{self, Error, Result};
+use crate::schema::TableId;
 
 pub const FILE_NAME: &str = "manifest";
 const FORMAT: Format = Format { magic: b"lastnMAN", version: 2 };
 /// Space that is kept allocated after the last record, so that the edits which remove files succeed on a full
-/// disk.
-const RESERVE_BYTES: u64 = 16 << 10;
+/// disk. An eighth of the snapshot is added, since a cut names each SSTable that it removes.
+const SPARE_BYTES: u64 = 16 << 10;
 
 pub struct Manifest {
     store: Arc<FileStore>,
@@ -51,6 +55,9 @@ pub struct Manifest {
     /// This is `None` if the next commit must write a new file: at the start, and after a write whose outcome
     /// is unknown.
     file: Option<OpenFile>,
+    /// Where the records of the file that was loaded end, if more can be appended there.
+    loaded_end: Option<u64>,
+    reserve: Reserve,
     /// Edits whose commit failed, but which may have reached the disk. The files that they add are kept until
     /// a later commit succeeds, since a restart might find them listed.
     uncertain_edits: Vec<Edit>,
@@ -73,6 +80,8 @@ impl Manifest {
             contents: Contents::default(),
             damage: None,
             file: None,
+            loaded_end: None,
+            reserve: Reserve::new(store.disk.clone(), directory),
             uncertain_edits: Vec::new(),
         }
     }
@@ -111,6 +120,7 @@ impl Manifest {
                 Err(_) => self.damage = Some(error::corrupt(&path, "a record cannot be decoded")),
             }
         }
+        self.loaded_end = (self.damage.is_none() && bytes.starts_with(&FORMAT.header())).then_some(offset);
         Ok(())
     }
 
@@ -120,55 +130,94 @@ impl Manifest {
         edits.iter().for_each(|edit| contents.apply(edit.clone()));
         if let Err(failure) = self.write(&edits, &contents) {
             if self.file.is_none() {
-                added_files(&edits).for_each(|file| file.keep(true));
+                added(&edits).flat_map(|(_, sstable)| sstable.files()).for_each(|file| file.keep(true));
                 self.uncertain_edits.extend(edits);
             }
             return Err(failure);
         }
-        // Unmark all the old files, and then mark those that stay. None is unlinked in between, because
-        // `self` still holds them all.
-        added_files(&self.uncertain_edits).chain(self.contents.files()).for_each(|file| file.keep(false));
-        contents.files().for_each(|file| file.keep(true));
+        // An SSTable that is listed again may share files with what it replaces. So each is unmarked, and then what is
+        // listed under its id is marked. None is unlinked in between, because `self` still holds them all.
+        let touched = added(&self.uncertain_edits)
+            .chain(added(&edits))
+            .chain(contents.sstables_changed_since(&self.contents));
+        for (table, sstable) in touched {
+            let listed = contents.tables.get(&table).and_then(|files| files.sstables.get(&sstable.id()));
+            sstable.files().for_each(|file| file.keep(false));
+            listed.iter().flat_map(|sstable| sstable.files()).for_each(|file| file.keep(true));
+        }
         self.uncertain_edits.clear();
         self.contents = contents;
         Ok(())
     }
 
+    /// Sets this many bytes of the disk aside, and room for a snapshot, unless that is done or the disk is full.
+    pub fn restore_reserve(&mut self, bytes: u64) {
+        let snapshot_bytes = self.file.as_ref().map(|file| file.snapshot_bytes).or(self.loaded_end);
+        self.reserve.restore(bytes + snapshot_bytes.unwrap_or(0).next_power_of_two());
+    }
+
     /// Makes `contents` durable, by appending the `edits` that lead to them or by writing a new file. It does
     /// not change `self.contents`.
     pub fn write(&mut self, edits: &[Edit], contents: &Contents) -> Result<()> {
+        let only_frees = added(edits).next().is_none();
+        match self.try_writing(edits, contents, only_frees) {
+            Err(failure) if only_frees && error::is_disk_full(&failure) && self.reserve.release() => {
+                self.try_writing(edits, contents, only_frees)
+            }
+            written => written,
+        }
+    }
+
+    fn try_writing(&mut self, edits: &[Edit], contents: &Contents, only_frees: bool) -> Result<()> {
         let path = self.directory.join(FILE_NAME);
         let failed = |cause| error::io("write", &path, cause);
-        let is_outgrown = |file: &OpenFile| file.end > 2 * file.snapshot_bytes + 8 * RESERVE_BYTES;
+        let is_outgrown = |file: &OpenFile| file.end > 2 * file.snapshot_bytes + 8 * SPARE_BYTES;
         if self.file.as_ref().is_none_or(is_outgrown) {
-            match self.replace(contents) {
-                // The disk may have no room for a snapshot, while an edit still fits in the old file.
-                Err(_) if self.file.is_some() => {}
-                replaced => return replaced.map_err(failed),
+            let Err(cause) = self.replace(contents) else { return Ok(()) };
+            // The disk may have no room for a snapshot, while an edit still fits in the old file.
+            let _ = self.store.disk.remove(&self.temporary_path());
+            if let Some(end) = self.loaded_end {
+                self.file = Some(self.reopen(end).map_err(failed)?);
+                self.loaded_end = None;
+            } else if self.file.is_none() {
+                return Err(failed(cause));
             }
         }
         let Some(file) = &mut self.file else { unreachable!("a missing file is replaced above") };
         let payload = Edit::encode_all(edits, &self.store);
         let needed = file.end + (payload.len() + 2 * RECORD_HEADER_BYTES) as u64;
-        let only_frees = edits.iter().all(|edit| !matches!(edit, Edit::Add(..)));
-        let reserve = if only_frees { 0 } else { RESERVE_BYTES };
-        preallocate(&*file.handle, &mut file.allocated, needed + reserve, RESERVE_BYTES).map_err(failed)?;
+        let spare = if only_frees { 0 } else { file.spare_bytes() };
+        preallocate(&*file.handle, &mut file.allocated, needed + spare, SPARE_BYTES).map_err(failed)?;
         let appended = file.append(self.salt, &payload);
         self.file.take_if(|_| appended.is_err());
         appended.map_err(failed)
     }
 
+    /// Opens the file that was loaded, to append at `end`. What a torn record has left there is erased first.
+    fn reopen(&self, end: u64) -> std::io::Result<OpenFile> {
+        let handle = self.store.disk.open_for_writing(&self.directory.join(FILE_NAME))?;
+        let allocated = handle.size()?;
+        handle.write_at(end, &vec![0; allocated.saturating_sub(end) as usize])?;
+        handle.sync()?;
+        Ok(OpenFile { handle, snapshot_bytes: end, end, allocated })
+    }
+
+    fn temporary_path(&self) -> PathBuf {
+        self.directory.join(format!("{FILE_NAME}.new"))
+    }
+
     /// Writes a new file with a snapshot of `contents`, and renames it over the old one.
     fn replace(&mut self, contents: &Contents) -> std::io::Result<()> {
-        let (disk, temporary) = (&self.store.disk, self.directory.join(format!("{FILE_NAME}.new")));
+        let (disk, temporary) = (&self.store.disk, self.temporary_path());
         let start = [FORMAT.header(), self.salt.to_le_bytes().repeat(2)].concat();
         let (handle, end) = (disk.create(&temporary)?, start.len() as u64);
         handle.write_at(0, &start)?;
         let snapshot = Edit::encode_all(&contents.snapshot(), &self.store);
         let mut file = OpenFile { handle, snapshot_bytes: snapshot.len() as u64, end, allocated: end };
-        preallocate(&*file.handle, &mut file.allocated, end + file.snapshot_bytes + RESERVE_BYTES, 0)?;
+        let needed = end + file.snapshot_bytes + file.spare_bytes();
+        preallocate(&*file.handle, &mut file.allocated, needed, 0)?;
         file.append(self.salt, &snapshot)?;
-        self.file = None;
+        (self.file, self.loaded_end) = (None, None);
         disk.rename(&temporary, &self.directory.join(FILE_NAME))?;
         disk.sync_directory(&self.directory)?;
         self.file = Some(file);
@@ -177,6 +226,10 @@ impl Manifest {
 }
 
 impl OpenFile {
+    fn spare_bytes(&self) -> u64 {
+        SPARE_BYTES + self.snapshot_bytes / 8
+    }
+
     /// Appends and syncs a record. An empty record then states that it was synced, so that damage to it is
     /// not mistaken for a torn tail.
     fn append(&mut self, salt: u32, payload: &[u8]) -> std::io::Result<()> {
@@ -193,8 +246,8 @@ impl OpenFile {
     }
 }
 
-fn added_files(edits: &[Edit]) -> impl Iterator<Item = &StoredFile> {
-    let added =
-        edits.iter().filter_map(|edit| if let Edit::Add(_, sstable) = edit { Some(sstable) } else { None });
-    added.flat_map(|sstable| sstable.files())
+fn added(edits: &[Edit]) -> impl Iterator<Item = (TableId, &Arc<Sstable>)> {
+    edits
+        .iter()
+        .filter_map(|edit| if let Edit::Add(table, sstable) = edit { Some((*table, sstable)) } else { None })
 }

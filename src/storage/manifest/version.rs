@@ -44,10 +44,13 @@ struct IntervalIndex {
 }
 
 impl IntervalIndex {
-    fn new<K: Ord>(sstables: &[Arc<Sstable>], order: Vec<usize>, far_end: impl Fn(usize) -> K) -> Self {
+    /// `opposite` is the order of the other direction, in which the SSTable that ends last comes first.
+    fn new(sstables: &[Arc<Sstable>], order: Vec<usize>, opposite: &[usize]) -> Self {
         let leaves = order.len().next_power_of_two();
         let (mut furthest, mut newest_write) = (vec![None; 2 * leaves], vec![WriteTime::MIN; 2 * leaves]);
-        let mut positions = vec![0; sstables.len()];
+        let (mut positions, mut far_ends) = (vec![0; sstables.len()], vec![0; sstables.len()]);
+        opposite.iter().rev().enumerate().for_each(|(rank, index)| far_ends[*index] = rank);
+        let far_end = |index: usize| far_ends[index];
         for (position, index) in order.iter().enumerate() {
             (furthest[leaves + position], positions[*index]) = (Some(*index), position);
             newest_write[leaves + position] = sstables[*index].meta.summary.lifetime.newest_write;
@@ -83,25 +86,54 @@ fn subtree_after(node: usize) -> Option<usize> {
     Some((node + 1) >> (node + 1).trailing_zeros()).filter(|next| *next != 1)
 }
 
+/// Merges some `added` items into those that are `sorted` already, with a binary search for each. Ties go by item.
+fn merge_sorted<K: Ord>(sorted: &[usize], mut added: Vec<usize>, key: impl Fn(usize) -> K) -> Vec<usize> {
+    added.sort_by_key(|item| key(*item));
+    let (mut merged, mut rest) = (Vec::with_capacity(sorted.len() + added.len()), sorted);
+    for item in added {
+        let (before, after) =
+            rest.split_at(rest.partition_point(|other| (key(*other), *other) < (key(item), item)));
+        merged.extend(before.iter().chain([&item]));
+        rest = after;
+    }
+    merged.extend(rest);
+    merged
+}
+
 impl Version {
-    pub fn new(sstables: Vec<Arc<Sstable>>, cuts: Cuts) -> Self {
+    /// The orders of an `earlier` version are kept, so a flush compares keys only for the SSTables that it adds.
+    pub fn new(sstables: Vec<Arc<Sstable>>, cuts: Cuts, earlier: Option<&Self>) -> Self {
         debug_assert!(sstables.is_sorted_by_key(|sstable| sstable.id()));
-        let summary = |index: usize| &sstables[index].meta.summary;
-        let mut by_first: Vec<_> = (0..sstables.len()).filter(|index| summary(*index).rows > 0).collect();
-        let mut by_last = by_first.clone();
-        by_first.sort_by_key(|index| &summary(*index).first);
-        by_last.sort_by_key(|index| Reverse(&summary(*index).last));
-        let newest_first = |part: fn(&SstableMeta) -> &Lifetime| {
-            let mut having: Vec<_> =
-                (0..sstables.len()).filter(|i| !part(&sstables[*i].meta).is_empty()).collect();
-            having.sort_by_key(|index| Reverse(part(&sstables[*index].meta).newest_write));
-            having
+        let (old, mut next) = (earlier.map_or(&[][..], |it| &it.sstables), 0);
+        let mut is_added = vec![true; sstables.len()];
+        let new_indexes = Vec::from_iter(old.iter().map(|sstable| {
+            next += sstables[next..].iter().take_while(|it| it.id() < sstable.id()).count();
+            sstables.get(next).filter(|it| Arc::ptr_eq(it, sstable))?;
+            is_added[next] = false;
+            Some(next)
+        }));
+        let kept = |order: fn(&Self) -> &[usize]| {
+            Vec::from_iter(earlier.map_or(&[][..], order).iter().filter_map(|index| new_indexes[*index]))
+        };
+        let added = |has: &dyn Fn(&SstableMeta) -> bool| {
+            Vec::from_iter(
+                (0..sstables.len()).filter(|index| is_added[*index] && has(&sstables[*index].meta)),
+            )
+        };
+        let (summary, with_rows) =
+            (|index: usize| &sstables[index].meta.summary, added(&|it| it.summary.rows > 0));
+        let by_first =
+            merge_sorted(&kept(|it| &it.by_first.order), with_rows.clone(), |it| &summary(it).first);
+        let by_last = merge_sorted(&kept(|it| &it.by_last.order), with_rows, |it| Reverse(&summary(it).last));
+        let newest_first = |order, part: fn(&SstableMeta) -> &Lifetime| {
+            let newest = |index: usize| Reverse(part(&sstables[index].meta).newest_write);
+            merge_sorted(&kept(order), added(&|meta| !part(meta).is_empty()), newest)
         };
         Self {
-            with_deletions: newest_first(|meta| &meta.deletions),
-            with_statics: newest_first(|meta| &meta.statics),
-            by_first: IntervalIndex::new(&sstables, by_first, |index| &summary(index).last),
-            by_last: IntervalIndex::new(&sstables, by_last, |index| Reverse(&summary(index).first)),
+            with_deletions: newest_first(|it| &it.with_deletions, |meta| &meta.deletions),
+            with_statics: newest_first(|it| &it.with_statics, |meta| &meta.statics),
+            by_first: IntervalIndex::new(&sstables, by_first.clone(), &by_last),
+            by_last: IntervalIndex::new(&sstables, by_last, &by_first),
             sstables,
             cuts,
         }
@@ -186,5 +218,31 @@ impl Version {
                 && tokens.first_token <= summary.last_token
                 && summary.first_token <= tokens.last_token
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::merge_sorted;
+
+    #[test]
+    fn a_flush_compares_few_keys_however_many_sstables_there_are() {
+        let keys_looked_at = |count: usize| {
+            let (looks, key) = (Cell::new(0), |item: usize| item * 7919 % 1009);
+            let mut all = Vec::from_iter(0..count);
+            all.sort_by_key(|item| key(*item));
+            let merged = merge_sorted(&all, vec![count, count + 1], |item| {
+                looks.set(looks.get() + 1);
+                key(item)
+            });
+            all.extend([count, count + 1]);
+            all.sort_by_key(|item| key(*item));
+            assert_eq!(merged, all);
+            looks.get()
+        };
+        let (few, many) = (keys_looked_at(1000), keys_looked_at(10_000));
+        assert!(few < 60 && 2 * many < 3 * few, "{few} and {many}");
     }
 }

@@ -21,6 +21,7 @@ use crossbeam_utils::CachePadded;
 use foldhash::HashSet;
 use parking_lot::{Mutex, MutexGuard};
 
+use super::partition::Written;
 use crate::storage::codec::{Decoder, Encoder};
 use crate::storage::layout::Layout;
 use crate::storage::row::{PartitionKey, Row, compare_keys};
@@ -178,16 +179,15 @@ struct Shard {
 thread_local!(static OWN_SHARD: Cell<usize> = const { Cell::new(0) });
 
 impl ArrivalShards {
-    /// Records an arrival. `row` must be the merged row that the memtable now has. Returns the bytes of memory that
-    /// this added.
-    pub fn add(&self, layout: &Layout, partition: &PartitionKey, row: &Row, is_overwrite: bool) -> usize {
+    /// Records the arrival of a write. Returns the bytes of memory that this added.
+    pub fn add(&self, layout: &Layout, partition: &PartitionKey, row: &Row, written: &Written) -> usize {
         let own = || &self.own().log;
         let mut log = own().try_lock().unwrap_or_else(|| {
             OWN_SHARD.set((OWN_SHARD.get() + 1) % SHARDS);
             own().lock()
         });
-        log.overwrites += usize::from(is_overwrite);
-        log.add(layout, partition, row)
+        log.overwrites += usize::from(!matches!(written, Written::New));
+        log.add(layout, partition, row, written)
     }
 
     fn own(&self) -> &Shard {
@@ -233,10 +233,16 @@ struct ArrivalLog {
 }
 
 impl ArrivalLog {
-    fn add(&mut self, layout: &Layout, partition: &PartitionKey, row: &Row) -> usize {
-        self.total.add_row(partition.token(), row);
-        self.summary.add_partition(layout, partition);
-        self.summary.add_row(layout, partition.token(), row);
+    fn add(&mut self, layout: &Layout, partition: &PartitionKey, row: &Row, written: &Written) -> usize {
+        let row = if let Written::Merged(merged) = written { merged } else { row };
+        if let Written::Deferred(summary) = written {
+            self.total.absorb(summary);
+            self.summary.absorb(summary);
+        } else {
+            self.total.add_row(partition.token(), row);
+            self.summary.add_partition(layout, partition);
+            self.summary.add_row(layout, partition.token(), row);
+        }
         self.keys.extend_from_slice(&partition.token().to_le_bytes());
         self.keys.put_bytes(partition.bytes());
         self.keys.put_bytes(row.key());

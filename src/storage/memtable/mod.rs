@@ -1,12 +1,13 @@
 //! A table's newest writes, in memory.
 //!
-//! [`partitions`] finds a partition, and [`rows`] keeps its rows in order. Beside them, [`arrivals`] indexes the
+//! [`partitions`] finds a [`partition`], and [`rows`] keeps its rows in order. Beside them, [`arrivals`] indexes the
 //! keys of all rows in the order in which they were written, for reads across partitions.
 //!
 //! Each partition has its own lock, which readers hold only to take a snapshot. A writer copies whatever a snapshot
 //! shares before it changes it, so a reader sees all of a batch's changes to a partition or none.
 
 mod arrivals;
+mod partition;
 mod partitions;
 mod rows;
 
@@ -18,13 +19,16 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 use parking_lot::Mutex;
 
 pub use arrivals::{Arrival, Arrivals};
+pub use partition::Partition;
 pub use rows::{RowPosition, Rows};
 
 use self::arrivals::ArrivalShards;
+use self::partition::{LARGE_ROW_BYTES, Written};
 use self::partitions::Partitions;
-use super::batch::{Body, Change};
+use super::batch::{Batch, Body, Change};
 use super::codec::{Decoded, Decoder, ensure};
 use super::layout::{Layout, column_id_bound};
+use super::manifest::{Cut, Mask};
 use super::row::{PartitionHeader, PartitionKey, Row, Slice, Stamp, WriteTime};
 use super::sstable::encoding::Strings;
 use super::summary::{Lifetime, Summary};
@@ -34,10 +38,10 @@ use super::summary::{Lifetime, Summary};
 const PARTITION_BYTES: usize = 400;
 /// A scan takes this many partitions for each search of the skiplist.
 const PARTITIONS_PER_BATCH: usize = 64;
-/// A longer row is not copied for a read. Finding it again costs little beside its size.
-const MOST_COPIED_BYTES: usize = 4 << 10;
 /// Reads stop making copies of rows once those are one part in this many of the memtable's bytes.
 const COPY_SHARE: usize = 5;
+
+const SCRATCH_BYTES_KEPT: usize = 64 << 10;
 
 pub struct Memtable {
     partitions: Partitions,
@@ -52,13 +56,6 @@ pub struct Memtable {
     all_bytes: Arc<AtomicUsize>,
     /// The position in the commit log of its earliest write, or `u64::MAX` if it has none.
     first_position: AtomicU64,
-}
-
-/// One partition's rows and header. A clone is a snapshot, and takes constant time.
-#[derive(Clone, Default)]
-pub struct Partition {
-    pub rows: Rows,
-    pub header: Option<Arc<PartitionHeader>>,
 }
 
 /// Some consecutive partitions that [`Memtable::list`] fetched for a scan, with a position among them.
@@ -129,31 +126,35 @@ impl Memtable {
                     Body::Row(encoded) => {
                         row.decode(encoded)?;
                         ensure(row.column_ids().all(|id| (id.0 as usize) < column_id_bound(&layout.table)))?;
-                        let (bytes, merged) = partition.rows.insert(row, encoded)?;
-                        new_rows += u64::from(merged.is_none());
-                        bytes
-                            + self.arrivals.add(
-                                layout,
-                                &key,
-                                merged.as_ref().unwrap_or(row),
-                                merged.is_some(),
-                            )
+                        let (bytes, written) = partition.put_row((layout, &key), row, encoded)?;
+                        new_rows += u64::from(matches!(written, Written::New));
+                        bytes + self.arrivals.add(layout, &key, row, &written)
                     }
                     Body::Statics(encoded) => {
                         row.decode(encoded)?;
-                        let header = self.header_for(&mut partition, row.stamps());
+                        self.note_header_stamps(row.stamps());
                         // A merge leaves the losing values in the buffer, so they count until the flush.
-                        header.statics.merge(row);
+                        partition.put_statics(row);
                         size_of::<PartitionHeader>() + row.heap_bytes()
                     }
                     Body::Deletion(encoded) => {
                         let mut input = Decoder(encoded);
                         let (slice, stamp) =
                             (Slice::decode(&mut input)?, Stamp::decode(WriteTime(0), &mut input)?);
-                        self.header_for(&mut partition, [&stamp]).deletions.insert(&slice, stamp);
-                        size_of::<PartitionHeader>() + 4 * size_of::<(Slice, Stamp)>() + encoded.len()
+                        self.note_header_stamps([&stamp]);
+                        let deletions = &mut partition.header_mut().deletions;
+                        // The first takes a whole node of their tree.
+                        let fragments = if deletions.is_empty() { 16 } else { 4 };
+                        deletions.insert(&slice, stamp);
+                        size_of::<PartitionHeader>() + fragments * size_of::<(Slice, Stamp)>() + encoded.len()
                     }
                 };
+            }
+            // A thread must not keep the room for a large value.
+            if changes.iter().any(
+                |it| matches!(it.body, Body::Row(it) | Body::Statics(it) if it.len() > SCRATCH_BYTES_KEPT),
+            ) {
+                *row = Row::default();
             }
             Ok(())
         })?;
@@ -165,15 +166,38 @@ impl Memtable {
         Ok(())
     }
 
-    /// Returns a partition's header for changing, and records the stamps that are about to be written to it.
-    fn header_for<'p, 's>(
-        &self,
-        partition: &'p mut Partition,
-        stamps: impl IntoIterator<Item = &'s Stamp>,
-    ) -> &'p mut PartitionHeader {
+    /// Records the stamps that are about to be written to a partition's header.
+    fn note_header_stamps<'s>(&self, stamps: impl IntoIterator<Item = &'s Stamp>) {
         self.header_lifetime.lock().absorb(&Lifetime::of(stamps.into_iter()));
         self.has_headers.store(true, Ordering::Release);
-        Arc::make_mut(partition.header.get_or_insert_default())
+    }
+
+    /// A copy of a memtable that takes no more writes, without what the cuts remove.
+    pub fn without(&self, layout: &Layout, cuts: &[Cut]) -> Self {
+        let (copy, all, table) = (Self::new(self.all_bytes.clone()), [Slice::all()], layout.table.id);
+        let (mask, mut batch, mut row) = (Mask::new(cuts, &all), Batch::default(), Row::default());
+        let apply = |batch: &mut Batch| {
+            let position = self.first_position.load(Ordering::Relaxed);
+            let changes = Change::decode_all(batch.bytes());
+            let applied =
+                changes.and_then(|it| if it.is_empty() { Ok(()) } else { copy.apply(layout, &it, position) });
+            applied.expect("it was decoded on the way in");
+            batch.clear();
+        };
+        for (key, Partition { rows, header }) in self.partitions() {
+            if let Some(header) = header.map(|header| mask.trim_header(&header)) {
+                batch.put_statics(table, &key, &header.statics);
+                header.deletions.iter().for_each(|(slice, stamp)| batch.delete(table, &key, &slice, stamp));
+                apply(&mut batch);
+            }
+            for position in rows.positions().filter(|position| mask.has_key(rows.key(*position))) {
+                rows.read(position, &mut row);
+                mask.trim(&mut row);
+                batch.put_row(table, &key, &row);
+                apply(&mut batch);
+            }
+        }
+        copy
     }
 
     pub fn is_empty(&self) -> bool {
@@ -220,7 +244,7 @@ impl Memtable {
         if self.is_empty() {
             return None;
         }
-        self.partitions.get(key).map(|entry| entry.partition.lock().clone())
+        self.partitions.get(key).map(|entry| entry.partition.lock().up_to_date().clone())
     }
 
     /// Whether `test` is true of the encoded row of the `arrival` at `place` in a leaf. The row is as it was at that
@@ -251,7 +275,7 @@ impl Memtable {
             for arrival in (0..).map_while(|place| leaf.row(place, reversed)) {
                 copies.push_with(|bytes| {
                     self.with_row(&arrival, |row| {
-                        bytes.extend(if row.len() <= MOST_COPIED_BYTES { row } else { &[] })
+                        bytes.extend(if row.len() <= LARGE_ROW_BYTES { row } else { &[] })
                     });
                 });
             }
@@ -263,7 +287,8 @@ impl Memtable {
 
     fn with_row<T>(&self, arrival: &Arrival, look: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let entry = self.partitions.get(&arrival.partition)?;
-        let rows = &entry.partition.lock().rows;
+        let mut partition = entry.partition.lock();
+        let rows = &partition.up_to_date().rows;
         rows.find(arrival.key).map(|position| look(rows.encoded(position)))
     }
 
@@ -279,9 +304,9 @@ impl Memtable {
         batch.first_rows.clear();
         batch.current = 0;
         self.partitions.visit(from, PARTITIONS_PER_BATCH, |entry| {
-            let partition = with_first_rows.then(|| entry.partition.lock()).filter(|it| it.header.is_none());
-            let row =
-                partition.as_ref().and_then(|it| it.rows.first()).filter(|it| it.len() <= MOST_COPIED_BYTES);
+            let partition = with_first_rows.then(|| entry.partition.lock());
+            let partition = partition.as_ref().map(|it| it.small_rows()).filter(|it| it.header.is_none());
+            let row = partition.and_then(|it| it.rows.first()).filter(|it| it.len() <= LARGE_ROW_BYTES);
             batch.first_rows.push(row.unwrap_or_default());
             batch.keys.push(entry.key.clone());
         });
@@ -296,7 +321,7 @@ impl Memtable {
                 last.as_ref().map_or(Bound::Unbounded, Bound::Excluded),
                 PARTITIONS_PER_BATCH,
                 |entry| {
-                    few.push((entry.key.clone(), entry.partition.lock().clone()));
+                    few.push((entry.key.clone(), entry.partition.lock().up_to_date().clone()));
                 },
             );
             last = Some(few.last()?.0.clone());

@@ -11,14 +11,14 @@ use crossbeam_skiplist::SkipList;
 use foldhash::HashMap;
 use parking_lot::{Mutex, RwLock};
 
-use super::Partition;
+use super::partition::OpenPartition;
 use crate::storage::row::PartitionKey;
 
 const SHARDS: usize = 32;
 
 pub struct Entry {
     pub key: PartitionKey,
-    pub partition: Mutex<Partition>,
+    pub partition: Mutex<OpenPartition>,
 }
 
 /// No entry is ever removed, and none gets a row before it is in both indexes. So both find every partition that

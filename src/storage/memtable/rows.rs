@@ -1,10 +1,11 @@
 //! The rows of one partition in memory: encoded, in sorted chunks that are copied on write.
 //!
-//! A snapshot shares the chunks. A writer that finds them shared copies only the list of chunks and the one chunk
-//! that it changes.
+//! A snapshot shares the chunks. Their list is persistent, so a writer that finds them shared copies only a path
+//! through that list, and the one chunk that it changes.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
+
+use imbl::Vector;
 
 use crate::storage::codec::Decoded;
 use crate::storage::row::{Row, compare_keys, partition_point};
@@ -14,8 +15,8 @@ const CHUNK_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Default)]
 pub struct Rows {
-    /// The chunks in key order. None is empty. It is a deque because a time series grows at one end or the other.
-    chunks: Arc<VecDeque<Arc<Chunk>>>,
+    /// The chunks in key order. None is empty. A time series grows at one end or the other, where this list is quickest.
+    chunks: Arc<Vector<Arc<Chunk>>>,
 }
 
 /// A row's place, or the place after the last.
@@ -169,9 +170,14 @@ impl Rows {
     }
 
     /// Adds a row, given both decoded and encoded. If a row with its key is there, the two are merged. Returns the
-    /// bytes of memory that this added, and the merged row if there was a merge.
-    pub fn insert(&mut self, row: &Row, encoded: &[u8]) -> Decoded<(usize, Option<Row>)> {
-        let mut position = self.seek(row.key());
+    /// bytes of memory that this added, and the merged row if there was a merge. `position` is where [`Self::seek`]
+    /// finds its key.
+    pub fn insert(
+        &mut self,
+        mut position: RowPosition,
+        row: &Row,
+        encoded: &[u8],
+    ) -> Decoded<(usize, Option<Row>)> {
         let (is_last, replaces) =
             (position == self.end(), position < self.end() && self.key(position) == row.key());
         let chunks = Arc::make_mut(&mut self.chunks);
@@ -215,5 +221,32 @@ impl Rows {
             chunks.insert(position.chunk + 1, Arc::new(upper));
         }
         Ok((after.saturating_sub(before), merged))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rows_stay_in_order_among_thousands_of_chunks_and_snapshots_do_not_change() {
+        let (mut rows, mut random, mut keys) = (Rows::default(), fastrand::Rng::with_seed(1), Vec::new());
+        let keys_of = |rows: &Rows| Vec::from_iter(rows.positions().map(|at| rows.key(at).to_vec()));
+        let mut snapshots = Vec::new();
+        for count in 0..150_000u32 {
+            let number =
+                [1 << 30 | random.u32(..1 << 29), (1 << 31) + count, (1 << 30) - count][random.usize(..3)];
+            let (mut row, mut encoded) = (Row::default(), Vec::new());
+            row.set_key(&number.to_be_bytes());
+            row.encode(&mut encoded);
+            rows.insert(rows.seek(row.key()), &row, &encoded).unwrap();
+            keys.push(row.key().to_vec());
+            snapshots.extend((count % 49_999 == 0).then(|| (rows.clone(), keys.clone())));
+        }
+        for (rows, mut keys) in snapshots {
+            keys.sort();
+            keys.dedup();
+            assert!(keys_of(&rows) == keys && keys.iter().all(|key| rows.find(key).is_some()));
+        }
     }
 }

@@ -124,11 +124,11 @@ impl Node {
     /// Evaluates the tree for one row, external tests included.
     fn decide(
         &self,
-        condition: &mut impl FnMut(usize) -> bool,
+        condition: &mut impl FnMut(usize) -> Result<bool>,
         external: &impl Fn(usize) -> Result<bool>,
     ) -> Result<bool> {
         let (nodes, decisive) = match self {
-            Self::Condition(index) => return Ok(condition(*index)),
+            Self::Condition(index) => return condition(*index),
             Self::External(number) => return external(*number),
             Self::All(nodes) => (nodes, false),
             Self::Any(nodes) => (nodes, true),
@@ -166,14 +166,15 @@ impl<'a> Predicate<'a> {
         value_of: impl Fn(&Column) -> Option<&'v [u8]>,
         external: impl Fn(usize) -> Result<bool>,
     ) -> Result<bool> {
-        let test = |condition: &Condition| value_of(condition.column).is_some_and(|it| condition.accepts(it));
+        let test =
+            |condition: &Condition| Ok(value_of(condition.column).is_some_and(|it| condition.accepts(it)));
         self.accepts_by(test, external)
     }
 
     #[inline]
     pub(super) fn accepts_by(
         &self,
-        mut test: impl FnMut(&Condition) -> bool,
+        mut test: impl FnMut(&Condition) -> Result<bool>,
         external: impl Fn(usize) -> Result<bool>,
     ) -> Result<bool> {
         self.root.decide(&mut |index| test(&self.conditions[index]), &external)
@@ -278,7 +279,8 @@ impl<'a> Predicate<'a> {
         Ok(selected)
     }
 
-    /// Which of up to 64 `rows` of a block may be part of a matching row, as one bit for each, lowest first.
+    /// Which of up to 64 `rows` of a block may be part of a matching row, as one bit for each, lowest first. It calls
+    /// `charge` before each condition.
     pub(super) fn select(
         &self,
         table: &Table,
@@ -286,10 +288,12 @@ impl<'a> Predicate<'a> {
         block: &OpenBlock,
         rows: Range<usize>,
         assumed: ConditionSet,
+        charge: impl Fn() -> Result<()>,
     ) -> Result<u64> {
         debug_assert!((1..=64).contains(&rows.len()));
         self.root.select(u64::MAX >> (64 - rows.len()), &mut |index| {
             let condition = &self.conditions[index];
+            charge()?;
             Ok(match condition.column.kind {
                 _ if self.is_assumed(index, assumed) => u64::MAX,
                 ColumnKind::PartitionKey { position } => {

@@ -9,7 +9,7 @@
 //! - A flush records the stale buckets in the manifest, in the edit that lets the log go. Later writes mark again
 //!   when the log is replayed.
 //! - The [`Watermarks`] move to a time only when all work that was marked before that time is done. A group that
-//!   fails is not done, so its raw rows stay.
+//!   fails is not done, so its raw rows stay. On a full disk, rows older than every stale group are let go too.
 
 mod marks;
 
@@ -196,6 +196,13 @@ impl RollupTracker {
         is_idle
     }
 
+    /// Lets the rows before this time be cut, as far as no group of theirs is stale.
+    pub(super) fn release_before(&self, millis: i64) {
+        let state = &mut *self.state.lock();
+        let counted_before = state.stale().map(|times| times.first).fold(millis, i64::min);
+        state.watermarks.cut_before_millis = state.watermarks.cut_before_millis.max(counted_before);
+    }
+
     /// The most urgent task.
     pub fn next_task(&self) -> Option<RollupTask> {
         self.state.lock().tasks.last().cloned()
@@ -244,10 +251,7 @@ impl RollupTracker {
 
     pub(super) fn progress(&self) -> RollupProgress {
         let state = self.state.lock();
-        let taken = state.tasks.iter().map(|task| &task.groups);
-        let unfinished = taken.chain(state.failures.iter().map(|failure| &failure.groups));
-        let stale = state.marks.times().chain(unfinished.map(|groups| groups.times)).collect();
-        let watermarks = state.watermarks;
+        let (stale, watermarks) = (state.stale().collect(), state.watermarks);
         drop(state);
         RollupProgress { stale: TimeRange::coarsen(stale, COARSE_RANGES_MAX), watermarks }
     }
@@ -266,6 +270,12 @@ impl RollupTracker {
 }
 
 impl State {
+    fn stale(&self) -> impl Iterator<Item = TimeRange> {
+        let taken = self.tasks.iter().map(|task| &task.groups);
+        let unfinished = taken.chain(self.failures.iter().map(|failure| &failure.groups));
+        self.marks.times().chain(unfinished.map(|groups| groups.times))
+    }
+
     fn advance_if_idle(&mut self) {
         if self.tasks.is_empty() && self.failures.is_empty() {
             self.watermarks = self.watermarks.greatest(self.next_watermarks);

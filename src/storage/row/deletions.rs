@@ -8,8 +8,9 @@
 //! delete keys [4, 9) at time 20      gives the fragments [1, 4) at time 10 and [4, 9) at time 20
 //! ```
 
-use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included, Unbounded};
+
+use imbl::OrdMap;
 
 use super::{Row, Slice, Stamp, WriteTime};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
@@ -21,8 +22,9 @@ use crate::types::Key;
 /// them too. Every other range deletion starts later, and spares them.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Deletions {
-    /// Maps each fragment's start to its exclusive end and its stamp.
-    by_start: BTreeMap<Key, (Key, Stamp)>,
+    /// Maps each fragment's start to its exclusive end and its stamp. It is persistent, so that a write beside a read of
+    /// a memtable need not copy it.
+    by_start: OrdMap<Key, (Key, Stamp)>,
 }
 
 impl Deletions {
@@ -53,7 +55,7 @@ impl Deletions {
         }
         // Every fragment that overlaps or touches the slice is taken out, split at its ends, and put back.
         // Neighbours with the same stamp are joined.
-        let touched = self.by_start.range::<[u8], _>((Unbounded, Included(&*slice.end))).rev();
+        let touched = self.by_start.range::<_, [u8]>((Unbounded, Included(&*slice.end))).rev();
         let touched: Vec<Key> =
             touched.take_while(|(_, (end, _))| *end >= slice.start).map(|(start, _)| start.clone()).collect();
         let mut fragments: Vec<(Slice, Stamp)> = Vec::new();
@@ -77,27 +79,27 @@ impl Deletions {
     }
 
     pub fn retain(&mut self, mut keep: impl FnMut(&Slice, &Stamp) -> bool) {
-        self.by_start
-            .retain(|start, (end, stamp)| keep(&Slice { start: start.clone(), end: end.clone() }, stamp));
+        let gone: Vec<_> = self.iter().filter(|(slice, stamp)| !keep(slice, stamp)).collect();
+        gone.iter().for_each(|(slice, _)| drop(self.by_start.remove(&slice.start)));
     }
 
     /// The time of the deletion over `key`.
     pub fn at(&self, key: &[u8]) -> Option<WriteTime> {
-        let (_, (end, stamp)) = self.by_start.range::<[u8], _>((Unbounded, Included(key))).next_back()?;
+        let (_, (end, stamp)) = self.by_start.range::<_, [u8]>((Unbounded, Included(key))).next_back()?;
         (*key < **end).then_some(stamp.written)
     }
 
     /// Whether any key from `first` to `last` inclusive is deleted.
     pub fn touches(&self, first: &[u8], last: &[u8]) -> bool {
-        let nearest = self.by_start.range::<[u8], _>((Unbounded, Included(last))).next_back();
+        let nearest = self.by_start.range::<_, [u8]>((Unbounded, Included(last))).next_back();
         nearest.is_some_and(|(_, (end, _))| *first < **end)
     }
 
     /// Follows adjoining fragments from the one that holds `first`, for as long as they were written at `written`
     /// or later, and returns where they end. It stops early once it has passed `last`.
     pub fn covered_until(&self, first: &[u8], last: &[u8], written: WriteTime) -> Option<&[u8]> {
-        let holding = self.by_start.range::<[u8], _>((Unbounded, Included(first))).next_back();
-        let later = self.by_start.range::<[u8], _>((Excluded(first), Unbounded));
+        let holding = self.by_start.range::<_, [u8]>((Unbounded, Included(first))).next_back();
+        let later = self.by_start.range::<_, [u8]>((Excluded(first), Unbounded));
         let mut until = None;
         for (start, (end, stamp)) in holding.into_iter().chain(later) {
             let reached = until.unwrap_or(first);

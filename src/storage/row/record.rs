@@ -161,6 +161,12 @@ impl Row {
 
     /// Merges in another version of the same row.
     pub fn merge(&mut self, other: &Self) {
+        self.absorb(other);
+        self.reconcile();
+    }
+
+    /// Adds the cells of another version of the same row. One [`Self::reconcile`] must follow the last of these.
+    pub fn absorb(&mut self, other: &Self) {
         // Equal keys can have different wire bytes. Any fixed choice makes the result repeatable.
         if other.clustering().gt(self.clustering()) {
             self.clustering.clear();
@@ -169,7 +175,6 @@ impl Row {
             }
         }
         other.cells().for_each(|cell| self.put_cell(cell));
-        self.reconcile();
     }
 
     #[inline]

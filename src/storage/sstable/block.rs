@@ -38,6 +38,7 @@ pub struct Block {
     chunks_by_id: Vec<u16>,
     /// For each clustering column, its index in `chunks`.
     clustering: Vec<usize>,
+    plain_bytes: usize,
     heap_bytes: AtomicUsize,
 }
 
@@ -219,8 +220,13 @@ impl Block {
             + if let Decoding::Whole(series, _) = &decoding { size_of_val(&series[..]) } else { 0 }
             + size_of_val(&chunks[..])
             + size_of_val(&chunks_by_id[..]);
+        let plain_len = |chunk: &ColumnChunk| {
+            let stated: usize = Decoder(&stored[chunk.stored.clone()]).number().unwrap_or(0);
+            stated.min(u32::MAX as usize).max(chunk.stored.len())
+        };
+        let plain_bytes = chunks.iter().map(plain_len).sum();
         let (keys, heap_bytes) = (OnceLock::new(), AtomicUsize::new(heap_bytes));
-        Ok(Self { stored, keys, stamps, decoding, chunks, chunks_by_id, clustering, heap_bytes })
+        Ok(Self { stored, keys, stamps, decoding, chunks, chunks_by_id, clustering, plain_bytes, heap_bytes })
     }
 
     fn build_keys(&self, columns: &[schema::Column]) -> Decoded<Strings> {
@@ -267,6 +273,11 @@ impl Block {
 
     pub fn is_piece(&self) -> bool {
         matches!(self.decoding, Decoding::Piece(_))
+    }
+
+    /// The size of its columns once they are decompressed.
+    pub fn plain_bytes(&self) -> usize {
+        self.plain_bytes
     }
 
     /// The block's size in memory, which grows as its columns are decoded.

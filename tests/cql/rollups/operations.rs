@@ -91,6 +91,33 @@ fn a_full_disk_still_loses_the_rows_that_its_rollup_has_counted() {
 }
 
 #[test]
+fn a_full_disk_loses_the_counted_rows_while_newer_ones_wait_to_be_counted() {
+    for (options, removal) in
+        [("AND retention = {'keep': '1h', 'by': 'ts'}", None), ("", Some("TRUNCATE t WHERE ts < now() - 1h"))]
+    {
+        let db = with_rollup(options);
+        db.run(&insert("a", 0, 1));
+        db.maintain();
+        db.run("FLUSH");
+        db.clock.advance(2 * HOUR);
+        db.run("INSERT INTO t (host, ts, v) VALUES ('b', toTimestamp(now()), 5)");
+        db.disk.set_fault(Fault::Full);
+        // The log still has preallocated room, which this uses up.
+        while db.attempt("INSERT INTO t (host, ts, path) VALUES ('b', toTimestamp(now()), 'x')").is_ok() {}
+        removal.inspect(|cut| drop(db.run(cut)));
+        assert!(db.store.catch_up_rollups().is_err() && db.store.engine().maintain().is_err());
+        assert_eq!(
+            (db.rows("SELECT host FROM t"), totals(&db, "a")),
+            (vec!["'b'".to_owned()], vec!["1,1".to_owned()])
+        );
+        assert_eq!(totals(&db, "b").len(), 0);
+        db.disk.set_fault(Fault::None);
+        db.maintain();
+        assert_eq!(totals(&db, "b"), ["1,5"]);
+    }
+}
+
+#[test]
 fn an_embedded_database_keeps_its_rollups_current_by_itself() {
     let directory = tempfile::tempdir().unwrap();
     let session = Database::open(&directory).unwrap().session();

@@ -1,16 +1,14 @@
-//! The settings of the archive and of followers, and the bucket that they name.
+//! The settings of the archive and of followers.
 
-use std::path::Path;
-use std::sync::Arc;
 use std::time::Duration;
 
-use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use clap::builder::NonEmptyStringValueParser;
 use lastn::Result;
-use lastn::unstable::env::{Bucket, DirectoryBucket, RealDisk, S3Access, S3Credentials};
 use lastn::unstable::error;
 use lastn::unstable::storage::{ArchiveOptions, ArchiveRole};
 
 use super::units::{size, time};
+use crate::bucket::S3Settings;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Archive")]
@@ -37,22 +35,8 @@ pub struct ArchiveSettings {
     /// Disk space for what is read from the archive
     #[arg(long, env = "LASTN_ARCHIVE_CACHE_SIZE", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
     archive_cache_size: usize,
-    /// The S3 server, as in https://s3.example.org [default: Amazon's]
-    #[arg(long, env = "LASTN_S3_ENDPOINT", value_name = "URL", value_parser = endpoint)]
-    s3_endpoint: Option<String>,
-    /// The bucket's region
-    #[arg(long, env = "LASTN_S3_REGION", value_name = "NAME", default_value = "us-east-1", value_parser = word)]
-    s3_region: String,
-    /// The id of the key for the bucket
-    #[arg(long, env = "LASTN_S3_ACCESS_KEY_ID", value_name = "ID", value_parser = word)]
-    s3_access_key_id: Option<String>,
-    #[arg(skip)]
-    pub s3_secret_access_key: Option<String>,
-    #[arg(skip)]
-    pub s3_session_token: Option<String>,
-    /// Instead of a key, asks the cloud's metadata address for the credentials of the machine's role
-    #[arg(long, env = "LASTN_S3_INSTANCE_ROLE", value_parser = BoolishValueParser::new())]
-    s3_instance_role: bool,
+    #[command(flatten)]
+    pub s3: S3Settings,
 }
 
 impl ArchiveSettings {
@@ -77,46 +61,7 @@ impl ArchiveSettings {
             local_age: self.archive_local_age,
             local_bytes: self.archive_local_size.map(|bytes| bytes as u64),
             cache_bytes: self.archive_cache_size as u64,
-            ..ArchiveOptions::new(self.bucket(url)?, role)
+            ..ArchiveOptions::new(self.s3.bucket(url)?, role)
         }))
     }
-
-    fn bucket(&self, url: &str) -> Result<Arc<dyn Bucket>> {
-        let place = match url.split_once("://") {
-            None if !url.starts_with("s3:") => {
-                return Ok(Arc::new(DirectoryBucket::new(Arc::new(RealDisk), Path::new(url))));
-            }
-            Some(("s3", place)) if word(place.split('/').next().unwrap_or_default()).is_ok() => place,
-            _ => {
-                return Err(error::config("an archive is s3://BUCKET/PREFIX, or the path of a directory"));
-            }
-        };
-        let session_token = self.s3_session_token.as_deref().map(word).transpose();
-        let session_token =
-            session_token.map_err(|problem| error::config(format_args!("the S3 token: {problem}")))?;
-        let key = (self.s3_access_key_id.clone(), self.s3_secret_access_key.clone());
-        let credentials = match (key, self.s3_instance_role) {
-            ((Some(id), Some(secret)), false) => S3Credentials::Key { id, secret, session_token },
-            ((None, None), true) => S3Credentials::InstanceRole,
-            _ => {
-                return Err(error::config(
-                    "S3 needs either LASTN_S3_ACCESS_KEY_ID and LASTN_S3_SECRET_ACCESS_KEY, or --s3-instance-role",
-                ));
-            }
-        };
-        let access =
-            S3Access { endpoint: self.s3_endpoint.clone(), region: self.s3_region.clone(), credentials };
-        access.open(place).map_err(|cause| error::config(format_args!("cannot use {url}: {cause}")))
-    }
-}
-
-/// Accepts only text that is safe in a request's address or headers.
-fn word(text: &str) -> Result<String, &'static str> {
-    let is_word = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-    is_word.then(|| text.to_owned()).ok_or("write it in ASCII, with no space or line break")
-}
-
-fn endpoint(text: &str) -> Result<String, &'static str> {
-    let has_scheme = ["http://", "https://"].iter().any(|scheme| text.starts_with(scheme));
-    if has_scheme { word(text) } else { Err("start it with https:// or http://") }
 }

@@ -1,5 +1,6 @@
 //! `lastn serve` runs the server until a signal stops it.
 
+mod allocator;
 mod archive;
 mod init;
 mod settings;
@@ -32,6 +33,7 @@ pub fn run(args: Args) -> Result<()> {
     // Failure means that the command has set up a log already.
     let _ = logger.with_writer(io::stderr).with_ansi(takes_colour(&io::stderr())).try_init();
     server::log_panics();
+    allocator::hold_to(settings.memory_bytes());
 
     let database =
         session::open_with(&settings.data_dir, Env::real(), settings.engine()?, settings.session())?;

@@ -89,7 +89,7 @@ pub struct Settings {
     /// Memory for blocks and index pages
     #[arg(help_heading = "Limits", long, env = "LASTN_CACHE_SIZE", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     cache_size: usize,
-    /// Memory that all running queries share for their groups and sorts
+    /// Memory that all running requests and the buffers of connections share
     #[arg(help_heading = "Limits", long, env = "LASTN_QUERY_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     query_memory: usize,
     /// Threads that serve connections [default: one for each core]
@@ -169,9 +169,13 @@ impl Settings {
     fn secrets(&mut self) -> [(&'static str, &mut Option<String>); 3] {
         [
             ("admin_password", &mut self.admin_password),
-            ("s3_secret_access_key", &mut self.archive.s3_secret_access_key),
-            ("s3_session_token", &mut self.archive.s3_session_token),
+            ("s3_secret_access_key", &mut self.archive.s3.s3_secret_access_key),
+            ("s3_session_token", &mut self.archive.s3.s3_session_token),
         ]
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memtable_size.saturating_add(self.cache_size).saturating_add(self.query_memory)
     }
 
     pub fn engine(&self) -> Result<EngineOptions> {

@@ -11,6 +11,7 @@ pub mod orders;
 pub mod rollup;
 pub mod shapes;
 pub mod sizing;
+pub mod stress;
 pub mod wire;
 
 use crate::report::{Goal, Section};

@@ -128,6 +128,7 @@ impl<'a, 'p> Compiler<'a, 'p> {
         wanted: Option<&DataType>,
         name: &dyn Display,
     ) -> Result<(Term, DataType)> {
+        self.planner.charge(self.table)?;
         match expr {
             Expr::Column(column) if let Some(selector) = self.alias(column).cloned() => self.copy(&selector),
             Expr::Column(column) => Ok(self.column(column_index(self.table, column)?)),

@@ -2,11 +2,10 @@
 
 use super::aggregation::{Aggregation, GroupInput};
 use super::keys::GroupKeys;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::query::expression::Record;
 use crate::query::function::Accumulator;
-use crate::query::memory::Reservation;
-use crate::storage::PartitionKey;
+use crate::storage::{PartitionKey, Reservation};
 
 const ADVICE: &str = "narrow it with WHERE, group by fewer values or by a time bucket first, use \
                       approx_count_distinct and approx_percentile in place of exact ones";
@@ -45,7 +44,7 @@ impl GroupTable {
             keys: GroupKeys::new(aggregation, by_partition),
             accumulators: Vec::new(),
             heap_bytes: 0,
-            memory: aggregation.scope.context.node.memory.reservation(),
+            memory: Reservation::default(),
         }
     }
 
@@ -117,13 +116,11 @@ impl GroupTable {
             lists.iter().sum::<usize>() + lists.into_iter().fold(sorting, usize::max) + self.heap_bytes;
         // Groups are numbered in 32 bits, so no budget may admit more.
         let bytes = if self.len() < u32::MAX as usize - SMALL_GROUPS_AT_ONCE { bytes } else { usize::MAX };
-        aggregation
-            .scope
-            .context
-            .node
-            .memory
-            .reserve(&mut self.memory, bytes, ADVICE)
-            .map_err(Refusal::Memory)
+        // Narrower windows would not help a query that only has to wait its turn.
+        let refusal = |error: Error| {
+            if error.kind() == ErrorKind::Invalid { Refusal::Memory(error) } else { Refusal::Other(error) }
+        };
+        aggregation.scope.context.budget.reserve(&mut self.memory, bytes, ADVICE).map_err(refusal)
     }
 
     /// Replaces `out` with a group's row.

@@ -11,17 +11,20 @@
 //! ```
 //!
 //! To cut the deletion alone would revive row A. So the two SSTables are merged first.
+//!
+//! Rows in memory are flushed before a cut. If the disk is too full for that, the same manifest edit records a
+//! [`LoggedCut`], and the memtables are replaced by copies without those rows. A replay of the log does the same.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Maintenance;
-use crate::error::Result;
+use crate::error::{self, Result};
 use crate::schema::TableId;
 use crate::storage::compaction::Merge;
 use crate::storage::compaction::purge::may_overlap;
 use crate::storage::layout::Layout;
-use crate::storage::manifest::{Cut, Cuts, Edit};
+use crate::storage::manifest::{Cut, Cuts, Edit, LoggedCut};
 use crate::storage::row::{Stamp, WriteTime};
 use crate::storage::sstable::{Entry, Scanner, Sstable, SstableId};
 
@@ -38,23 +41,43 @@ impl Maintenance {
         if cuts == [Cut::EVERYTHING] {
             return self.writes.clear(table);
         }
-        self.flush_for(table, cuts)?;
-        if self.try_cut(table, cuts)? {
+        if self.flush_and_cut(table, cuts, None)? {
             return Ok(());
         }
         let _compacting = self.compacting.lock();
         self.merge_and_cut(table, cuts)
     }
 
-    /// Cuts apply only to SSTables, so what they would remove from memory is flushed first.
-    pub(super) fn flush_for(&self, table: TableId, cuts: &[Cut]) -> Result<()> {
+    /// Flushes what the cuts would remove from memory, and what they leave there because it is `spared`. Then it is like
+    /// [`Self::try_cut`].
+    pub(super) fn flush_and_cut(&self, table: TableId, cuts: &[Cut], spared: Option<Cut>) -> Result<bool> {
         let is_in_memory =
-            self.tables.view(table).map(|view| cuts.iter().any(|cut| view.is_in_memory(cut)))?;
-        if is_in_memory { self.writes.flush(&[table]) } else { Ok(()) }
+            self.tables.view(table).map(|view| cuts.iter().chain(&spared).any(|it| view.is_in_memory(it)))?;
+        match if is_in_memory { self.writes.flush(&[table]) } else { Ok(()) } {
+            Ok(()) => self.try_cut(table, cuts, None),
+            Err(failure) if error::is_disk_full(&failure) => self.writes.with_frozen(table, |position| {
+                // Only a merge can make sure that a spared write stays hidden.
+                let view = self.tables.view(table)?;
+                let lifetimes = view.version.sstables.iter().map(|sstable| sstable.meta.lifetime());
+                let oldest = lifetimes
+                    .chain(view.memtables.iter().map(|it| it.lifetime()))
+                    .map(|it| it.oldest_write)
+                    .min();
+                drop(view);
+                match cuts.iter().any(
+                    |cut| matches!(cut, Cut::Written(times) if oldest.is_some_and(|it| it < *times.start())),
+                ) {
+                    true => Err(failure),
+                    false => self.try_cut(table, cuts, Some(position)),
+                }
+            }),
+            Err(failure) => Err(failure),
+        }
     }
 
-    /// Returns false, and cuts nothing, if the cuts need [`Self::merge_and_cut`].
-    pub(super) fn try_cut(&self, table: TableId, new_cuts: &[Cut]) -> Result<bool> {
+    /// Returns false, and cuts nothing, if the cuts need [`Self::merge_and_cut`]. With `frozen_at`, they also apply to the
+    /// memtables that were frozen at that log position.
+    fn try_cut(&self, table: TableId, new_cuts: &[Cut], frozen_at: Option<u64>) -> Result<bool> {
         let mut manifest = self.tables.lock_manifest();
         let Some(files) = manifest.contents().tables.get(&table) else { return Ok(true) };
         let sstables: Vec<_> = files.sstables.values().cloned().collect();
@@ -70,18 +93,21 @@ impl Maintenance {
                 cuts.active.push(numbered);
             }
         }
+        let logged =
+            frozen_at.map(|position| Edit::LoggedCut(LoggedCut { table, position, cuts: new_cuts.into() }));
+        let mut edits = Vec::from_iter(logged);
         if cuts.made > files.cuts.made {
             let (covered, left): (Vec<_>, Vec<_>) = sstables.iter().partition(|it| cuts.cover(&it.meta));
             cuts.active.retain(|cut| left.iter().any(|sstable| Cuts::applies(cut, &sstable.meta)));
-            let removals = covered.iter().map(|sstable| Edit::Remove(table, sstable.id()));
-            manifest.commit(removals.chain([Edit::Cuts(table, cuts)]).collect())?;
+            edits.extend(covered.iter().map(|sstable| Edit::Remove(table, sstable.id())));
+            edits.push(Edit::Cuts(table, cuts));
         }
-        Ok(true)
+        manifest.commit(edits).map(|()| true)
     }
 
     /// Merges until the cuts can revive no spared row, and then makes them. The caller holds `compacting`.
     pub(super) fn merge_and_cut(&self, table: TableId, cuts: &[Cut]) -> Result<()> {
-        while !self.try_cut(table, cuts)? {
+        while !self.try_cut(table, cuts, None)? {
             self.scheduler.check_running()?;
             let [Cut::Written(times)] = cuts else { unreachable!("no other cut can revive anything") };
             let (layout, version) =

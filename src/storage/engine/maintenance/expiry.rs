@@ -5,7 +5,7 @@
 use super::Maintenance;
 use crate::error::Result;
 use crate::schema::{Table, TableId};
-use crate::storage::compaction::expiry::ExpiryCheck;
+use crate::storage::compaction::expiry::Expiry;
 use crate::storage::compaction::retention;
 use crate::storage::manifest::{Cut, Edit, Watermarks};
 
@@ -49,8 +49,8 @@ impl Maintenance {
         }
 
         let Ok(view) = self.tables.view(table) else { return Ok(()) };
-        let sstables = view.version.sstables.iter();
-        let dead = sstables.filter(|sstable| ExpiryCheck::new(&view, sstable, now).can_unlink());
+        let expiry = Expiry::new(&view, now);
+        let dead = view.version.sstables.iter().filter(|sstable| expiry.of(sstable).can_unlink());
         let dead: Vec<_> = dead.map(|sstable| Edit::Remove(table, sstable.id())).collect();
         if dead.is_empty() { outcome } else { self.tables.lock_manifest().commit(dead).and(outcome) }
     }
@@ -74,8 +74,7 @@ impl Maintenance {
         let Some(step) = retention::step(table, now).and_then(allowed).filter(is_new) else { return Ok(()) };
         let cuts = retention::cuts(table, step);
         // The retention report shows only SSTables, so the misdated rows that the cuts spare are flushed too.
-        self.flush_for(table.id, &cuts.iter().cloned().chain(retention::spared(table)).collect::<Vec<_>>())?;
-        if !self.try_cut(table.id, &cuts)? {
+        if !self.flush_and_cut(table.id, &cuts, retention::spared(table))? {
             self.retention.with(table.id, |state| state.waiting_cuts = Some(cuts));
             self.scheduler.compaction_signal.notify();
         }

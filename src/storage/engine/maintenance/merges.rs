@@ -7,7 +7,7 @@ use super::Maintenance;
 use crate::env::UnixSeconds;
 use crate::error::{Error, Result};
 use crate::schema::TableId;
-use crate::storage::compaction::expiry::ExpiryCheck;
+use crate::storage::compaction::expiry::{Expiry, ExpiryCheck};
 use crate::storage::compaction::{Merge, policy};
 use crate::storage::manifest::Edit;
 use crate::storage::sstable::{Sstable, SstableId};
@@ -116,10 +116,8 @@ impl Maintenance {
 pub(super) fn due_merge(view: &TableView, now: UnixSeconds) -> Option<Merge> {
     let sstables = &view.version.sstables;
     policy::next_merge(sstables, &view.layout.table.options.compaction, now).or_else(|| {
+        let expiry = Expiry::new(view, now);
         let wants_rewrite = |check: ExpiryCheck| check.wants_rewrite() && !check.can_unlink();
-        sstables
-            .iter()
-            .find(|sstable| wants_rewrite(ExpiryCheck::new(view, sstable, now)))
-            .map(Merge::rewrite)
+        sstables.iter().find(|sstable| wants_rewrite(expiry.of(sstable))).map(Merge::rewrite)
     })
 }

@@ -9,13 +9,14 @@ use std::path::Path;
 
 pub use inspect::{Inspection, StoredNode};
 pub use salvage::salvage;
-pub use verify::verify;
+pub use verify::{archive_url, verify, verify_with_archive};
 
 use super::EngineOptions;
 use super::data_directory::list;
 use super::open::Opening;
 use crate::env::Env;
 use crate::error::{self, Error, Result};
+use crate::storage::ArchiveOptions;
 use crate::storage::commitlog::{self, OnDamage};
 use crate::storage::files::FileStore;
 use crate::storage::layout::Layout;
@@ -24,7 +25,7 @@ use crate::storage::row::PartitionKey;
 use crate::storage::sstable::{Entry, Scanner, Sstable};
 
 /// Locks an existing store and reads as much of its manifest as can be read.
-fn start(env: Env, directory: &Path) -> Result<Opening> {
+fn start(env: Env, directory: &Path, archive: Option<ArchiveOptions>) -> Result<Opening> {
     let has_files = |folder| env.disk.list(&directory.join(folder)).is_ok_and(|names| !names.is_empty());
     if !list(&*env.disk, directory)?.iter().any(|name| name == manifest::FILE_NAME)
         && ![FileStore::DIRECTORY, commitlog::DIRECTORY].into_iter().any(has_files)
@@ -34,7 +35,7 @@ fn start(env: Env, directory: &Path) -> Result<Opening> {
             directory.display()
         )));
     }
-    let options = EngineOptions { background: false, is_tool: true, ..EngineOptions::default() };
+    let options = EngineOptions { background: false, is_tool: true, archive, ..EngineOptions::default() };
     Opening::start(env, directory, options, OnDamage::Salvage)
 }
 

@@ -22,12 +22,12 @@ const QUARANTINE: &str = "damaged";
 
 /// Returns an error for each part that could not be read.
 pub fn salvage(env: Env, directory: &Path) -> Result<Vec<Error>> {
-    let mut opening = start(env.clone(), directory)?;
+    let mut opening = start(env.clone(), directory, None)?;
     let (disk, quarantine) = (&*env.disk, directory.join(QUARANTINE));
     // This is the one way to change a backup, which stays a backup.
     opening.is_backup = false;
     create_folders(disk, directory)?;
-    disk.create_directory(&quarantine).map_err(|cause| error::io("create", &quarantine, cause))?;
+    disk.create_folder(&quarantine).map_err(|cause| error::io("create", &quarantine, cause))?;
     // Partition directories are built again.
     for path in partition_directory_paths(&opening.store)? {
         disk.remove(&path).map_err(|cause| error::io("remove", &path, cause))?;
@@ -86,7 +86,7 @@ pub fn salvage(env: Env, directory: &Path) -> Result<Vec<Error>> {
     let log = directory.join(commitlog::DIRECTORY);
     list(disk, &log)?.iter().try_for_each(|segment| set_aside(&log.join(segment)))?;
     opening.manifest.commit(edits)?;
-    let parts = opening.recover(&mut damage)?;
+    let parts = opening.recover(&mut damage, &[])?;
     for (table, sstable) in rewrites {
         parts.maintenance.rewrite_damaged(table, sstable, &mut damage)?;
     }

@@ -59,7 +59,8 @@ impl WritePath {
     /// Flushes the largest memtable while all of them take half of their budget. Flushes the one with the oldest
     /// write while the log is twice that budget, since that write keeps every later segment on the disk.
     pub fn flush_for_room(&self) -> Result<()> {
-        if self.flush_failure().is_some() {
+        // On a full disk, this also releases the log of tables that were dropped.
+        if self.failure().is_some() {
             self.flush(&[])?;
         }
         let options = &self.resources.options;
@@ -93,6 +94,14 @@ impl WritePath {
         let mut manifest = self.tables.lock_manifest();
         let edits = frozen.rollup_edits(manifest.contents()).collect();
         manifest.commit(edits)
+    }
+
+    /// Freezes a table's memtable, and calls `then` with the log position at which it ends. No flush runs meanwhile.
+    pub fn with_frozen<T>(&self, table: TableId, then: impl FnOnce(u64) -> Result<T>) -> Result<T> {
+        let frozen = &mut self.flushes.flushing.lock();
+        let position = self.freeze(frozen, &[table]);
+        self.log.sync(LogPosition(position))?;
+        then(position)
     }
 
     /// Empties a table and its rollups without writing an SSTable, so that it works on a full disk.
@@ -174,6 +183,7 @@ impl WritePath {
         // The log is needed from the oldest write that is still only in memory.
         let unflushed = snapshot.tables.values().filter_map(|view| view.active_memtable().first_position());
         let floor = unflushed.fold(applied, u64::min);
+        drop(snapshot);
 
         let mut manifest = self.tables.lock_manifest();
         let (mut edits, mut bytes) = (Vec::new(), 0);

@@ -5,47 +5,40 @@
 //! lock their partitions either.
 
 mod flush;
+mod locks;
 
 use std::sync::{Arc, PoisonError};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crossbeam_utils::sync::ShardedLock;
-use parking_lot::{Mutex, MutexGuard};
-use smallvec::SmallVec;
 
 use self::flush::FlushState;
+pub use self::locks::{Claim, PartitionLocks};
 use super::SyncMode;
 use super::resources::Resources;
 use super::scheduler::{Scheduler, TICK};
 use super::table_set::TableSet;
 use crate::error::{self, Error, ErrorKind, Result};
-use crate::schema::TableId;
 use crate::storage::batch::Change;
-use crate::storage::commitlog::{CommitLog, Waiters};
-use crate::storage::{Batch, Budget, LogPosition, PartitionKey};
+use crate::storage::commitlog::{CommitLog, Stage, Waiters};
+use crate::storage::{Batch, Budget, Delay, LogPosition};
 
 /// Keeps every offset within a record, a row or a block far from the end of a `u32`.
 const MOST_BATCH_BYTES: usize = 256 << 20;
-const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(1);
-const PARTITION_LOCKS: usize = 1024;
+const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct WritePath {
     log: CommitLog,
     sync_waiters: Waiters,
+    write_waiters: Waiters,
     /// A writer shares this from logging to applying, and a flush takes it alone to freeze memtables. So a frozen
     /// memtable has exactly the writes before one log position.
     gate: ShardedLock<()>,
-    /// Each partition maps to one of these.
-    partition_locks: Box<[Mutex<()>]>,
+    pub partition_locks: PartitionLocks,
     flushes: FlushState,
     tables: Arc<TableSet>,
     scheduler: Arc<Scheduler>,
     resources: Arc<Resources>,
-}
-
-/// Keeps other conditional writes and counter updates out of some partitions until it is dropped.
-pub struct PartitionLocks<'a> {
-    _guards: SmallVec<[MutexGuard<'a, ()>; 1]>,
 }
 
 impl WritePath {
@@ -57,9 +50,10 @@ impl WritePath {
     ) -> Self {
         Self {
             log,
-            sync_waiters: Waiters::default(),
+            sync_waiters: Waiters::new(Stage::Synced),
+            write_waiters: Waiters::new(Stage::Written),
             gate: ShardedLock::default(),
-            partition_locks: (0..PARTITION_LOCKS).map(|_| Mutex::default()).collect(),
+            partition_locks: PartitionLocks::default(),
             flushes: FlushState::default(),
             tables,
             scheduler,
@@ -83,12 +77,22 @@ impl WritePath {
         }
         let undecodable = |_| error::new(ErrorKind::Internal, "a batch cannot be decoded");
         let changes = Change::decode_all(batch.bytes()).map_err(undecodable)?;
-        let _gate = self.gate.read().unwrap_or_else(PoisonError::into_inner);
-        let snapshot = self.tables.snapshot();
-        changes.iter().try_for_each(|change| snapshot.table(change.table).map(drop))?;
-        let (start, end) = self.log.append(batch.bytes())?;
-        snapshot.apply(&changes, start).map_err(undecodable)?;
-        Ok(end)
+        loop {
+            let gate = match budget.may_block {
+                true => self.gate.read().unwrap_or_else(PoisonError::into_inner),
+                false => self.gate.try_read().map_err(|_| error::would_block())?,
+            };
+            let snapshot = self.tables.snapshot();
+            changes.iter().try_for_each(|change| snapshot.table(change.table).map(drop))?;
+            if let Some((start, end)) = self.log.append(batch.bytes())? {
+                return snapshot.apply(&changes, start).map(|()| end).map_err(undecodable);
+            }
+            drop((snapshot, gate));
+            if !budget.may_block {
+                return Err(error::would_block());
+            }
+            self.log.make_room(batch.bytes().len() as u64)?;
+        }
     }
 
     /// Returns when the writes that are being applied now have ended.
@@ -109,38 +113,23 @@ impl WritePath {
             if let Some(failure) = self.flush_failure() {
                 return Err(error::new(
                     failure.kind(),
-                    format_args!("memory is full, and flushes fail: {failure}"),
+                    format_args!("unflushed writes fill memtable_size, and flushes fail: {failure}"),
                 ));
             }
-            if budget.deadline.is_some_and(|deadline| Instant::now() >= deadline) {
-                return Err(error::new(
-                    ErrorKind::Overloaded,
-                    "writes arrive faster than they can be flushed: retry later",
-                ));
-            }
+            let limit = self.resources.options.memtable_bytes;
+            let did =
+                format!("unflushed writes fill the {limit} bytes of memtable_size, and the write waited");
+            // A write goes on even if its client has left, like one that needs no wait.
+            Budget { cancelled: None, ..budget }.check_wanted(
+                ErrorKind::Overloaded,
+                &did,
+                "retry later, write more slowly",
+            )?;
+            budget.step_aside(Delay::Flush)?;
             std::thread::sleep(ROOM_POLL_INTERVAL);
+            self.scheduler.flush_signal.notify();
         }
         Ok(())
-    }
-
-    pub fn lock<'k>(
-        &self,
-        partitions: impl IntoIterator<Item = (TableId, &'k PartitionKey)>,
-        budget: Budget,
-    ) -> Result<PartitionLocks<'_>> {
-        self.resources.check_writable()?;
-        let locks = &self.partition_locks;
-        let stripe =
-            |(table, key): (TableId, &PartitionKey)| (key.token() as usize ^ table.0 as usize) % locks.len();
-        let mut stripes: SmallVec<[usize; 1]> = partitions.into_iter().map(stripe).collect();
-        // Everyone locks in the same order, so that two writers never wait for each other.
-        stripes.sort_unstable();
-        stripes.dedup();
-        let take = |stripe: usize| match budget.may_block {
-            true => Ok(locks[stripe].lock()),
-            false => locks[stripe].try_lock().ok_or_else(error::would_block),
-        };
-        Ok(PartitionLocks { _guards: stripes.into_iter().map(take).collect::<Result<_>>()? })
     }
 
     pub fn wait(&self, position: LogPosition) -> Result<()> {
@@ -152,20 +141,24 @@ impl WritePath {
 
     pub async fn durable(&self, position: LogPosition) -> Result<()> {
         let options = &self.resources.options;
-        if options.sync != SyncMode::Group || !options.background {
-            return self.wait(position);
-        }
-        std::future::poll_fn(|context| self.sync_waiters.poll(&self.log, position, context)).await
+        let waiters = match options.sync {
+            SyncMode::Group if options.background => &self.sync_waiters,
+            SyncMode::Periodic if options.background => &self.write_waiters,
+            _ => return self.wait(position),
+        };
+        std::future::poll_fn(|context| waiters.poll(&self.log, position, context)).await
     }
 
-    /// One round of the thread that syncs the log: it syncs as soon as a task waits, or else after a tick.
-    pub fn sync_when_wanted(&self) {
-        self.sync_waiters.serve(&self.log, TICK, || !self.scheduler.is_running());
+    /// One round of the thread that brings the log to this stage: as soon as a task waits, or else after a tick.
+    pub fn serve_waiters(&self, stage: Stage) {
+        let waiters = if stage == Stage::Synced { &self.sync_waiters } else { &self.write_waiters };
+        waiters.serve(&self.log, TICK, || !self.scheduler.is_running());
     }
 
-    /// Ends the wait in [`Self::sync_when_wanted`], so that its thread sees that the engine is stopping.
-    pub fn interrupt_sync(&self) {
+    /// Ends the waits in [`Self::serve_waiters`], so that their threads see that the engine is stopping.
+    pub fn interrupt_waiters(&self) {
         self.sync_waiters.interrupt();
+        self.write_waiters.interrupt();
     }
 
     pub fn close_log(&self) -> Result<()> {

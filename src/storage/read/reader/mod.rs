@@ -26,7 +26,7 @@ mod whole_blocks;
 mod whole_pages;
 
 use std::borrow::Cow;
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ops::{Bound, Range};
 use std::sync::Arc;
 
@@ -40,6 +40,7 @@ use super::found::RowRef;
 use super::{Columns, Found, Order, Partitions, Read, ReadStats, Visit};
 use crate::error::{ErrorKind, Result};
 use crate::schema::{ColumnId, ColumnKind};
+use crate::storage::Reservation;
 use crate::storage::files::Pinned;
 use crate::storage::layout::Layout;
 use crate::storage::manifest::Version;
@@ -54,6 +55,10 @@ use crate::storage::view::TableView;
 
 /// A read asks for a compaction if it meets more tombstones than this, and more than the rows that it returns.
 const TOMBSTONE_COMPACTION_THRESHOLD: u64 = 1000;
+
+const LARGE_BYTES: usize = 128 << 10;
+/// Copying or testing this much of a value is about a row's worth of work.
+const BYTES_PER_STEP: u64 = 128;
 
 pub struct Reader<'a> {
     pub view: &'a TableView,
@@ -74,7 +79,9 @@ pub struct Reader<'a> {
     /// The read's slices as ranges of the first clustering column, once a page that they cut has needed them.
     leading_ranges: OnceCell<Option<Vec<(i64, i64)>>>,
     /// The work done since the budget was last checked.
-    steps: u64,
+    steps: Cell<u64>,
+    /// Covers the copies of the largest block or row so far.
+    large_values: Reservation,
     /// The count of tombstones in `stats` when this read began.
     tombstones_before: u64,
     scratch: Row,
@@ -124,15 +131,26 @@ impl<'a> Reader<'a> {
             has_met_damaged_directory: false,
             memtable_summaries: OnceCell::new(),
             leading_ranges: OnceCell::new(),
-            steps: 0,
+            steps: Cell::new(0),
+            large_values: Reservation::default(),
             scratch: Row::default(),
         }
     }
 
     /// Charges some work to the budget.
     #[inline]
-    pub fn step(&mut self, steps: u64) -> Result<()> {
-        self.read.budget.charge(&mut self.steps, steps)
+    pub fn step(&self, steps: u64) -> Result<()> {
+        self.read.budget.charge(&self.steps, steps)
+    }
+
+    /// Charges for a block or a row of this size, if it is unusually large. It is copied several times on its way.
+    #[inline]
+    fn charge_if_large(&mut self, bytes: usize) -> Result<()> {
+        if bytes < LARGE_BYTES {
+            return Ok(());
+        }
+        self.read.budget.check()?;
+        self.read.budget.reserve_for_values(&mut self.large_values, 4 * bytes)
     }
 
     /// One range from the start of the read's first slice to the end of its last.
@@ -268,7 +286,9 @@ impl<'a> Reader<'a> {
     pub fn block(&mut self, source: SourceId, entry: &BlockEntry) -> Result<OpenBlock<'a>> {
         self.step(8)?;
         self.sources.count_block(source, entry.extent.offset, self.stats);
-        self.sources[source].sstable.block(entry, self.layout, self.read.budget)
+        self.charge_if_large(entry.extent.len as usize)?;
+        let block = self.sources[source].sstable.block(entry, self.layout, self.read.budget)?;
+        self.charge_if_large(block.plain_bytes()).map(|()| block)
     }
 
     /// Reads the block of a piece, for a read that wants no other piece of it. Only that piece may be decoded.
@@ -276,7 +296,9 @@ impl<'a> Reader<'a> {
     pub fn block_or_piece(&mut self, source: SourceId, piece: &Piece) -> Result<OpenBlock<'a>> {
         self.step(8)?;
         self.sources.count_block(source, piece.block.extent.offset, self.stats);
-        self.sources[source].sstable.block_or_piece(piece, self.layout, self.read.budget)
+        self.charge_if_large(piece.block.extent.len as usize)?;
+        let block = self.sources[source].sstable.block_or_piece(piece, self.layout, self.read.budget)?;
+        self.charge_if_large(block.plain_bytes()).map(|()| block)
     }
 
     /// Which of up to 64 rows of a partition may pass the filter, as one bit for each, lowest first.
@@ -288,11 +310,13 @@ impl<'a> Reader<'a> {
         block: &OpenBlock,
         rows: Range<usize>,
     ) -> Result<u64> {
-        self.step(2)?;
         let (table, assumed) = (self.read.table, self.sources[source].assumed);
-        self.predicate
-            .as_ref()
-            .map_or(Ok(u64::MAX), |predicate| predicate.select(table, partition, block, rows, assumed))
+        let Some(predicate) = &self.predicate else { return self.step(2).map(|()| u64::MAX) };
+        // A condition looks at one column of these rows. That is a small part of them, unless they hold large values.
+        let row_bytes = block.plain_bytes() / block.rows().max(1);
+        let column_bytes = if row_bytes < LARGE_BYTES { row_bytes / 16 } else { row_bytes };
+        let steps = 2 + (column_bytes * rows.len()) as u64 / BYTES_PER_STEP;
+        predicate.select(table, partition, block, rows, assumed, || self.step(steps))
     }
 
     /// The columns to read: the wanted ones or, to learn whether a row is live at all, every one.
@@ -333,6 +357,8 @@ impl<'a> Reader<'a> {
         merge_all_columns: impl FnOnce(&mut Self, &mut Row) -> Result<()>,
     ) -> Result<bool> {
         self.stats.rows_scanned += 1;
+        self.step(row.cells().len() as u64 / 16)?;
+        self.charge_if_large(row.heap_bytes())?;
         let mut dead_cells = self.drop_dead_cells(partition, row)?;
         if !row.has_cells() && self.is_partial() {
             merge_all_columns(self, row)?;
@@ -395,10 +421,12 @@ impl<'a> Reader<'a> {
         let Some(predicate) = &self.predicate else { return Ok(true) };
         predicate.accepts_by(
             |condition| {
-                is_assumed(condition.column.kind)
-                    || found
-                        .value(condition.column, &mut scratch)
-                        .is_some_and(|value| condition.accepts(value))
+                if is_assumed(condition.column.kind) {
+                    return Ok(true);
+                }
+                let Some(value) = found.value(condition.column, &mut scratch) else { return Ok(false) };
+                // A collection or a long text takes a pass for each condition.
+                self.step(value.len() as u64 / (BYTES_PER_STEP / 2)).map(|()| condition.accepts(value))
             },
             external,
         )

@@ -87,7 +87,9 @@ impl<'a> Reader<'a> {
         };
         let mut select = |partition: &_, rows| -> Result<()> {
             by_word(rows).try_for_each(|rows| {
-                let bits = predicate.select(self.read.table, partition, block, rows.clone(), assumed)?;
+                let bits =
+                    predicate
+                        .select(self.read.table, partition, block, rows.clone(), assumed, || self.step(1))?;
                 selection.add_bits(rows, bits);
                 Ok(())
             })

@@ -147,7 +147,7 @@ impl Reader<'_> {
         }
 
         let pass_steps = 1 + summary.rows / 128;
-        let charge = || read.budget.charge(&mut self.steps, pass_steps);
+        let charge = || self.step(pass_steps);
         let select =
             |predicate: &Predicate| predicate.select_in_vectors(summary.rows as usize, &vector_of, charge);
         let mut selected = self.predicate.as_ref().map(select).transpose()?;

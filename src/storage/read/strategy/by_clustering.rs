@@ -98,7 +98,7 @@ fn read_with_partition_limit(
     output: &mut Output,
 ) -> Result<()> {
     let ranks: HashMap<_, _> = listed.into_iter().flatten().zip(0..).collect();
-    let mut top = TopN::new(after, output);
+    let mut top = TopN::new(after, output, search.reader.read.budget);
     top.scan(search, order.reversed, None, false, |found| {
         let tie =
             ranks.get(found.partition).map_or_else(|| partition_tie(found.partition), |rank| rank_tie(*rank));

@@ -46,7 +46,7 @@ pub fn read<'a>(
 ) -> Result<()> {
     let (read, order, first) = (search.reader.read, ValueOrder(columns), columns[0].column);
     let among_nulls = after.clone().filter(|bookmark| bookmark.sort_key.first() == Some(&NULL));
-    let mut top = TopN::new(after, output);
+    let mut top = TopN::new(after, output, search.reader.read.budget);
     let has_static_rows = search.reader.wants_static_rows();
     let lacks_bounds = columns.iter().any(|sorted| sorted.column.is_static())
         || (first.is_partition_key() && has_static_rows);

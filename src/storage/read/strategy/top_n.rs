@@ -6,17 +6,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
 
 use super::by_partition;
-use crate::error::{self, Result};
+use crate::error::Result;
 use crate::schema::Table;
 use crate::storage::read::found::{Bookmark, Found, RowRef};
 use crate::storage::read::output::{Output, Sink};
 use crate::storage::read::search::Search;
 use crate::storage::row::{PartitionKey, Row};
+use crate::storage::{Budget, Reservation};
 use crate::types::Key;
 
-const MOST_BYTES: usize = 64 << 20;
+const ADVICE: &str = "add a smaller LIMIT or OFFSET, page the query";
 
-pub struct TopN {
+pub struct TopN<'a> {
     /// How many rows to keep.
     pub wanted: u64,
     /// The sort key of the last row of the previous page. Only later rows are admitted.
@@ -26,6 +27,8 @@ pub struct TopN {
     /// sort key, and must not be kept twice.
     primary_keys: BTreeSet<PrimaryKey>,
     bytes: usize,
+    memory: Reservation,
+    budget: Budget<'a>,
 }
 
 type PrimaryKey = (PartitionKey, Option<Key>);
@@ -42,17 +45,28 @@ impl OwnedRow {
     }
 
     fn bytes(&self) -> usize {
-        size_of::<(Key, Self, PrimaryKey)>()
-            + self.statics.heap_bytes()
-            + self.row.as_ref().map_or(0, Row::heap_bytes)
+        // The nodes of a tree may be half empty, and a row's buffers have room to grow.
+        let heap_bytes = self.statics.heap_bytes() + self.row.as_ref().map_or(0, Row::heap_bytes);
+        2 * size_of::<(Key, Self, PrimaryKey)>()
+            + heap_bytes
+            + heap_bytes.min(256)
+            + 2 * self.partition.bytes().len()
     }
 }
 
-impl TopN {
-    pub fn new(after: Option<Bookmark>, output: &Output) -> Self {
+impl<'a> TopN<'a> {
+    pub fn new(after: Option<Bookmark>, output: &Output, budget: Budget<'a>) -> Self {
         let (wanted, after) =
             (output.skip.saturating_add(output.left), after.map(|bookmark| bookmark.sort_key));
-        Self { wanted, after, rows: BTreeMap::new(), primary_keys: BTreeSet::new(), bytes: 0 }
+        Self {
+            wanted,
+            after,
+            rows: BTreeMap::new(),
+            primary_keys: BTreeSet::new(),
+            bytes: 0,
+            memory: Reservation::default(),
+            budget,
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -81,10 +95,10 @@ impl TopN {
             return Ok(());
         }
         if self.is_full()
-            && let Some((_, worst)) = self.rows.pop_last()
+            && let Some((sort_key, worst)) = self.rows.pop_last()
         {
             self.primary_keys.remove(&worst.primary_key());
-            self.bytes -= worst.bytes();
+            self.bytes -= worst.bytes() + sort_key.len();
         }
         let kept = OwnedRow {
             partition: found.partition.clone(),
@@ -92,14 +106,9 @@ impl TopN {
             row: found.row.map(RowRef::to_row),
         };
         self.bytes += kept.bytes();
+        self.bytes += key.len();
         self.rows.insert(key, kept);
-        if self.bytes > MOST_BYTES {
-            return Err(error::invalid(format_args!(
-                "this order needs more than {} MiB of memory: add a smaller LIMIT or OFFSET, or page the query",
-                MOST_BYTES >> 20
-            )));
-        }
-        Ok(())
+        self.budget.reserve(&mut self.memory, self.bytes, ADVICE)
     }
 
     /// Scans the partitions from a bookmark on, and offers every row to which `sort_key` gives a key. `in_order`
