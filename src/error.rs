@@ -146,6 +146,11 @@ pub fn is_disk_full(error: &Error) -> bool {
     error.0.detail == Detail::DiskFull
 }
 
+/// What a request gets whose work has panicked.
+pub fn bug() -> Error {
+    new(ErrorKind::Internal, "the request met a bug in lastn; the server's log has the place")
+}
+
 pub fn would_block() -> Error {
     detailed(ErrorKind::Overloaded, "", Detail::WouldBlock)
 }

@@ -16,7 +16,7 @@ mod types;
 
 pub use error::{Error, ErrorKind, Result};
 pub use server::Server;
-pub use session::{Database, Options, Row, Rows, Session};
+pub use session::{Database, Options, Row, Rows, Session, Tail};
 pub use types::{FromValue, Value};
 
 /// What this package's own command, tests and benchmarks need of the layers. Any release may change it.
@@ -50,9 +50,10 @@ pub mod unstable {
         pub use crate::ingest::{
             Cell, CellTime, DateOrder, DecimalMark, Dialect, EncodedRow, EpochUnit, ExpectedColumns, Form,
             Format, FormatOptions, LINE_COLUMN, ParquetSchema, ParquetWriter, ParseOptions, Position,
-            Profiler, Reader, Record, RepeatedKeys, Repeats, Role, RowEncoder, TTL_SECONDS_MAX, Target,
-            TimeColumns, ValueError, check_trial_inflation, excerpt, fingerprint, looks_like_data,
-            needs_apostrophe, same_name, starts_as_parquet, write_json, write_text,
+            Profiler, Reader, Record, RecordFormat, RecordWriter, RepeatedKeys, Repeats, Role, RowChecker,
+            RowEncoder, TTL_SECONDS_MAX, Target, TimeColumns, ValueError, check_trial_inflation, excerpt,
+            fingerprint, looks_like_data, nearest, needs_apostrophe, parse_character, same_name,
+            starts_as_parquet, temporary_file_failure, unknown_columns, write_json, write_text,
         };
     }
     pub mod protocol {
@@ -71,7 +72,9 @@ pub mod unstable {
         };
     }
     pub mod server {
-        pub use crate::server::{Config, Limits, Server, TlsFiles, log_panics, metrics_address, start};
+        pub use crate::server::{
+            Config, Limits, Server, TlsFiles, http_address, log_panics, metrics_address, start,
+        };
     }
     pub mod session {
         pub use crate::session::{

@@ -3,6 +3,7 @@
 //!
 //! A small compressed file can inflate to any size, so decompression stops at a limit on the ratio.
 
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::io::{self, Cursor, Read};
 use std::rc::Rc;
@@ -83,6 +84,21 @@ fn decompress<'a>(input: impl Read + 'a) -> Result<Stream<'a>> {
     } else {
         input
     })
+}
+
+/// Decompresses bytes that are in memory, if they are compressed. `admit` is told the size so far, and may refuse it.
+pub fn inflate(bytes: &[u8], mut admit: impl FnMut(usize) -> Result<()>) -> Result<Cow<'_, [u8]>> {
+    let is_compressed =
+        |bytes: &[u8]| [GZIP_MAGIC, ZSTD_MAGIC, ZSTD_SKIPPABLE_MAGIC].iter().any(|it| bytes.starts_with(it));
+    if !is_compressed(bytes) {
+        return Ok(bytes.into());
+    }
+    let (mut stream, mut plain) = (decompress(bytes)?, Vec::new());
+    let undecodable = |cause| error::invalid(format_args!("cannot decompress the body: {cause}"));
+    while stream.by_ref().take(256 << 10).read_to_end(&mut plain).map_err(undecodable)? > 0 {
+        admit(plain.len())?;
+    }
+    if is_compressed(&plain) { Err(error::invalid("the body is compressed twice")) } else { Ok(plain.into()) }
 }
 
 /// Fails if the start of a file inflates past the limit. Reading it would fail there too, but only after

@@ -1,6 +1,7 @@
 //! What is known before a file is opened: the user's options for its format, and the table's columns.
 
 use super::names::same_name;
+use super::target::{LINE_COLUMN, Target};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
@@ -30,6 +31,23 @@ pub struct FormatOptions {
     pub records: Option<Vec<String>>,
     /// Whether to keep the `'` that export puts before text that looks like a formula.
     pub keeps_apostrophes: bool,
+    /// Whether JSON gets no preview, from which its dates and numbers could be understood.
+    pub skips_json_preview: bool,
+}
+
+impl FormatOptions {
+    /// Takes a path such as `data.items`, or `.` for the empty one.
+    pub fn set_records(&mut self, path: &str) {
+        self.records = Some(path.split('.').filter(|key| !key.is_empty()).map(String::from).collect());
+    }
+}
+
+pub fn parse_character(text: &str) -> Result<u8, &'static str> {
+    match text.as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        &[byte] if byte != b'\n' && byte != b'\r' => Ok(byte),
+        _ => Err("expected one ASCII character, or the word tab"),
+    }
 }
 
 /// The columns that the file is expected to have. Readers use them to tell a header from a title line, and a
@@ -44,6 +62,17 @@ pub struct ExpectedColumns {
 }
 
 impl ExpectedColumns {
+    /// Those of a table that exists.
+    pub fn of(columns: &[Target]) -> Self {
+        let key = columns.iter().filter(|column| column.is_key() && column.name != LINE_COLUMN);
+        let name = |column: &Target| column.name.clone();
+        Self {
+            columns: columns.iter().map(name).collect(),
+            key: key.map(name).collect(),
+            is_new_table: false,
+        }
+    }
+
     pub(super) fn has_column(&self, name: &str) -> bool {
         self.columns.iter().any(|column| same_name(column, name))
     }

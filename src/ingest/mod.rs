@@ -1,4 +1,4 @@
-//! Turns CSV, JSON and Parquet into rows for `lastn import` and for Kafka streams. It also writes values as
+//! Turns CSV, JSON and Parquet into rows for `lastn import`, HTTP and Kafka streams. It also writes values as
 //! text, JSON and Parquet for `lastn export`, in forms that import reads back unchanged.
 //!
 //! An import has three steps:
@@ -6,7 +6,8 @@
 //! 1. A [`Reader`] splits the file into [`Record`]s, whose cells are not yet converted.
 //! 2. A [`Profiler`] looks at many records to learn how each column writes its numbers and dates (its
 //!    [`ParseOptions`]) and, for a new table, which type it needs.
-//! 3. A [`RowEncoder`] converts each record into the bound values of an `INSERT`.
+//! 3. A [`RowEncoder`] converts each record into the bound values of an `INSERT`, and a [`RowChecker`] refuses
+//!    those that would lose data.
 //!
 //! In this module a *cell* is one field of a record, as in a spreadsheet. *Wire* bytes are a value as the
 //! native protocol encodes it.
@@ -14,7 +15,9 @@
 //! Nothing is guessed. A value with two readings, such as the date `01/02/2026`, is refused unless other
 //! values in the file or a flag from the user settle which is meant.
 
+mod body;
 mod cast;
+mod check;
 mod convert;
 mod decode;
 mod delimited;
@@ -23,6 +26,7 @@ mod event;
 mod format;
 mod input_column;
 mod json;
+mod keys;
 mod names;
 mod number;
 mod output;
@@ -33,16 +37,20 @@ mod record;
 mod repeats;
 mod rows;
 mod target;
+mod writer;
 
 use std::fmt::{self, Display};
 
+pub use body::{BodyOptions, insert_records};
+pub use check::{RowChecker, unknown_columns};
 pub use convert::{EpochUnit, ParseOptions};
-pub use decode::check_trial_inflation;
+pub use decode::{check_trial_inflation, inflate};
 pub use delimited::{Dialect, needs_apostrophe};
 pub use encoded::EncodedRow;
 pub use event::EventEncoder;
-pub use format::{ExpectedColumns, Format, FormatOptions};
-pub use names::same_name;
+pub use format::{ExpectedColumns, Format, FormatOptions, parse_character};
+pub use keys::temporary_file_failure;
+pub use names::{nearest, same_name};
 pub use number::DecimalMark;
 pub use output::{write_json, write_text};
 pub use parquet::{ParquetSchema, ParquetWriter, starts_as_parquet};
@@ -50,8 +58,9 @@ pub use profiler::{Profiler, looks_like_data};
 pub use reader::Reader;
 pub use record::{Cell, Form, Position, Record};
 pub use repeats::{RepeatedKeys, Repeats, fingerprint};
-pub use rows::{LINE_COLUMN, RowEncoder, TTL_SECONDS_MAX};
-pub use target::{CellTime, Role, Target, TimeColumns};
+pub use rows::{RowEncoder, TTL_SECONDS_MAX};
+pub use target::{CellTime, LINE_COLUMN, Role, Target, TimeColumns};
+pub use writer::{RecordFormat, RecordWriter};
 
 pub use crate::types::time::DateOrder;
 use crate::types::time::TimeError;

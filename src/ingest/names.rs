@@ -12,3 +12,10 @@ pub fn same_name(a: &str, b: &str) -> bool {
 pub(super) fn unnamed_column(index: usize) -> String {
     format!("column_{}", index + 1)
 }
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let distance = |candidate: &str| strsim::osa_distance(&word.to_lowercase(), &candidate.to_lowercase());
+    let near = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
+    near.filter(|&(distance, _)| distance <= (word.len() + 1) / 3).min().map(|(_, candidate)| candidate)
+}

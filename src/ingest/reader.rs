@@ -8,12 +8,14 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use jiff::tz::TimeZone;
 
+use super::convert::ParseOptions;
 use super::decode::{Prefix, check_supported_format, decode, peek, unreadable};
 use super::delimited::{DelimitedReader, Dialect};
 use super::format::{ExpectedColumns, Format, FormatOptions};
 use super::json::{JsonKeys, JsonLayout, JsonObjects, starts_as_json};
 use super::names::same_name;
 use super::parquet::{ParquetReader, starts_as_parquet};
+use super::profiler::Profiler;
 use super::record::Record;
 use crate::error::{self, Result};
 use crate::types::DataType;
@@ -94,7 +96,8 @@ impl<'a> Reader<'a> {
                 let remarks = layout.remark().into_iter().collect();
                 let keys = JsonKeys::new([&expected.columns[..], &format_options.columns].concat());
                 let mut first = FormatReader::Json(JsonObjects::new(first_lines, layout.clone()), keys);
-                let preview = first.preview(PREVIEW_RECORDS);
+                let preview =
+                    first.preview(if format_options.skips_json_preview { 0 } else { PREVIEW_RECORDS });
                 let FormatReader::Json(_, keys) = first else { unreachable!("reading keeps the format") };
                 (
                     FormatReader::Json(JsonObjects::new(input, layout).for_columns(&expected.columns), keys),
@@ -179,6 +182,12 @@ impl<'a> Reader<'a> {
 
     pub fn dialect(&self) -> Option<Dialect> {
         if let FormatReader::Delimited(reader) = &self.format_reader { Some(reader.dialect()) } else { None }
+    }
+
+    /// A profiler for this input's format, which has observed nothing yet.
+    pub fn profiler(&self, given: ParseOptions) -> Profiler {
+        let points_may_separate_thousands = self.dialect().is_some_and(|dialect| dialect.delimiter == b';');
+        Profiler::new(ParseOptions { points_may_separate_thousands, ..given }, self.dialect().is_none())
     }
 
     pub fn header(&self) -> Option<&Record> {

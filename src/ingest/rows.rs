@@ -14,12 +14,9 @@ use super::convert::ParseOptions;
 use super::input_column::{InputColumn, find_value};
 use super::names::same_name;
 use super::record::{Cell, Form, Record};
-use super::target::{CellTime, Role, Target, TimeColumns};
+use super::target::{CellTime, LINE_COLUMN, Role, Target, TimeColumns};
 use super::{EncodedRow, RecordError, ValueError};
 use crate::types::{self, DataType};
-
-/// A table's column of this name takes each row's line number, unless the file has such a column too.
-pub const LINE_COLUMN: &str = "_line";
 
 // These are the server's limits. Rows are checked against them here too, so that a bad file is refused before
 // any of it is written.

@@ -1,8 +1,12 @@
 //! Describes where imported values go: the columns of the table, and the write times and TTLs beside them.
 //!
-//! The tools learn a table's columns from a server, so these types do not depend on `schema`.
+//! The tools learn a table's columns from a server, so these types hold nothing of `schema`.
 
+use crate::schema::{Column, ColumnKind};
 use crate::types::DataType;
+
+/// A table's column of this name takes each row's line number, unless the file has such a column too.
+pub const LINE_COLUMN: &str = "_line";
 
 /// The kind of a table's column. The variants of the primary key sort first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,6 +26,16 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn of(column: &Column) -> Self {
+        let role = match column.kind {
+            ColumnKind::PartitionKey { .. } => Role::PartitionKey,
+            ColumnKind::Clustering { .. } => Role::Clustering,
+            ColumnKind::Static => Role::Static,
+            ColumnKind::Regular => Role::Regular,
+        };
+        Self { name: column.name.clone(), data_type: column.data_type.clone(), role }
+    }
+
     pub fn is_key(&self) -> bool {
         self.role <= Role::Clustering
     }

@@ -76,6 +76,7 @@ fn rows() -> Response {
         log_position: None,
         counters: None,
         memory: Default::default(),
+        next_write: None,
     }
 }
 

@@ -38,7 +38,8 @@ pub struct Caller {
 pub struct Driver {
     pub name: Option<String>,
     pub version: Option<String>,
-    pub protocol_version: u8,
+    /// It is `None` for HTTP.
+    pub protocol_version: Option<u8>,
 }
 
 #[derive(Debug, Default)]

@@ -12,7 +12,7 @@ use jiff::tz::TimeZone;
 use super::admin::{self, Admin};
 use super::expression::{Compiler, Scope, Term};
 use super::planner::{Planner, find_keyspace};
-use super::select::Select;
+use super::select::{Select, Tail};
 use super::write::{self, Batch, InsertSelect, Write};
 use super::{
     Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup,
@@ -37,6 +37,7 @@ pub struct Plan {
 /// only when they run.
 enum Action {
     Select(Box<Select>),
+    Tail(Box<Tail>),
     Write(Box<Write>),
     InsertSelect(Box<InsertSelect>),
     Batch(Batch),
@@ -75,6 +76,9 @@ impl Plan {
         };
         let action = match statement {
             Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),
+            Statement::Tail(select, latest) => {
+                Action::Tail(Tail::plan(&mut planner, &select, &latest)?.into())
+            }
             Statement::Write(write) => match &write.action {
                 ast::Action::InsertSelect { columns, query } => {
                     Action::InsertSelect(InsertSelect::plan(&mut planner, &write, columns, query)?.into())
@@ -121,7 +125,27 @@ impl Plan {
 
     /// The columns of the result, if they are always the same.
     pub fn columns(&self) -> Option<&Arc<ColumnSpecs>> {
-        if let Action::Select(select) = &self.action { Some(&select.columns) } else { None }
+        match &self.action {
+            Action::Select(select) => Some(&select.columns),
+            Action::Tail(tail) => Some(&tail.0.columns),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn check_value_count(&self, given: usize) -> Result<()> {
+        let markers = self.variables.specs.len();
+        ensure!(given == markers, "the statement has {markers} markers, but {given} values came");
+        Ok(())
+    }
+
+    pub fn is_tail(&self) -> bool {
+        matches!(self.action, Action::Tail(_))
+    }
+
+    /// Whether it changes nothing that is stored, and stops no other query.
+    pub fn only_reads(&self) -> bool {
+        matches!(self.action, Action::Select(_) | Action::Tail(_) | Action::Explain(_) | Action::Describe(..))
     }
 
     /// The marker of each partition key column, by which drivers route the statement. It is empty unless
@@ -129,6 +153,7 @@ impl Plan {
     pub fn partition_markers(&self) -> Vec<u16> {
         match &self.action {
             Action::Select(select) => select.restrictions.partition_markers(),
+            Action::Tail(tail) => tail.0.restrictions.partition_markers(),
             Action::Write(write) => write.keys.partition_markers(),
             Action::Batch(batch) => {
                 let mut each = batch.writes.iter().map(|write| write.keys.partition_markers());
@@ -145,6 +170,7 @@ impl Plan {
         let keyspace = self.keyspace.as_deref();
         let outcome = match &self.action {
             Action::Select(select) => return select.page(&scope, request, trace),
+            Action::Tail(tail) => return tail.page(&scope, request, trace),
             Action::Write(write) => {
                 write.check_replicas(context, request)?;
                 return write::execute(&[(write, scope)], request.timestamp, false);
@@ -210,12 +236,7 @@ impl Plan {
         let variables = &self.variables.specs;
         let mut values =
             if names.is_empty() { values.into() } else { Cow::from(self.by_name(values, names)?) };
-        ensure!(
-            values.len() == variables.len(),
-            "the statement has {} markers, but {} values came",
-            variables.len(),
-            values.len()
-        );
+        self.check_value_count(values.len())?;
         for (index, (value, variable)) in values.iter().zip(variables).enumerate() {
             let Bound::Value(bytes) = value else { continue };
             let checked = variable.data_type.validate(bytes);

@@ -3,7 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use crate::schema::Table;
-use crate::storage::{LogPosition, ReadStats, Reservation};
+use crate::storage::{LogPosition, NextWrite, ReadStats, Reservation};
 use crate::types::{self, DataType};
 
 pub struct Response {
@@ -17,6 +17,8 @@ pub struct Response {
     pub trace_id: Option<[u8; 16]>,
     /// Covers a large page.
     pub memory: Reservation,
+    /// For an empty page of a tail. The caller should wait for this, and ask for the next page, before it answers.
+    pub next_write: Option<NextWrite>,
 }
 
 #[derive(Debug)]
@@ -86,7 +88,14 @@ impl From<Outcome> for Response {
             warnings: Vec::new(),
             trace_id: None,
             memory: Reservation::default(),
+            next_write: None,
         }
+    }
+}
+
+impl Response {
+    pub fn paging_state(&self) -> Option<&[u8]> {
+        if let Outcome::Rows(page) = &self.outcome { page.paging_state.as_deref() } else { None }
     }
 }
 

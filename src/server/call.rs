@@ -2,16 +2,17 @@
 
 use super::metrics::Stopwatch;
 use crate::protocol::Link;
-use crate::storage::LogPosition;
+use crate::storage::{LogPosition, NextWrite};
 
 /// What became of a request.
-#[derive(Clone, Copy)]
 pub enum Completion {
     Answered,
     /// Its answer is written, but must not be sent until the log is durable up to this position.
     AnsweredAfter(LogPosition),
     /// It had no effect, and must run again in this lane.
     MovesTo(Lane),
+    /// It is a tail that has no rows yet. It must run again after this write, from this paging state.
+    Awaits(Box<(NextWrite, Vec<u8>)>),
 }
 
 /// Where and how a request is answered.
@@ -21,6 +22,8 @@ pub struct Call {
     pub stream: i16,
     pub lane: Lane,
     pub stopwatch: Stopwatch,
+    /// Whether a tail has waited as long as it may, and is to be answered even with no rows.
+    pub is_due: bool,
 }
 
 /// Where a request runs. One that would wait for too much in its lane moves to the next.

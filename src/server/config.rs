@@ -20,6 +20,10 @@ pub struct Config {
     pub advertise: Option<SocketAddr>,
     /// Where metrics and the health check are served over HTTP.
     pub metrics_listen: Option<SocketAddr>,
+    /// Where queries, ingest, tails and the console are served over HTTP.
+    pub http_listen: Option<SocketAddr>,
+    /// The names by which HTTP's clients may know the server, apart from `localhost` and its addresses.
+    pub http_hosts: Vec<String>,
     /// The store remembers this, so it holds for every later server too.
     pub require_login: bool,
     /// A command that starts a server for itself sets this. It is then the only password, and allows everything.
@@ -68,6 +72,8 @@ impl Config {
             listen,
             advertise: None,
             metrics_listen: None,
+            http_listen: None,
+            http_hosts: Vec::new(),
             require_login: false,
             private_password: None,
             allow_remote_without_login: false,
@@ -81,21 +87,20 @@ impl Config {
     pub fn check(&self) -> Result<()> {
         self.tls.as_ref().map(TlsFiles::acceptor).transpose()?;
         let free = |address| super::socket::reserve(address).map(drop);
-        [self.listen].into_iter().chain(self.metrics_listen).try_for_each(free)
+        [self.listen].into_iter().chain(self.metrics_listen).chain(self.http_listen).try_for_each(free)
     }
 
     /// Refuses to offer the data to the network by accident.
     pub fn check_exposure(&self) -> Result<()> {
-        if self.require_login
-            || self.allow_remote_without_login
-            || self.listen.ip().to_canonical().is_loopback()
-        {
+        let mut addresses = [self.listen].into_iter().chain(self.http_listen);
+        let exposed = addresses.find(|address| !address.ip().to_canonical().is_loopback());
+        let Some(address) = exposed.filter(|_| !self.require_login && !self.allow_remote_without_login)
+        else {
             return Ok(());
-        }
+        };
         Err(error::config(format_args!(
-            "anyone who can reach {} could read and change all data; set an admin password or require a log-in, \
-             or pass --allow-remote-without-login",
-            self.listen
+            "anyone who can reach {address} could read and change all data; set an admin password or require a log-in, \
+             or pass --allow-remote-without-login"
         )))
     }
 }

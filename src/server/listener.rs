@@ -12,10 +12,11 @@ use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 
 use super::connection::Connection;
+use super::http::{self, Api};
 use super::runner::Runner;
 use super::socket::{accept, listen};
-use super::state::ServerState;
-use super::{Config, events, http};
+use super::state::{Notice, ServerState};
+use super::{Config, events, monitoring};
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::Link;
 use crate::session::{self, Database};
@@ -28,6 +29,7 @@ pub struct Listener {
     tls: Option<TlsAcceptor>,
     socket: TcpListener,
     metrics_socket: Option<TcpListener>,
+    http_socket: Option<TcpListener>,
 }
 
 impl Listener {
@@ -51,44 +53,59 @@ impl Listener {
         let tls = config.tls.as_ref().map(|files| files.acceptor()).transpose()?;
         let socket = listen(config.listen)?;
         let metrics_socket = config.metrics_listen.map(listen).transpose()?;
-        Ok(Self { server: ServerState::new(store, config).into(), tls, socket, metrics_socket })
+        let http_socket = config.http_listen.map(listen).transpose()?;
+        Ok(Self { server: ServerState::new(store, config).into(), tls, socket, metrics_socket, http_socket })
     }
 
-    /// The addresses of the native protocol and of the metrics.
-    pub fn addresses(&self) -> Result<(SocketAddr, Option<SocketAddr>)> {
+    /// The addresses of the native protocol, and of the metrics and HTTP.
+    pub fn addresses(&self) -> Result<(SocketAddr, [Option<SocketAddr>; 2])> {
         let address =
             |socket: &TcpListener| socket.local_addr().map_err(|cause| error::new(ErrorKind::Io, cause));
-        Ok((address(&self.socket)?, self.metrics_socket.as_ref().map(address).transpose()?))
+        let [metrics, http] =
+            [&self.metrics_socket, &self.http_socket].map(|it| it.as_ref().map(address).transpose());
+        Ok((address(&self.socket)?, [metrics?, http?]))
     }
 
     /// Runs until the sender of `stopped` is dropped.
     pub async fn serve(self, mut stopped: oneshot::Receiver<()>) {
-        let Self { server, tls, socket, metrics_socket } = self;
-        let http = metrics_socket.map(|socket| tokio::spawn(http::serve(socket, server.clone())));
+        let Self { server, tls, socket, metrics_socket, http_socket } = self;
+        let monitoring = metrics_socket.map(|socket| tokio::spawn(monitoring::serve(socket, server.clone())));
         tokio::spawn(events::tell_schema_changes(server.clone()));
-        let mut tasks = JoinSet::new();
+        let (mut tasks, http) =
+            (JoinSet::new(), http_socket.map(|socket| (socket, Api::new(server.clone()))));
         for id in 0.. {
-            let (stream, client) = tokio::select! {
-                accepted = accept(&socket) => accepted,
+            let accept_http = async {
+                let (socket, api) = http.as_ref()?;
+                Some((accept(socket).await, Some(api.clone())))
+            };
+            let ((stream, client), api) = tokio::select! {
+                accepted = accept(&socket) => (accepted, None),
+                Some(accepted) = accept_http => accepted,
                 _ = &mut stopped => break,
             };
             while tasks.try_join_next().is_some() {}
             if server.connection_count() >= server.config.limits.connections {
-                turn_away(&server, stream, tls.is_some());
+                turn_away(&server, stream, tls.is_some(), api.is_some());
                 continue;
             }
             let (sender, notices) = mpsc::unbounded_channel();
             let (registration, tls) = (server.register(id, sender.clone()), tls.clone());
-            let runner = Runner::new(server.clone(), id, client, stream.local_addr().ok());
             tasks.spawn(async move {
-                let connection = Connection::new(runner, sender, notices);
-                if let Err(cause) = serve_connection(&registration.server, tls, stream, connection).await {
+                let server = &registration.server;
+                let served = match api {
+                    Some(api) => Box::pin(serve_http(server, tls, stream, client, api, notices)).await,
+                    None => {
+                        let runner = Runner::new(server.clone(), id, client, stream.local_addr().ok());
+                        serve_connection(server, tls, stream, Connection::new(runner, sender, notices)).await
+                    }
+                };
+                if let Err(cause) = served {
                     tracing::debug!(%client, %cause, "connection ended");
                 }
             });
         }
-        drop(socket);
-        http.inspect(|task| task.abort());
+        drop((socket, http));
+        monitoring.inspect(|task| task.abort());
         server.drain_connections();
         if timeout(DRAIN_TIME, async { while tasks.join_next().await.is_some() {} }).await.is_err() {
             tracing::warn!(connections = tasks.len(), "closing connections that did not finish in time");
@@ -97,13 +114,17 @@ impl Listener {
 }
 
 /// Tells the client why, if that can be done without a handshake or a wait.
-fn turn_away(server: &ServerState, stream: TcpStream, uses_tls: bool) {
+fn turn_away(server: &ServerState, stream: TcpStream, uses_tls: bool, is_http: bool) {
     let limit = server.config.limits.connections;
     let message = format_args!(
         "the server has its limit of {limit} connections; close some, or raise max_connections and the limit on open files"
     );
-    let mut frame = Vec::new();
-    Link::default().write_error(&mut frame, 0, &error::new(ErrorKind::Overloaded, message));
+    let (refusal, mut frame) = (error::new(ErrorKind::Overloaded, message), Vec::new());
+    if is_http {
+        frame = http::refusal(refusal)
+    } else {
+        Link::default().write_error(&mut frame, 0, &refusal)
+    }
     if !uses_tls && let Ok(mut stream) = stream.into_std() {
         let _ = io::Write::write(&mut stream, &frame);
     }
@@ -124,5 +145,24 @@ async fn serve_connection(
             Box::pin(connection.serve(tokio::io::split(stream))).await
         }
         None => connection.serve(stream.into_split()).await,
+    }
+}
+
+async fn serve_http(
+    server: &ServerState,
+    tls: Option<TlsAcceptor>,
+    stream: TcpStream,
+    client: SocketAddr,
+    api: Api,
+    notices: mpsc::UnboundedReceiver<Notice>,
+) -> io::Result<()> {
+    let stall = server.config.limits.stall;
+    stream.set_nodelay(true)?;
+    // This ends a connection whose client has read nothing of an answer for so long.
+    #[cfg(target_os = "linux")]
+    rustix::net::sockopt::set_tcp_user_timeout(&stream, stall.as_millis().min(i32::MAX as u128) as u32)?;
+    match tls {
+        Some(tls) => api.serve(timeout(stall, tls.accept(stream)).await??, client, notices).await,
+        None => api.serve(stream, client, notices).await,
     }
 }

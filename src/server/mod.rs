@@ -1,4 +1,4 @@
-//! Serves a database over the native protocol, on tokio.
+//! Serves a database over the native protocol and over [`http`], on tokio.
 //!
 //! A connection runs the frames that have arrived on its own task, and sends their answers together. A request
 //! that would wait for the disk or run long moves to a pool. The answer to a write is held until the log has
@@ -11,6 +11,7 @@ mod events;
 mod http;
 mod listener;
 mod metrics;
+mod monitoring;
 mod panics;
 mod pool;
 mod runner;
@@ -49,6 +50,7 @@ use state::LOGINS_AT_ONCE;
 pub struct Server {
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
+    http_address: Option<SocketAddr>,
     running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
 }
 
@@ -103,8 +105,8 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
     };
     let thread = thread::Builder::new().name("lastn-listener".into()).spawn(serve).map_err(failed)?;
     match started.recv() {
-        Ok((address, metrics_address)) => {
-            Ok(Server { address, metrics_address, running: Some((stop, thread)) })
+        Ok((address, [metrics_address, http_address])) => {
+            Ok(Server { address, metrics_address, http_address, running: Some((stop, thread)) })
         }
         Err(_) => {
             let failure = thread.join().ok().and_then(Result::err);
@@ -116,4 +118,9 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
 /// Where metrics and the health check are served, if they are.
 pub fn metrics_address(server: &Server) -> Option<SocketAddr> {
     server.metrics_address
+}
+
+/// Where queries, ingest, tails and the console are served over HTTP, if they are.
+pub fn http_address(server: &Server) -> Option<SocketAddr> {
+    server.http_address
 }

@@ -20,7 +20,7 @@ use crate::storage::Pace;
 /// The part of a connection that its requests need, on whichever thread they run.
 pub struct Runner {
     pub server: Arc<ServerState>,
-    pub session: RawSession,
+    pub session: Arc<RawSession>,
     pub client: SocketAddr,
     pub connection_id: usize,
 }
@@ -33,7 +33,7 @@ impl Runner {
         local: Option<SocketAddr>,
     ) -> Self {
         Self {
-            session: RawSession::new(&server.store, Some(client), server.config.advertise.or(local)),
+            session: RawSession::new(&server.store, Some(client), server.config.advertise.or(local)).into(),
             server,
             client,
             connection_id,
@@ -58,10 +58,7 @@ impl Runner {
                 });
             }
             Ok(Err(failure)) => failure,
-            Err(_) => error::new(
-                ErrorKind::Internal,
-                "the request met a bug in lastn; the server's log has the place",
-            ),
+            Err(_) => error::bug(),
         };
         out.truncate(start);
         self.refuse(call.link, call.stream, &failure, out);
@@ -85,7 +82,7 @@ impl Runner {
         out: &mut Vec<u8>,
     ) -> Result<Completion> {
         let version = call.link.version;
-        let response = match command {
+        let mut response = match command {
             Command::Run(statement, parameters) => {
                 let (mut names, mut values) = (Vec::new(), SmallVec::<[Bound; 24]>::new());
                 for (name, value) in parameters.values.iter(version) {
@@ -117,6 +114,12 @@ impl Runner {
             }
             _ => return Err(error::protocol("only a statement may be this long")),
         };
+        if let Some(next_write) = response.next_write.take().filter(|_| !call.is_due) {
+            return Ok(Completion::Awaits(Box::new((
+                next_write,
+                response.paging_state().unwrap_or_default().into(),
+            ))));
+        }
         call.link.write_result(out, call.stream, &response);
         Ok(self.conclude(response, call.stopwatch))
     }

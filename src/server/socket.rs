@@ -10,6 +10,8 @@ use tokio::time::sleep;
 use crate::error::{self, ErrorKind, Result};
 
 const BACKLOG: u32 = 1024;
+#[cfg(target_os = "linux")]
+const UNSENT_BYTES_MAX: u32 = 256 << 10;
 
 /// Binds the address without listening on it, which is enough to learn whether it is free.
 pub fn reserve(address: SocketAddr) -> Result<TcpSocket> {
@@ -18,6 +20,9 @@ pub fn reserve(address: SocketAddr) -> Result<TcpSocket> {
         socket.set_reuseaddr(true)?;
         // Accepted sockets inherit this, which ends those whose client has vanished.
         socket.set_keepalive(true)?;
+        // The system would otherwise take megabytes of answers for a client that reads none, and each must be made first.
+        #[cfg(target_os = "linux")]
+        socket2::SockRef::from(&socket).set_tcp_notsent_lowat(UNSENT_BYTES_MAX)?;
         socket.bind(address).map(|()| socket)
     };
     bind().map_err(|cause| cannot_listen(address, cause))

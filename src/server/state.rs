@@ -1,7 +1,9 @@
 //! What all connections of a server share: the store, the pool of threads, and the list of connections.
 
 use std::collections::HashMap;
+use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
@@ -11,7 +13,8 @@ use super::Config;
 use super::call::{Call, Completion};
 use super::metrics::Metrics;
 use super::pool::Pool;
-use crate::session::{SchemaChange, Store};
+use crate::error::{self, ErrorKind, Result};
+use crate::session::{RawSession, SchemaChange, Store};
 use crate::storage::BufferCharge;
 
 /// Each check of a password takes 19 MiB and a core.
@@ -23,7 +26,8 @@ pub struct ServerState {
     /// Metrics are kept only if they are served.
     pub metrics: Option<Metrics>,
     pub pool: Pool,
-    pub logins: Semaphore,
+    logins: Arc<Semaphore>,
+    is_stopping: AtomicBool,
     /// While buffers are over their share of memory, only the connection that has this reads a large frame at full speed.
     pub overdraft: Arc<Semaphore>,
     connections: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
@@ -31,10 +35,17 @@ pub struct ServerState {
     listeners: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
 }
 
+/// Starts a request on the pool. It is told whether its connection has a backlog.
+pub type Start = Box<dyn FnOnce(bool) + Send + Sync>;
+
 /// What reaches a connection other than through its socket.
 pub enum Notice {
     /// A request has run on the pool, and this is its answer.
     Finished(Call, Completion, Vec<u8>, BufferCharge),
+    /// A tail has left the pool, to wait for a write.
+    Waiting,
+    /// Its wait is over, and this starts it again.
+    Woken(Start),
     SchemaChanged(Arc<SchemaChange>),
     /// The server is stopping, so the connection is to answer what has arrived and then close.
     Drain,
@@ -59,7 +70,8 @@ impl ServerState {
             store,
             metrics: config.metrics_listen.map(|_| Metrics::new(config.threads)),
             pool: Pool::new(config.threads),
-            logins: Semaphore::new(LOGINS_AT_ONCE),
+            logins: Semaphore::new(LOGINS_AT_ONCE).into(),
+            is_stopping: AtomicBool::new(false),
             overdraft: Semaphore::new(1).into(),
             connections: Mutex::default(),
             listeners: Mutex::default(),
@@ -70,6 +82,29 @@ impl ServerState {
     /// The store is asked each time, because a follower can learn from its writer that a log-in is now required.
     pub fn asks_for_password(&self) -> bool {
         self.config.require_login || self.config.private_password.is_some() || self.store.requires_login()
+    }
+
+    /// Checks a password on a thread that may block. From then on, the session has the role's permissions.
+    pub async fn log_in(
+        self: &Arc<Self>,
+        session: Arc<RawSession>,
+        client: SocketAddr,
+        role: String,
+        password: String,
+    ) -> Result<()> {
+        let (turn, server) = (self.logins.clone().acquire_owned().await, self.clone());
+        let check = move || {
+            // The turn lasts as long as the check, even if the client leaves.
+            let _turn = turn;
+            match &server.config.private_password {
+                None => session.log_in(&role, &password),
+                Some(private) if *private == password => Ok(()),
+                Some(_) => Err(error::new(ErrorKind::BadCredentials, "this server belongs to one command")),
+            }
+        };
+        let checked = tokio::task::spawn_blocking(check).await.map_err(|_| error::bug())?;
+        // Not even the role's name is logged: people type passwords there by mistake.
+        checked.inspect_err(|_| tracing::warn!(%client, "a log-in failed"))
     }
 
     /// Whether the buffers of connections keep others from the memory that they need.
@@ -98,7 +133,12 @@ impl ServerState {
         self.listeners.lock().values().for_each(|it| drop(it.send(Notice::SchemaChanged(change.clone()))));
     }
 
+    pub fn is_stopping(&self) -> bool {
+        self.is_stopping.load(Ordering::Relaxed)
+    }
+
     pub fn drain_connections(&self) {
+        self.is_stopping.store(true, Ordering::Relaxed);
         self.connections.lock().values().for_each(|it| drop(it.send(Notice::Drain)));
     }
 

@@ -9,7 +9,7 @@ mod raw;
 mod rollup_worker;
 mod store;
 
-pub use database::{Database, Options, Row, Rows, Session, open_with, store};
+pub use database::{Database, Options, Row, Rows, Session, Tail, open_with, store};
 pub use prepared::Prepared;
 pub use raw::{BatchEntry, RawSession};
 pub use store::Store;
@@ -17,5 +17,5 @@ pub use store::Store;
 pub use crate::cql::BatchKind;
 pub use crate::query::{
     Bound, Change, ColumnSpec, ColumnSpecs, Driver, Outcome, Page, Request, Response, SchemaChange, Settings,
-    StatementRef, Target,
+    StatementRef, TAIL_WAIT, Target,
 };

@@ -61,6 +61,18 @@ impl Prepared {
         })
     }
 
+    pub fn is_tail(&self) -> bool {
+        self.plan.is_tail()
+    }
+
+    pub fn only_reads(&self) -> bool {
+        self.plan.only_reads()
+    }
+
+    pub fn check_value_count(&self, given: usize) -> Result<()> {
+        self.plan.check_value_count(given)
+    }
+
     fn specs(&self) -> Specs {
         [Some(self.metadata.variables.clone()), self.metadata.result.clone()]
     }

@@ -12,10 +12,10 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::prepared::{Id, Statements};
-use super::{BatchKind, Bound, Outcome, Prepared, Request, Response, StatementRef, Store};
+use super::{BatchKind, Bound, Outcome, Prepared, Request, Response, Settings, StatementRef, Store};
 use crate::cql;
 use crate::error::{self, Detail, ErrorKind, Result};
-use crate::query::{self, Caller, Context, Driver, Plan, Trace, shown_statement};
+use crate::query::{self, BulkInsert, Caller, Context, Driver, Plan, Trace, shown_statement};
 use crate::schema::Schema;
 use crate::storage::{Allowance, Budget, Reservation};
 
@@ -50,13 +50,21 @@ impl RawSession {
         Self { store: store.clone(), caller, keyspace: Mutex::default(), known: Mutex::default() }
     }
 
+    pub fn settings(&self) -> &Settings {
+        self.store.settings()
+    }
+
     pub fn set_driver(&self, driver: Driver) {
         self.caller.driver.get_or_init(|| driver);
     }
 
     /// Blocks while the password is hashed. From then on, the role's permissions are checked.
     pub fn log_in(&self, role: &str, password: &str) -> Result<()> {
-        let id = query::check_password(&self.store.engine().schema(), role, password)?;
+        self.act_as(role, query::check_password(&self.store.engine().schema(), role, password)?)
+    }
+
+    /// Like [`Self::log_in`], for a caller who has checked the password.
+    pub fn act_as(&self, role: &str, id: u64) -> Result<()> {
         let set = self.caller.role_id.set(id).is_ok() && self.caller.role.set(role.to_owned()).is_ok();
         set.then_some(()).ok_or_else(|| error::protocol("this session has logged in already"))
     }
@@ -119,11 +127,27 @@ impl RawSession {
         })
     }
 
+    /// Writes all the rows that `fill` adds, or none. It may be called more than once.
+    pub fn insert(
+        &self,
+        keyspace: &str,
+        table: &str,
+        request: &Request,
+        fill: impl Fn(&mut BulkInsert) -> Result<()>,
+    ) -> Result<Response> {
+        let text = format!("INSERT INTO {}.{}", cql::quote_name(keyspace), cql::quote_name(table));
+        self.run("Insert records", &text, &self.store.engine().schema(), request, |context, _| {
+            let mut insert = BulkInsert::begin(context, keyspace, table)?;
+            fill(&mut insert).and_then(|()| insert.commit())
+        })
+    }
+
     pub(super) fn plan_waiting(&self, text: &str) -> Result<Prepared> {
         self.plan_for(text, &Request { may_block: true, ..Request::default() })
     }
 
-    fn plan_for(&self, text: &str, request: &Request) -> Result<Prepared> {
+    /// Unlike [`Self::prepare_for`], this keeps the plan in no cache.
+    pub fn plan_for(&self, text: &str, request: &Request) -> Result<Prepared> {
         check_inline(text.len(), request)?;
         self.with_budget(text, request, request.may_block.then(Instant::now), |budget| {
             reserve_for_planning([text], budget).and_then(|_memory| self.plan(text, budget))
@@ -135,7 +159,7 @@ impl RawSession {
         Prepared::new(text, keyspace.as_deref(), &self.store.engine().schema(), self.store.settings(), budget)
     }
 
-    pub(super) fn is_current(&self, prepared: &Prepared) -> bool {
+    pub fn is_current(&self, prepared: &Prepared) -> bool {
         self.store.engine().has_schema(&prepared.schema)
     }
 
@@ -190,7 +214,7 @@ impl RawSession {
     }
 
     #[inline]
-    pub(super) fn run_prepared(&self, prepared: &Prepared, request: &Request) -> Result<Response> {
+    pub fn run_prepared(&self, prepared: &Prepared, request: &Request) -> Result<Response> {
         self.run(
             "Execute CQL3 prepared query",
             &prepared.text,

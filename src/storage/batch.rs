@@ -118,6 +118,13 @@ impl<'a> Change<'a> {
 
     /// Splits a batch into its changes, sorted by table and partition.
     pub fn decode_all(batch: &'a [u8]) -> Decoded<Changes<'a>> {
+        let mut changes = Self::decode_in_order(batch)?;
+        changes.sort_by_key(Change::target);
+        Ok(changes)
+    }
+
+    #[inline]
+    pub fn decode_in_order(batch: &'a [u8]) -> Decoded<Changes<'a>> {
         let mut input = Decoder(batch);
         let mut changes = Changes::new();
         while !input.is_empty() {
@@ -132,7 +139,6 @@ impl<'a> Change<'a> {
             };
             changes.push(Change { table, token, partition, body });
         }
-        changes.sort_by_key(Change::target);
         Ok(changes)
     }
 }

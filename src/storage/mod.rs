@@ -36,8 +36,8 @@ pub use budget::{Allowance, Budget, Delay, Pace};
 pub use commitlog::LogPosition;
 pub use compaction::misdated;
 pub use engine::{
-    Claim, Engine, EngineMetrics, EngineOptions, Inspection, SstableInfo, StoredNode, SyncMode, archive_url,
-    salvage, verify, verify_with_archive,
+    Claim, Engine, EngineMetrics, EngineOptions, Inspection, NextWrite, SstableInfo, StoredNode, SyncMode,
+    TailPosition, Wanted, archive_url, salvage, verify, verify_with_archive,
 };
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
 pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, TimeRange, Watermarks};

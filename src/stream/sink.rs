@@ -18,9 +18,9 @@ use super::tables::{Progress, StreamTables, find_table};
 use super::{Event, StreamConfig};
 use crate::env::UnixMicros;
 use crate::error::{self, Result};
-use crate::ingest::{EventEncoder, ParseOptions, Role, Target, excerpt};
+use crate::ingest::{EventEncoder, ParseOptions, Target, excerpt};
 use crate::query::Inserts;
-use crate::schema::{Column, ColumnKind, Schema, Table};
+use crate::schema::{Schema, Table};
 use crate::session::{self, Database, Store};
 use crate::storage::{Batch, Budget, LogPosition, WriteTime};
 
@@ -230,18 +230,12 @@ fn encoder(table: &Table, config: &StreamConfig, store: &Store) -> Result<EventE
     if table.rollup.is_some() {
         return Err(error::invalid("a stream cannot write to a rollup; name the table that it summarizes"));
     }
-    let target = |column: &Column| Target {
-        name: column.name.clone(),
-        data_type: column.data_type.clone(),
-        role: match column.kind {
-            ColumnKind::PartitionKey { .. } => Role::PartitionKey,
-            ColumnKind::Clustering { .. } => Role::Clustering,
-            ColumnKind::Static => Role::Static,
-            ColumnKind::Regular => Role::Regular,
-        },
-    };
     let &StreamConfig { epoch_unit, date_order, decimal_mark, .. } = config;
     let zone = store.settings().timezone.clone();
     let parse_options = ParseOptions { epoch_unit, date_order, decimal_mark, ..ParseOptions::in_zone(zone) };
-    Ok(EventEncoder::new(table.columns.iter().map(target).collect(), config.stamps.clone(), parse_options))
+    Ok(EventEncoder::new(
+        table.columns.iter().map(Target::of).collect(),
+        config.stamps.clone(),
+        parse_options,
+    ))
 }

@@ -31,6 +31,7 @@ mod shapes;
 mod shared_times;
 mod statements;
 mod summaries;
+mod tail;
 mod upgrade;
 mod user_cases;
 mod wrong_unit;

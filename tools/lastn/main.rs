@@ -19,6 +19,7 @@ mod serve;
 mod shell;
 mod signals;
 mod statement;
+mod tail;
 
 use std::process::ExitCode;
 
@@ -42,6 +43,8 @@ enum Command {
     Serve(Box<serve::Args>),
     /// Run CQL, at a prompt or from a script
     Shell(shell::Args),
+    /// Print a table's latest rows, and then each row as it is written
+    Tail(tail::Args),
     /// Load CSV, TSV, JSON or Parquet into a table
     Import(import::Args),
     /// Write a table or a query's rows as CSV, TSV, JSON Lines or Parquet
@@ -91,6 +94,7 @@ fn run(command: Command) -> Result<()> {
         Command::Demo(args) => demo::run(args),
         Command::Serve(args) => serve::run(*args),
         Command::Shell(args) => shell::run(args),
+        Command::Tail(args) => tail::run(args),
         Command::Import(args) => import::run(args),
         Command::Export(args) => export::run(args),
         Command::Migrate(args) => migrate::run(args),

@@ -40,6 +40,8 @@ enum Suite {
     Kafka,
     /// Bytes for each row and SSTable, by which to size a large store
     Sizing,
+    /// Ingest over HTTP, and tails
+    Live,
     /// Many abuses at once for 20 minutes, with kills; it runs only when asked for
     Stress,
     /// This build of the server beside the one that --baseline names; it runs only when asked for
@@ -125,6 +127,7 @@ async fn main() -> Result<()> {
             Suite::Stress => suites::stress::measure(&plan),
             Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
+            Suite::Live => suites::live::measure(&plan).await,
             Suite::Rollup => suites::rollup::measure(&plan).await,
         };
         let Ok(section) = section.inspect_err(|failure| eprintln!("The {name} suite failed: {failure:#}"))

@@ -16,6 +16,8 @@ pub use self::expression::*;
 #[derive(Clone, Debug, PartialEq)]
 pub enum Statement {
     Select(Box<Select>),
+    /// A SELECT, and how many of the latest rows come before the writes that follow.
+    Tail(Box<Select>, Expr),
     Write(Box<Write>),
     Batch(Batch),
     Use(String),

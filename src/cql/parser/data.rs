@@ -18,7 +18,12 @@ use crate::error::ErrorKind;
 
 pub fn statement(i: Input) -> Parsed<Statement> {
     alt((
-        select.map(|select| Statement::Select(select.into())),
+        (select, clause("TAIL", terminated(integer, opt(lit("ALLOW FILTERING"))))).map(|(select, latest)| {
+            match latest {
+                Some(latest) => Statement::Tail(select.into(), latest),
+                None => Statement::Select(select.into()),
+            }
+        }),
         write.map(|write| Statement::Write(write.into())),
         batch.map(Statement::Batch),
         preceded(lit("USE"), name).map(Statement::Use),

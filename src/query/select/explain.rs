@@ -4,8 +4,12 @@
 //! `7 limit, 1 read, 1 slice`.
 
 use std::collections::BTreeMap;
+use std::ops::ControlFlow::Break;
 
+use super::source::RowLimits;
 use super::{Order, RowSource, Select};
+use crate::error::Result;
+use crate::query::expression::Scope;
 use crate::query::{Outcome, Trace, read_summary};
 use crate::storage::{ReadStats, SstableId, Visit};
 use crate::types::DataType;
@@ -44,6 +48,24 @@ impl<'a> SeveralReads<'a> {
                 _ => visit.max(*known),
             };
         }
+    }
+
+    /// For reads of successive ranges that stopped at the limit. An SSTable that lay outside all of them may still be within
+    /// the query's own slices, and was then spared by the limit.
+    pub fn note_limit(&mut self, select: &Select, scope: &Scope) -> Result<()> {
+        if self.stats.visits.is_none() || !matches!(select.source, RowSource::Stored { .. }) {
+            return Ok(());
+        }
+        let mut whole = ReadStats { visits: Some(Vec::new()), ..ReadStats::default() };
+        select.rows(scope, RowLimits { limit: 0, ..RowLimits::all(false) }, &mut whole, &mut |_, _| {
+            Ok(Break(()))
+        })?;
+        for (id, visit) in whole.visits.into_iter().flatten() {
+            if let Some((_, known @ Visit::OutsideSlice)) = self.visits.get_mut(&id) {
+                *known = visit;
+            }
+        }
+        Ok(())
     }
 
     pub fn finish(self) {
@@ -94,11 +116,11 @@ pub fn report(select: &Select, stats: &ReadStats, trace: &mut Trace) {
         }
     }
     for (reason, count) in skipped {
-        trace.add(format!("Skipped {}: {}", counted(count, "SSTable"), words(reason).1));
+        trace.add(format!("Skipped {}: {}", counted(count, "SSTable"), visit_words(reason).1));
     }
     if !visits.is_empty() {
-        let runs = visits.chunk_by(|a, b| words(&a.1) == words(&b.1));
-        let runs: Vec<_> = runs.map(|run| format!("{} {}", run.len(), words(&run[0].1).0)).collect();
+        let runs = visits.chunk_by(|a, b| visit_words(&a.1) == visit_words(&b.1));
+        let runs: Vec<_> = runs.map(|run| format!("{} {}", run.len(), visit_words(&run[0].1).0)).collect();
         trace.add(format!("SSTable map: {}", runs.join(", ")));
     }
     if stats.bucket_requests > 0 {
@@ -112,7 +134,7 @@ fn counted(count: usize, noun: &str) -> String {
 }
 
 /// The word for a visit in the SSTable map, and its phrase in a `Skipped` event.
-fn words(visit: &Visit) -> (&'static str, &'static str) {
+pub fn visit_words(visit: &Visit) -> (&'static str, &'static str) {
     match visit {
         Visit::OutsideSlice => ("slice", "outside the slice"),
         Visit::BloomFilter => ("bloom", "Bloom filter"),

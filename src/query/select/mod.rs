@@ -20,10 +20,13 @@ mod paging;
 mod plan;
 mod sort;
 mod source;
+mod tail;
 
 use std::sync::Arc;
 
+pub use self::explain::visit_words;
 use self::group::Grouping;
+pub use self::tail::{TAIL_WAIT, Tail};
 use super::expression::{Scope, Term};
 use super::restriction::Restrictions;
 use super::{ColumnSpecs, Context, Outcome, Page, Request, Response, Trace};

@@ -74,7 +74,7 @@ impl RowSink for PageSink<'_> {
 
 /// Evaluates a LIMIT or OFFSET. Returns `None` if it is absent or unset.
 #[inline]
-fn count(term: &Option<Term>, scope: &Scope, clause: &str, least: i64) -> Result<Option<u64>> {
+pub fn count(term: &Option<Term>, scope: &Scope, clause: &str, least: i64) -> Result<Option<u64>> {
     let Some(term) = term else { return Ok(None) };
     match term.evaluate(scope)? {
         Datum::Unset => Ok(None),
@@ -128,7 +128,7 @@ impl Select {
     }
 
     #[inline]
-    fn project(&self, scope: &Scope, record: Record, out: &mut Vec<u8>) -> Result<()> {
+    pub(super) fn project(&self, scope: &Scope, record: Record, out: &mut Vec<u8>) -> Result<()> {
         if let Record::Projected(row) = record {
             out.extend_from_slice(row);
             return Ok(());

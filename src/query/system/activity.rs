@@ -14,7 +14,10 @@ pub fn clients(context: &Context, out: &mut RowBuilder) {
             .set_some("connected_at", client.connected_at.map(|time| (time.0 / 1000).to_be_bytes()))
             .set_some("driver_name", driver.and_then(|it| it.name.as_ref()))
             .set_some("driver_version", driver.and_then(|it| it.version.as_ref()))
-            .set_some("protocol_version", driver.map(|it| i32::from(it.protocol_version).to_be_bytes()))
+            .set_some(
+                "protocol_version",
+                driver.and_then(|it| Some(i32::from(it.protocol_version?).to_be_bytes())),
+            )
             .set_some("username", client.role.get());
     }
 }

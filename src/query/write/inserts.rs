@@ -7,6 +7,7 @@ use super::VALUE_BYTES_MAX;
 use super::edit::{add_parts, clear_parts};
 use crate::env::UnixSeconds;
 use crate::error::{Result, invalid};
+use crate::query::Bound;
 use crate::query::restriction::{check_clustering, check_not_empty, partition_key};
 use crate::schema::{ColumnId, Table};
 use crate::storage::{Batch, Row, Stamp, WriteTime};
@@ -33,15 +34,29 @@ impl Inserts {
         ttl_seconds: u32,
         since: UnixSeconds,
     ) -> Result<()> {
-        let values: SmallVec<[Option<&[u8]>; 16]> = (0..table.columns.len()).map(value).collect();
-        let given = table.columns.iter().zip(&values).filter_map(|(column, value)| Some((column, (*value)?)));
+        self.add_bound(table, |at| value(at).map_or(Bound::Unset, Bound::Value), written, ttl_seconds, since)
+    }
+
+    /// Like [`Self::add`], but a null clears its column.
+    pub(super) fn add_bound<'a>(
+        &mut self,
+        table: &Table,
+        value: impl Fn(usize) -> Bound<'a>,
+        written: WriteTime,
+        ttl_seconds: u32,
+        since: UnixSeconds,
+    ) -> Result<()> {
+        let values: SmallVec<[Bound; 16]> = (0..table.columns.len()).map(value).collect();
+        let given =
+            table.columns.iter().zip(&values).filter_map(|(column, value)| Some((column, value.bytes()?)));
         for (column, value) in given.clone() {
             let checked = column.data_type.validate(value);
             checked.map_err(|error| invalid(format_args!("bad value for {}: {error}", column.name)))?;
         }
         let bytes: usize = given.clone().map(|(_, value)| value.len()).sum();
         ensure!(bytes <= VALUE_BYTES_MAX, "the row has {bytes} bytes, and the limit is {VALUE_BYTES_MAX}");
-        let key: SmallVec<[&[u8]; 8]> = values[..table.key_len()].iter().map_while(|value| *value).collect();
+        let key: SmallVec<[&[u8]; 8]> =
+            values[..table.key_len()].iter().map_while(|value| value.bytes()).collect();
         let names_row = key.len() == table.key_len();
         ensure!(names_row || key.len() == table.partition_key_len, "a column of the key has no value");
         let (partition, clustering) = key.split_at(table.partition_key_len);
@@ -63,6 +78,10 @@ impl Inserts {
             } else {
                 row.put(column.id, live, value);
             }
+        }
+        for (column, _) in table.columns.iter().zip(&values).filter(|(_, value)| **value == Bound::Null) {
+            let row = if column.is_static() { &mut *statics } else { &mut *row };
+            row.put(column.id, Stamp::deleted(written, ttl_seconds, since), &[]);
         }
         if names_row {
             row.reconcile();

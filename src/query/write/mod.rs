@@ -8,6 +8,7 @@
 
 mod apply;
 mod batch;
+mod bulk;
 mod cas;
 mod condition;
 mod edit;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 
 pub use self::apply::execute;
 pub use self::batch::Batch;
+pub use self::bulk::BulkInsert;
 use self::condition::IfClause;
 use self::edit::Edit;
 pub use self::insert_select::InsertSelect;

@@ -4,26 +4,38 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::time::timeout_at;
 
 use super::inbound::Frame;
 use crate::error::Result;
 use crate::protocol::Command;
-use crate::server::call::{Call, Completion};
+use crate::server::call::{Call, Completion, Lane};
+use crate::server::metrics::Stopwatch;
 use crate::server::pool::Admission;
 use crate::server::runner::Runner;
-use crate::server::state::Notice;
-use crate::storage::{Allowance, Budget, Pace, Reservation};
+use crate::server::state::{Notice, Start};
+use crate::session::TAIL_WAIT;
+use crate::storage::{Allowance, Budget, NextWrite, Pace, Reservation};
 
 pub struct Deferred {
     pub runner: Arc<Runner>,
     pub notifier: UnboundedSender<Notice>,
     pub frame: Frame,
     pub call: Call,
+    /// For a tail that has waited: the paging state that it has come to, and when it must be answered.
+    pub waited: Option<(Vec<u8>, Instant)>,
 }
 
 impl Deferred {
+    pub fn into_start(mut self) -> Start {
+        Box::new(move |has_backlog| {
+            self.call.lane = if has_backlog { Lane::Busy } else { self.call.lane };
+            self.start();
+        })
+    }
+
     /// Starts the request as soon as its lane has a seat. No thread waits for that.
-    pub fn start(self) {
+    fn start(self) {
         let seats = self.runner.server.pool.seats(self.call.lane);
         match seats.clone().try_acquire_owned() {
             Ok(seat) => self.spawn(Admission::Seat(seat)),
@@ -66,8 +78,21 @@ impl Deferred {
         match completion {
             Completion::MovesTo(_) if is_turned_away => drop(tokio::spawn(self.start_as_long())),
             Completion::MovesTo(lane) => Self { call: Call { lane, ..self.call }, ..self }.start(),
+            Completion::Awaits(awaited) => drop(tokio::spawn(self.await_write(*awaited))),
             _ => self.finish(completion, answer),
         }
+    }
+
+    /// A tail that waits has no thread, and leaves its connection's share of the pool to other requests.
+    async fn await_write(mut self, (next_write, paging_state): (NextWrite, Vec<u8>)) {
+        let due = self.waited.as_ref().map_or_else(|| Instant::now() + TAIL_WAIT, |(_, due)| *due);
+        let (runner, notifier) = (self.runner.clone(), self.notifier.clone());
+        let _ = notifier.send(Notice::Waiting);
+        let written = timeout_at(due.into(), runner.server.store.engine().next_write(&next_write)).await;
+        self.waited = Some((paging_state, due));
+        self.call.is_due = !matches!(written, Ok(Ok(()))) || Instant::now() >= due;
+        self.call.stopwatch = Stopwatch::start(runner.metrics());
+        let _ = notifier.send(Notice::Woken(self.into_start()));
     }
 
     fn finish(self, completion: Completion, answer: Vec<u8>) {
@@ -88,6 +113,10 @@ impl Deferred {
             budget.waiting_for_memory(|| budget.reserve_for_values(&mut memory, inflated))?;
         }
         let body = call.link.plain_body(header, body, max_bytes)?;
-        runner.run(&Command::decode(header, &body)?, *call, Some(pace), out)
+        let mut command = Command::decode(header, &body)?;
+        if let (Command::Run(_, parameters), Some((paging_state, _))) = (&mut command, &self.waited) {
+            parameters.paging_state = Some(paging_state);
+        }
+        runner.run(&command, *call, Some(pace), out)
     }
 }

@@ -88,7 +88,7 @@ impl Handshake {
                 self.link.compression = chosen_compression(options)?;
                 let said =
                     |name| option(options, name).map(|text| text.chars().take(DRIVER_CHARS_MAX).collect());
-                let protocol_version = self.link.version as u8;
+                let protocol_version = Some(self.link.version as u8);
                 runner.session.set_driver(Driver {
                     name: said("DRIVER_NAME"),
                     version: said("DRIVER_VERSION"),
@@ -132,18 +132,7 @@ impl Handshake {
         stream: i16,
         out: &mut Vec<u8>,
     ) -> Result<()> {
-        let _turn = runner.server.logins.acquire().await;
-        let checker = runner.clone();
-        let check = move || match &checker.server.config.private_password {
-            None => checker.session.log_in(&role, &password),
-            Some(private) if *private == password => Ok(()),
-            Some(_) => Err(error::new(ErrorKind::BadCredentials, "this server belongs to one command")),
-        };
-        tokio::task::spawn_blocking(check)
-            .await
-            .map_err(|cause| error::new(ErrorKind::Internal, cause))?
-            // Not even the role's name is logged: people type passwords there by mistake.
-            .inspect_err(|_| tracing::warn!(client = %runner.client, "a log-in failed"))?;
+        runner.server.log_in(runner.session.clone(), runner.client, role, password).await?;
         self.phase = Phase::Ready;
         self.has_logged_in = true;
         self.link.write_logged_in(out, stream);

@@ -13,7 +13,7 @@ use bytes::{Buf, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
-use super::pace::bytes_due;
+use super::pace::{TRANSFER_BYTES_MAX, bytes_due};
 use crate::error::{self, Error, Result};
 use crate::protocol::{HEADER_BYTES, Header};
 use crate::server::state::ServerState;
@@ -93,8 +93,12 @@ impl Inbound {
             self.overdraft = queued.await.map_or(Overdraft::Unwanted, Overdraft::Held);
             return Ok(true);
         }
-        self.buffer.reserve(self.read_bytes);
-        let count = reader.read_buf(&mut self.buffer).await?;
+        // A large frame that has shown that it is coming gets all its room at once, which spares copying it as it grows.
+        let is_coming = self.buffer.len() >= TRANSFER_BYTES_MAX;
+        let rest =
+            if is_coming { (HEADER_BYTES + self.large_bytes).saturating_sub(self.buffer.len()) } else { 0 };
+        self.buffer.reserve(if rest > 0 { rest } else { self.read_bytes });
+        let count = reader.take(TRANSFER_BYTES_MAX as u64).read_buf(&mut self.buffer).await?;
         if count >= self.read_bytes {
             self.read_bytes = READ_BYTES;
         }

@@ -23,13 +23,13 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use self::deferred::Deferred;
 use self::handshake::{Handshake, Step};
 use self::inbound::{Frame, Inbound, Received, SMALL_FRAME_BYTES};
-use self::pace::{NOTABLE_BYTES, TICK, bytes_due, too_slow};
+use self::pace::{NOTABLE_BYTES, TICK, TRANSFER_BYTES_MAX, bytes_due, too_slow};
 use self::unsynced::Unsynced;
 use super::Limits;
 use super::call::{Call, Completion, Lane};
 use super::metrics::Stopwatch;
 use super::runner::Runner;
-use super::state::Notice;
+use super::state::{Notice, Start};
 use crate::error;
 use crate::protocol::Command;
 use crate::storage::BufferCharge;
@@ -48,10 +48,12 @@ pub struct Connection {
     limits: Limits,
     handshake: Handshake,
     inbound: Inbound,
-    /// Requests that await their turn on the pool, the bytes in them, and how many are there now.
-    deferred: VecDeque<(Frame, Call)>,
+    /// Requests that await their turn on the pool, each with its size. Then their total size, and how many are there now.
+    deferred: VecDeque<(Start, usize)>,
     deferred_bytes: usize,
     on_pool: usize,
+    /// How many tails wait for a write.
+    waiting: usize,
     unsynced: Unsynced,
     /// Answers, of which the first `sent` bytes have left.
     out: Vec<u8>,
@@ -78,6 +80,7 @@ impl Connection {
             deferred: VecDeque::new(),
             deferred_bytes: 0,
             on_pool: 0,
+            waiting: 0,
             unsynced: Unsynced::default(),
             out: Vec::new(),
             sent: 0,
@@ -120,6 +123,7 @@ impl Connection {
                 let since = if is_ready { *stalled_since.get_or_insert_with(Instant::now) } else { opened };
                 sleep_until(since + self.limits.stall).await;
             };
+            let moved_before = self.recently_sent + self.inbound.received_bytes;
             // Writing comes after the two sources of answers, so that it takes all that are ready at once.
             tokio::select! {
                 biased;
@@ -151,6 +155,9 @@ impl Connection {
                 }
             }
             (was_active, has_buffers) = (true, true);
+            if self.recently_sent + self.inbound.received_bytes >= moved_before + TRANSFER_BYTES_MAX / 4 {
+                tokio::task::yield_now().await;
+            }
         }
         // Closing a socket that has unread bytes resets it, which could lose the last answers.
         let linger = async {
@@ -220,7 +227,7 @@ impl Connection {
     }
 
     fn in_flight(&self) -> usize {
-        self.deferred.len() + self.on_pool + self.unsynced.len()
+        self.deferred.len() + self.on_pool + self.waiting + self.unsynced.len()
     }
 
     fn has_room_for_answers(&self) -> bool {
@@ -234,6 +241,7 @@ impl Connection {
             && self.in_flight() < self.limits.requests_in_flight
             && self.deferred_bytes < MAX_DEFERRED_BYTES
         {
+            let backlog = self.deferred.len();
             match self.inbound.next(self.handshake.max_body_bytes(self.limits.frame_bytes)) {
                 Ok(None) => return true,
                 Ok(Some(Received::Frame(frame))) => self.run_frame(frame).await,
@@ -248,7 +256,10 @@ impl Connection {
                     self.closing = true;
                 }
             }
-            // Lets the thread's other connections in, after a long run of frames.
+            // Lets the thread's other connections in: after a long run of frames, or after each that only adds to a backlog.
+            if self.deferred.len() > backlog.max(BACKLOG_REQUESTS) {
+                tokio::task::yield_now().await;
+            }
             tokio::task::consume_budget().await;
         }
         false
@@ -259,7 +270,13 @@ impl Connection {
         let (header, start) = (frame.header, out.len());
         let agreed = handshake.agree_on_version(&header);
         let stopwatch = Stopwatch::start(runner.metrics());
-        let call = Call { link: handshake.link, stream: header.stream, lane: Lane::Connection, stopwatch };
+        let call = Call {
+            link: handshake.link,
+            stream: header.stream,
+            lane: Lane::Connection,
+            stopwatch,
+            is_due: false,
+        };
         let mut credentials = None;
         let completion = runner.answer_or_refuse(call, out, |out| {
             agreed?;
@@ -287,29 +304,42 @@ impl Connection {
         }
         match completion {
             Completion::Answered => {}
+            Completion::Awaits(_) => unreachable!("a tail runs only on the pool"),
             Completion::AnsweredAfter(log_position) => {
                 self.unsynced.hold(log_position, header.stream, &out[start..], stopwatch);
                 out.truncate(start);
             }
             Completion::MovesTo(lane) => {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
-                self.deferred_bytes += frame.body.len();
-                self.deferred.push_back((frame.detach(&runner.server), Call { lane, ..call }));
+                let (bytes, frame, call) =
+                    (frame.body.len(), frame.detach(&runner.server), Call { lane, ..call });
+                let deferred = Deferred {
+                    runner: runner.clone(),
+                    notifier: self.notifier.clone(),
+                    frame,
+                    call,
+                    waited: None,
+                };
+                self.deferred_bytes += bytes;
+                self.deferred.push_back((deferred.into_start(), bytes));
             }
         }
     }
 
     /// One connection runs at most half as many requests as the pool has seats, and none while its answers go unread.
+    /// With a backlog, it runs one at a time while buffers are over their share, since each answer may be large.
     fn start_deferred(&mut self) {
-        while self.on_pool < self.runner.server.pool.seat_count() / 2
+        let server = &self.runner.server;
+        let is_held_back =
+            self.deferred.len() >= BACKLOG_REQUESTS && server.store.memory().are_buffers_over_share();
+        let most = if is_held_back { 1 } else { server.pool.seat_count() / 2 };
+        while self.on_pool < most
             && self.has_room_for_answers()
-            && let Some((frame, call)) = self.deferred.pop_front()
+            && let Some((start, bytes)) = self.deferred.pop_front()
         {
-            self.deferred_bytes -= frame.body.len();
+            self.deferred_bytes -= bytes;
             self.on_pool += 1;
-            let call =
-                if self.deferred.len() < BACKLOG_REQUESTS { call } else { Call { lane: Lane::Busy, ..call } };
-            Deferred { runner: self.runner.clone(), notifier: self.notifier.clone(), frame, call }.start();
+            start(self.deferred.len() >= BACKLOG_REQUESTS);
         }
     }
 
@@ -325,6 +355,11 @@ impl Connection {
                     _ => self.out.extend_from_slice(&answer),
                 }
                 self.count_buffers();
+            }
+            Notice::Waiting => (self.on_pool, self.waiting) = (self.on_pool - 1, self.waiting + 1),
+            Notice::Woken(start) => {
+                self.waiting -= 1;
+                self.deferred.push_back((start, 0));
             }
             Notice::SchemaChanged(change) => self.handshake.link.write_event(&mut self.out, &change),
             Notice::Drain => self.closing = true,
@@ -347,7 +382,7 @@ async fn send(
 ) -> io::Result<usize> {
     let before = *sent;
     if *sent < out.len() {
-        match writer.write(&out[*sent..]).await? {
+        match writer.write(&out[*sent..out.len().min(*sent + TRANSFER_BYTES_MAX)]).await? {
             0 => return Err(io::ErrorKind::WriteZero.into()),
             written => *sent += written,
         }

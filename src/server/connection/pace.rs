@@ -9,6 +9,9 @@ pub const TICK: Duration = Duration::from_millis(500);
 /// A client that holds less than this may be as slow as `stall_timeout` allows.
 pub const NOTABLE_BYTES: usize = 16 << 10;
 
+/// A connection reads or writes no more than this before it lets the others of its thread in.
+pub const TRANSFER_BYTES_MAX: usize = 256 << 10;
+
 /// What a client must move in each tick. At that pace, a few megabytes are through in four seconds.
 pub fn bytes_due(held_bytes: usize) -> usize {
     (held_bytes / 8).clamp(2 * NOTABLE_BYTES, 2 << 20)

@@ -1,11 +1,12 @@
 //! The stable API: a database in the caller's own process.
 
 mod rows;
+mod tail;
 
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
 use jiff::tz::TimeZone;
@@ -13,7 +14,8 @@ use parking_lot::Mutex;
 use smallvec::SmallVec;
 
 pub use self::rows::{Row, Rows};
-use super::{Bound, Outcome, Prepared, RawSession, Request, Response, Settings, Store};
+pub use self::tail::Tail;
+use super::{Bound, Outcome, Prepared, RawSession, Request, Response, Settings, Store, TAIL_WAIT};
 use crate::env::Env;
 use crate::error::{self, Result};
 use crate::storage::{EngineOptions, SyncMode};
@@ -31,8 +33,7 @@ pub struct Options {
     /// Whether a write waits for an fsync. If not, it survives a crash of the process, and a power
     /// loss can take the last second or so. The default is true.
     ///
-    /// When it is false, the log is mapped into memory on ext4 and XFS. A device that fails can then end the
-    /// process with SIGBUS, where it would otherwise give an error.
+    /// When it is false, the log is mapped into memory on ext4 and XFS.
     pub sync_writes: bool,
     /// The memory for rows that are not yet in an SSTable.
     pub memtable_bytes: usize,
@@ -146,15 +147,11 @@ struct Continuation {
 
 impl Session {
     /// Runs one statement, with a value for each marker. A write returns once it is logged. A query
-    /// reads its rows a page at a time, as they are taken.
+    /// reads its rows a page at a time, as they are taken. The rows of a `TAIL` never end, and taking one waits for it.
     ///
     /// The plan is kept, so to run a statement often, bind its values and keep its text the same.
     pub fn execute(&self, statement: &str, values: &[Value]) -> Result<Rows> {
-        let known = self.0.plans.lock().get(statement).filter(|known| self.0.raw.is_current(known)).cloned();
-        let prepared = match known {
-            Some(known) => known,
-            None => self.0.keep(self.0.raw.plan_waiting(statement)?),
-        };
+        let prepared = self.0.plan(statement)?;
         let response = self.0.run(&prepared, values, None)?;
         if let Outcome::SetKeyspace(_) = response.outcome {
             self.0.plans.lock().clear();
@@ -164,6 +161,12 @@ impl Session {
 }
 
 impl Embedded {
+    #[inline]
+    fn plan(&self, statement: &str) -> Result<Arc<Prepared>> {
+        let known = self.plans.lock().get(statement).filter(|known| self.raw.is_current(known)).cloned();
+        known.map_or_else(|| Ok(self.keep(self.raw.plan_waiting(statement)?)), Ok)
+    }
+
     fn keep(&self, prepared: Prepared) -> Arc<Prepared> {
         let (prepared, mut plans) = (Arc::new(prepared), self.plans.lock());
         // The plans of an earlier schema would keep it alive.
@@ -178,12 +181,7 @@ impl Embedded {
 
     fn run(&self, prepared: &Prepared, values: &[Value], paging_state: Option<&[u8]>) -> Result<Response> {
         let (store, variables) = (&self.raw.store, &prepared.metadata.variables.specs);
-        if values.len() != variables.len() {
-            let (markers, given) = (variables.len(), values.len());
-            return Err(error::invalid(format_args!(
-                "the statement has {markers} markers, but {given} values came"
-            )));
-        }
+        prepared.check_value_count(values.len())?;
         let mut bytes = Vec::with_capacity(32 * values.len());
         let mut ends: SmallVec<[usize; 16]> = SmallVec::new();
         for (value, variable) in values.iter().zip(variables) {
@@ -209,7 +207,15 @@ impl Embedded {
             may_block: true,
             ..Request::default()
         };
-        let response = self.raw.run_prepared(prepared, &request)?;
+        let (mut response, mut started) = (self.raw.run_prepared(prepared, &request)?, None);
+        while let Some(next_write) = &response.next_write
+            && let Some(left) = TAIL_WAIT.checked_sub(started.get_or_insert_with(Instant::now).elapsed())
+        {
+            store.engine().wait_for_write(next_write, left)?;
+            response = self
+                .raw
+                .run_prepared(prepared, &Request { paging_state: response.paging_state(), ..request })?;
+        }
         response.log_position.map_or(Ok(()), |log_position| store.engine().wait(log_position))?;
         Ok(response)
     }

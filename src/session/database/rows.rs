@@ -36,19 +36,17 @@ impl Iterator for Rows {
     type Item = Result<Row>;
 
     fn next(&mut self) -> Option<Result<Row>> {
-        let page = self.page.as_ref()?;
-        if self.offset < page.data.len() {
-            let values = types::fields(&page.data[self.offset..]).take(page.columns.specs.len());
-            let start = self.offset;
-            self.offset += values.map(|value| 4 + value.map_or(0, <[u8]>::len)).sum::<usize>();
-            return Some(Ok(Row { page: page.clone(), bytes: start..self.offset }));
+        while self.offset == self.page.as_ref()?.data.len() {
+            let more = self.more.take()?;
+            match more.fetch(self.page.as_ref()?.paging_state.as_ref()?) {
+                Ok(response) => *self = Self::new(response, || *more),
+                Err(error) => return Some(Err(error)),
+            }
         }
-        let more = self.more.take()?;
-        match more.fetch(page.paging_state.as_ref()?) {
-            Ok(response) => *self = Self::new(response, || *more),
-            Err(error) => return Some(Err(error)),
-        }
-        self.next()
+        let (page, start) = (self.page.as_ref()?, self.offset);
+        let values = types::fields(&page.data[start..]).take(page.columns.specs.len());
+        self.offset += values.map(|value| 4 + value.map_or(0, <[u8]>::len)).sum::<usize>();
+        Some(Ok(Row { page: page.clone(), bytes: start..self.offset }))
     }
 }
 

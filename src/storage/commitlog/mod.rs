@@ -18,13 +18,16 @@
 //! The locks are taken in the order `syncing`, `growing`, `writing`, `tail`.
 
 mod growth;
+mod reading;
 mod replay;
 mod waiters;
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
@@ -40,6 +43,8 @@ use crate::error::{self, Error, ErrorKind, Result};
 pub const DIRECTORY: &str = "log";
 const FORMAT: Format = Format { magic: b"lastnLOG", version: 1 };
 const PREALLOCATED_BYTES: u64 = 512 << 10;
+/// The lock of appends is held for longer than this only to copy a large record.
+const INLINE_WAIT: Duration = Duration::from_micros(200);
 
 /// A byte position in the log. A write is durable once the log is synced up to the end of its record, so
 /// waiting for the greatest of several positions covers them all.
@@ -152,11 +157,19 @@ impl CommitLog {
     }
 
     /// Appends a record, and returns the positions of its start and its end. Returns `None` if the caller must
-    /// [make room](Self::make_room) first. After an error, nothing has been appended.
-    pub fn append(&self, payload: &[u8]) -> Result<Option<(u64, LogPosition)>> {
+    /// [make room](Self::make_room) first, or would have to wait and may not. After an error, nothing has been appended.
+    /// `appended` gets the record's extent before any later record is appended, and before this one can be synced.
+    pub fn append(
+        &self,
+        payload: &[u8],
+        may_block: bool,
+        appended: impl FnOnce(Range<u64>),
+    ) -> Result<Option<(u64, LogPosition)>> {
         // The header needs no lock, because a synced position that is out of date is still true.
         let header = record_header(self.salt, self.synced.load(Ordering::Relaxed), payload);
-        self.append_to(&mut self.tail.lock(), [&header, payload])
+        let tail = if may_block { Some(self.tail.lock()) } else { self.tail.try_lock_for(INLINE_WAIT) };
+        let Some(mut tail) = tail else { return Ok(None) };
+        Ok(self.append_to(&mut tail, [&header, payload])?.inspect(|(start, end)| appended(*start..end.0)))
     }
 
     fn append_to(&self, tail: &mut Tail, record: [&[u8]; 2]) -> Result<Option<(u64, LogPosition)>> {
@@ -237,6 +250,14 @@ impl CommitLog {
         self.is_mapped || self.written.load(Ordering::Acquire) >= position
     }
 
+    pub fn synced(&self) -> LogPosition {
+        LogPosition(self.synced.load(Ordering::Acquire))
+    }
+
+    pub fn directory(&self) -> &Path {
+        &self.directory
+    }
+
     pub fn is_synced(&self, LogPosition(position): LogPosition) -> bool {
         self.synced.load(Ordering::Acquire) >= position
     }
@@ -285,7 +306,7 @@ impl CommitLog {
         }
         tail.segments.needs_seal = false;
         drop(tail);
-        match self.make_room(0).and_then(|()| self.append(&[])) {
+        match self.make_room(0).and_then(|()| self.append(&[], true, drop)) {
             Ok(Some((_, log_position))) => self.write_out(log_position),
             unsealed => {
                 self.tail.lock().segments.needs_seal = true;

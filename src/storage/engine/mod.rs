@@ -7,7 +7,7 @@
 //! | [`resources`] | the disk, the clocks, the options and the store of files | |
 //! | [`scheduler`] | when background threads wake, and what reads have asked of them | |
 //! | [`table_set`] | the schema, the manifest, and each table's memtables and files | `manifest`, `installing` |
-//! | [`write`](mod@write) | the commit log and flushes | `flushing`, `gate` |
+//! | [`write`](mod@write) | the commit log, its watches, and flushes | `flushing`, `gate` |
 //! | [`archiver`] | publishing to the bucket, and following it | `publisher` |
 //! | [`maintenance`] | merges, expiry, cuts, value filters and partition directories | `compacting` |
 //!
@@ -29,6 +29,7 @@ mod rollups;
 mod scheduler;
 mod spool;
 mod table_set;
+mod tail;
 mod threads;
 mod write;
 
@@ -44,6 +45,7 @@ use self::maintenance::Maintenance;
 use self::resources::Resources;
 use self::scheduler::Scheduler;
 use self::table_set::TableSet;
+pub use self::tail::{NextWrite, TailPosition, Wanted};
 use self::threads::Threads;
 pub use self::write::Claim;
 use self::write::WritePath;
@@ -143,6 +145,11 @@ impl Engine {
         self.parts.writes.write(batch, budget)
     }
 
+    /// Whether a write would have to wait for a flush.
+    pub fn is_behind(&self) -> bool {
+        self.parts.writes.is_behind()
+    }
+
     /// A conditional write or a counter update claims its partitions before its read. Plain writes do not.
     pub fn lock<'k>(
         &self,
@@ -227,6 +234,7 @@ impl Engine {
         let flushed = writes.flush_for_room();
         let expired: Vec<_> =
             tables.ids().into_iter().map(|it| maintenance.expire_in_background(it)).collect();
+        writes.release_unneeded();
         tables.restore_reserve();
         expired.into_iter().fold(flushed, Result::and)?;
         for table in tables.ids() {

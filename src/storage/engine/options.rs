@@ -21,6 +21,8 @@ pub struct EngineOptions {
     pub memtable_bytes: usize,
     /// The budget of the cache of SSTable roots, index pages and decoded blocks.
     pub cache_bytes: usize,
+    /// The most of the commit log that is kept for tails that have fallen behind.
+    pub tail_log_bytes: u64,
     /// Whether threads flush and compact. Without them, [`Engine::maintain`](super::Engine::maintain) does.
     pub background: bool,
     /// Whether a tool opens the store, to look at it or to do one job. The engine then applies no retention and
@@ -36,6 +38,7 @@ impl Default for EngineOptions {
             sync: SyncMode::Group,
             memtable_bytes: 256 << 20,
             cache_bytes: 256 << 20,
+            tail_log_bytes: 1 << 30,
             background: true,
             is_tool: false,
             archive: None,

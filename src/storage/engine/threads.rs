@@ -100,6 +100,7 @@ fn expire(parts: &Parts, back_off: &mut BackOff) {
     for table in tables {
         back_off.attempt(parts, Some(table), || parts.maintenance.expire_in_background(table));
     }
+    parts.writes.release_unneeded();
     parts.tables.restore_reserve();
 }
 

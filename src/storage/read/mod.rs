@@ -61,6 +61,8 @@
 //! | [`output`] | applies the offset and the limit, and passes rows to the caller |
 //! | [`request`], [`found`], [`batch`], [`fold`], [`stats`], [`selection`] | the request, the rows, totals and counters that answer it, and a bit set of rows |
 //!
+//! [`written`] is apart from these. It makes rows of the writes in the commit log, for tails.
+//!
 //! To follow a simple read, start at [`run`]. Go on to `read_one` in `strategy/by_partition.rs`, `Search::next` in
 //! `search/mod.rs`, and `Search::open` in `search/descend.rs`. The rules above are in `reader/prune.rs` and
 //! `reader/overrides.rs`.
@@ -75,6 +77,7 @@ mod search;
 mod selection;
 mod stats;
 mod strategy;
+mod written;
 
 pub use batch::ColumnBatch;
 pub use fold::{AggregateInput, TotalledRows, Totalling};
@@ -82,6 +85,7 @@ pub use found::Found;
 pub use output::Sink;
 pub use request::{Columns, Order, Partitions, Read, SortColumn};
 pub use stats::{ReadStats, Visit};
+pub use written::WrittenRows;
 
 use self::found::Bookmark;
 use self::output::Output;

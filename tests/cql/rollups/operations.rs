@@ -105,7 +105,8 @@ fn a_full_disk_loses_the_counted_rows_while_newer_ones_wait_to_be_counted() {
         // The log still has preallocated room, which this uses up.
         while db.attempt("INSERT INTO t (host, ts, path) VALUES ('b', toTimestamp(now()), 'x')").is_ok() {}
         removal.inspect(|cut| drop(db.run(cut)));
-        assert!(db.store.catch_up_rollups().is_err() && db.store.engine().maintain().is_err());
+        assert!(db.store.catch_up_rollups().is_err());
+        db.store.engine().maintain().unwrap();
         assert_eq!(
             (db.rows("SELECT host FROM t"), totals(&db, "a")),
             (vec!["'b'".to_owned()], vec!["1,1".to_owned()])

@@ -1,5 +1,8 @@
 //! `lastn demo` loads real rows into a temporary store, and shows how much of it each kind of query reads.
 
+mod serve;
+
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -10,7 +13,7 @@ use lastn::unstable::error;
 
 use crate::catalog::TableName;
 use crate::connect::{Client, ConnectionArgs};
-use crate::display::{Chart, Screen, Style, Table, count};
+use crate::display::{Chart, Screen, Style, Table, count, text_columns, text_rows};
 use crate::{import, shell};
 
 const FLIGHTS: &[u8] = include_bytes!("flights.csv.gz");
@@ -79,18 +82,33 @@ pub struct Args {
     /// Keep the store in this directory, to explore it afterwards
     #[arg(long, value_name = "DIR")]
     data_dir: Option<PathBuf>,
+    /// Instead of the tour, serve the flights and a live feed, with the console, until Ctrl-C
+    #[arg(long)]
+    serve: bool,
+    /// The address for drivers
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9042", requires = "serve")]
+    listen: SocketAddr,
+    /// The address of the console
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:9043", requires = "serve")]
+    http_listen: SocketAddr,
 }
 
 pub fn run(args: Args) -> Result<()> {
     let scratch = tempfile::tempdir().map_err(|cause| error::io("write to", &std::env::temp_dir(), cause))?;
     let directory = args.data_dir.clone().unwrap_or_else(|| scratch.path().into());
+    let config = args.serve.then(|| serve::config(args.listen, args.http_listen)).transpose()?;
     let connection = ConnectionArgs {
-        data_dir: Some(directory),
+        data_dir: Some(directory.clone()),
         timezone: Some(TimeZone::UTC),
         ..ConnectionArgs::default()
     };
     let (mut client, mut screen) = (connection.open_or_create()?, Screen::new());
     load(&mut client, &mut screen)?;
+    if let Some(config) = config {
+        drop(client);
+        return serve::run(&directory, config, &mut screen);
+    }
+    screen.line("Under each answer is a strip with a mark for each SSTable, from its trace.")?;
     for (number, (question, query)) in (1..).zip(TOUR.into_iter().chain(DASHBOARD)) {
         screen.line(format_args!("\n{}", screen.paint(Style::Bold, format_args!("{number}. {question}"))))?;
         show(query, number > TOUR.len(), &mut client, &mut screen)?;
@@ -101,7 +119,7 @@ pub fn run(args: Args) -> Result<()> {
         }
         None => "To keep this store and ask your own questions: lastn demo --data-dir DIR".into(),
     };
-    screen.line(format_args!("\n{advice}"))?;
+    screen.line(format_args!("\n{advice}\nTo see it in a browser, with live data: lastn demo --serve"))?;
     screen.flush()
 }
 
@@ -126,8 +144,7 @@ fn load(client: &mut Client, screen: &mut Screen) -> Result<()> {
         })?;
     let (files, bytes) = (count(sizes.len() as u64, "SSTable"), indicatif::HumanBytes(sizes.iter().sum()));
     let seconds = started.elapsed().as_secs_f64();
-    screen.line(format_args!("\nLoaded {rows} in {seconds:.1} s: {files} by week, {bytes} in all."))?;
-    screen.line("Under each answer is a strip with a mark for each SSTable, from its trace.")
+    screen.line(format_args!("\nLoaded {rows} in {seconds:.1} s: {files} by week, {bytes} in all."))
 }
 
 fn show(query: &str, as_chart: bool, client: &mut Client, screen: &mut Screen) -> Result<()> {
@@ -141,8 +158,8 @@ fn show(query: &str, as_chart: bool, client: &mut Client, screen: &mut Screen) -
         reply.rows().for_each(|values| chart.add_row(&values));
         chart.lines(screen).map_err(error::invalid)?.iter().try_for_each(|line| screen.line(line))?;
     } else {
-        Table::new(shell::text_columns(&page.columns.specs), false)
-            .draw(&shell::text_rows(&reply, &client.zone), screen)?;
+        Table::new(text_columns(&page.columns.specs), false)
+            .draw(&text_rows(&reply, &client.zone), screen)?;
     }
     let trace = shell::fetch_trace(client, trace_id)?;
     screen.line("")?;

@@ -5,7 +5,6 @@
 //! to a pipe or a file are left exact.
 
 mod chart;
-mod records;
 mod screen;
 mod style;
 mod table;
@@ -19,10 +18,10 @@ use lastn::unstable::ingest;
 use lastn::unstable::types::DataType;
 
 pub use chart::Chart;
-pub use records::{RecordFormat, RecordWriter};
+pub use lastn::unstable::ingest::{RecordFormat, RecordWriter, nearest};
 pub use screen::Screen;
 pub use style::{Style, takes_colour};
-pub use table::{Table, TextColumn};
+pub use table::{Table, TextColumn, text_columns, text_rows};
 
 /// Spells out control characters and bidirectional overrides, as in `\u{1b}`, so that the text cannot move
 /// the cursor, change colours or reorder what follows it.
@@ -77,13 +76,6 @@ pub fn utc(millis: i64) -> String {
 /// The ending `; did you mean x?` for a message. It is empty if no candidate is near.
 pub fn suggestion<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
     nearest(word, candidates).map(|near| format!("; did you mean {near}?")).unwrap_or_default()
-}
-
-/// The candidate that `word` is most likely a misspelling of.
-pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let distance = |candidate: &str| strsim::osa_distance(&word.to_lowercase(), &candidate.to_lowercase());
-    let near = candidates.into_iter().map(|candidate| (distance(candidate), candidate));
-    near.filter(|&(distance, _)| distance <= (word.len() + 1) / 3).min().map(|(_, candidate)| candidate)
 }
 
 /// A bar on standard error, drawn only on a terminal. With no `length` it is a spinner.

@@ -5,7 +5,10 @@
 
 use std::ops::Range;
 
+use jiff::tz::TimeZone;
 use lastn::Result;
+use lastn::unstable::client::Reply;
+use lastn::unstable::query::ColumnSpec;
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 use super::{Screen, Style, escape};
@@ -176,4 +179,16 @@ pub(super) fn wrap(mut text: &str, room: usize) -> Vec<&str> {
     }
     pieces.push(text);
     pieces
+}
+
+pub fn text_columns(columns: &[ColumnSpec]) -> impl Iterator<Item = TextColumn> {
+    columns
+        .iter()
+        .map(|column| TextColumn { name: column.name.clone(), is_number: column.data_type.is_number() })
+}
+
+pub fn text_rows(reply: &Reply, zone: &TimeZone) -> Vec<Vec<Option<String>>> {
+    let columns = reply.page().map_or(&[][..], |page| &page.columns.specs);
+    let text = |(value, column): (Option<&[u8]>, &ColumnSpec)| Some(column.data_type.to_text(value?, zone));
+    reply.rows().map(|values| values.into_iter().zip(columns).map(text).collect()).collect()
 }

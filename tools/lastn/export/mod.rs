@@ -18,7 +18,8 @@ use self::query::ExportQuery;
 use crate::catalog::TableName;
 use crate::connect::{Client, ConnectionArgs};
 use crate::display::{self, RecordFormat, RecordWriter, Screen, count};
-use crate::import::{Spool, parse_character};
+use crate::import::Spool;
+use lastn::unstable::ingest::parse_character;
 
 #[derive(clap::Args)]
 pub struct Args {

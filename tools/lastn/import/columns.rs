@@ -3,7 +3,7 @@
 use lastn::Result;
 use lastn::unstable::error;
 use lastn::unstable::ingest::{
-    Format, Profiler, Reader, RowEncoder, Target, excerpt, looks_like_data, same_name,
+    Format, Profiler, Reader, RowEncoder, Target, looks_like_data, same_name, unknown_columns,
 };
 use lastn::unstable::types::DataType;
 
@@ -61,26 +61,13 @@ pub fn check(
         }
     }
     if !unknown_names.is_empty() && !options.ignore_unknown_columns {
-        return Err(error::invalid(unknown(&unknown_names, &encoder)));
+        return Err(error::invalid(unknown_columns(&unknown_names, &encoder)));
     }
     let unfed = list(encoder.unfed().map(|column| &column.name));
     if !unfed.is_empty() && options.columns.is_empty() && reader.format() != Format::Json {
         remarks.push(format!("the file has no values for {unfed}"));
     }
     Ok(remarks)
-}
-
-/// Names the first few of the file's columns that the table lacks, each with the column that was likely meant.
-pub fn unknown(names: &[&str], encoder: &RowEncoder) -> String {
-    let described = names.iter().take(10).map(|name| {
-        let likely = nearest(name, encoder.targets().iter().map(|column| &*column.name));
-        excerpt(name) + &likely.map(|likely| format!(" (did you mean {likely}?)")).unwrap_or_default()
-    });
-    let more = if names.len() > 10 { format!(" and {} more", names.len() - 10) } else { String::new() };
-    format!(
-        "the table has no column for {}{more}; add one, or pass --ignore-unknown-columns to leave the values out",
-        list(described)
-    )
 }
 
 /// Fails if the flags give a write time or a TTL to a table of counters.

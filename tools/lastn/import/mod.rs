@@ -22,14 +22,14 @@ use std::time::Instant;
 use std::{io, process};
 
 use lastn::unstable::error;
-use lastn::unstable::ingest::{ExpectedColumns, LINE_COLUMN, Profiler, Reader, RowEncoder, Target};
+use lastn::unstable::ingest::{ExpectedColumns, Profiler, Reader, RowEncoder, Target};
 use lastn::{ErrorKind, Result};
 
-use self::check::RowChecker;
+use self::check::FileChecker;
 use self::create::NewTable;
 use self::input::Input;
 use self::load::Loader;
-pub use self::options::{Options, Quote, parse_character};
+pub use self::options::{Options, Quote};
 use self::pipe::SignalStop;
 pub use self::spool::Spool;
 use crate::catalog::TableName;
@@ -88,28 +88,18 @@ pub fn import_bytes(
     options: &Options,
 ) -> Result<RowCounts> {
     let (bar, columns) = (display::progress(Some(bytes.len() as u64)), table.columns(client, "")?);
-    let expected = expected(&columns);
+    let expected = ExpectedColumns::of(&columns);
     let mut reader =
         Reader::open(bar.wrap_read(bytes), &|| false, &options.format_options(), &expected, &client.zone)?;
     let encoder = RowEncoder::new(columns.clone(), options.stamps());
-    let mut checker = RowChecker::new(encoder, options.profiler(&reader, &client.zone), options, bar.clone());
+    let mut checker =
+        FileChecker::new(encoder, options.profiler(&reader, &client.zone), options, bar.clone());
     let mut loader = Loader::new(client, table, columns, options)?;
     loader.expect_no_deletions();
     while let Some((position, row)) = checker.next(&mut reader)? {
         loader.push(position, row)?;
     }
     loader.flush().map(|()| RowCounts { written: loader.written(), refused: 0 })
-}
-
-/// The names that help the reader to recognise the file's header.
-fn expected(columns: &[Target]) -> ExpectedColumns {
-    let key = columns.iter().filter(|column| column.is_key() && column.name != LINE_COLUMN);
-    let name = |column: &Target| column.name.clone();
-    ExpectedColumns {
-        columns: columns.iter().map(name).collect(),
-        key: key.map(name).collect(),
-        is_new_table: false,
-    }
 }
 
 /// What is known before the file's rows are checked.
@@ -135,7 +125,8 @@ fn import_from(
     } else {
         Some(table.columns(client, " (--create --key makes one from the file)")?)
     };
-    let expected = existing.as_deref().map_or_else(|| create::expected(options), |it| Ok(expected(it)))?;
+    let expected =
+        existing.as_deref().map_or_else(|| create::expected(options), |it| Ok(ExpectedColumns::of(it)))?;
     if existing.is_none() {
         input.copy_to_file()?;
     }
@@ -190,7 +181,7 @@ impl Import<'_> {
             } else {
                 loader.expect_unique_keys();
             }
-            if checker.is_keyed_by_line(&reader) && !self.options.later_wins {
+            if checker.rows.is_keyed_by_line(&reader) && !self.options.later_wins {
                 loader
                     .refuse_other_files()
                     .and_then(|()| loader.check_other_files(&mut spool))
@@ -216,7 +207,7 @@ impl Import<'_> {
         profiler: Option<Profiler>,
         zone: &jiff::tz::TimeZone,
         bar: indicatif::ProgressBar,
-    ) -> Result<RowChecker<'_>> {
+    ) -> Result<FileChecker<'_>> {
         let profiler = profiler.unwrap_or_else(|| {
             let mut profiler = self.options.profiler(reader, zone);
             reader.preview().for_each(|record| profiler.observe(record));
@@ -226,7 +217,7 @@ impl Import<'_> {
         let remarks = columns::check(reader, &profiler, encoder.clone(), self.options);
         let remarks = remarks.map_err(|error| self.input.with_name(&error))?;
         bar.suspend(|| remarks.iter().for_each(display::note));
-        let mut checker = RowChecker::new(encoder, profiler, self.options, bar);
+        let mut checker = FileChecker::new(encoder, profiler, self.options, bar);
         checker.prepare_rejects(reader.header()).map(|()| checker)
     }
 
@@ -250,7 +241,7 @@ impl Import<'_> {
         checker.check_as_rows_come()?;
         if self.options.later_wins {
             loader.borrow_mut().expect_repeated_keys();
-        } else if checker.is_keyed_by_line(&reader) {
+        } else if checker.rows.is_keyed_by_line(&reader) {
             loader.borrow_mut().refuse_other_files()?;
         }
         let mut feed = || loop {
@@ -274,7 +265,7 @@ impl Import<'_> {
     }
 
     /// Waits for the writes in flight, and prints how many rows were written and refused.
-    fn report(&self, loader: &mut Loader, checker: &RowChecker) -> RowCounts {
+    fn report(&self, loader: &mut Loader, checker: &FileChecker) -> RowCounts {
         checker.bar.finish_and_clear();
         loader.await_all_writes();
         let (counts, seconds) = (

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use jiff::tz::TimeZone;
 use lastn::unstable::ingest::{
     DateOrder, DecimalMark, EpochUnit, Format, FormatOptions, ParseOptions, Profiler, Reader, TimeColumns,
+    parse_character,
 };
 
 #[derive(clap::Args, Default)]
@@ -98,21 +99,13 @@ pub enum FileFormat {
 #[derive(Clone, Copy)]
 pub struct Quote(pub Option<u8>);
 
-pub fn parse_character(text: &str) -> Result<u8, &'static str> {
-    match text.as_bytes() {
-        b"tab" | b"\\t" => Ok(b'\t'),
-        &[byte] if byte != b'\n' && byte != b'\r' => Ok(byte),
-        _ => Err("expected one ASCII character, or the word tab"),
-    }
-}
-
 fn parse_quote(text: &str) -> Result<Quote, &'static str> {
     if text == "none" { Ok(Quote(None)) } else { parse_character(text).map(|byte| Quote(Some(byte))) }
 }
 
 impl Options {
     pub(super) fn format_options(&self) -> FormatOptions {
-        FormatOptions {
+        let mut options = FormatOptions {
             format: self.format.map(|format| match format {
                 FileFormat::Csv | FileFormat::Tsv => Format::Delimited,
                 FileFormat::Json => Format::Json,
@@ -125,22 +118,22 @@ impl Options {
             escape: self.escape,
             header_line: self.header_line,
             columns: self.columns.iter().map(|name| name.trim().into()).collect(),
-            records: (self.records.as_ref())
-                .map(|path| path.split('.').filter(|key| !key.is_empty()).map(String::from).collect()),
             keeps_apostrophes: self.no_spreadsheet,
-        }
+            ..FormatOptions::default()
+        };
+        self.records.iter().for_each(|path| options.set_records(path));
+        options
     }
 
     pub(super) fn profiler(&self, reader: &Reader, zone: &TimeZone) -> Profiler {
         let given = ParseOptions {
             null: self.null.clone(),
             decimal_mark: self.decimal_mark,
-            points_may_separate_thousands: reader.dialect().is_some_and(|dialect| dialect.delimiter == b';'),
             date_order: self.date_order,
             epoch_unit: self.epoch_unit,
-            zone: zone.clone(),
+            ..ParseOptions::in_zone(zone.clone())
         };
-        Profiler::new(given, reader.dialect().is_none())
+        reader.profiler(given)
     }
 
     pub(super) fn stamps(&self) -> TimeColumns {

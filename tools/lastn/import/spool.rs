@@ -9,10 +9,10 @@ use std::mem;
 use std::sync::mpsc::{self, SyncSender};
 use std::thread::{self, JoinHandle};
 
-use lastn::unstable::error;
+use lastn::Result;
+pub use lastn::unstable::ingest::temporary_file_failure as failure;
 use lastn::unstable::ingest::{EncodedRow, Position};
 use lastn::unstable::types;
-use lastn::{Error, Result};
 
 const BLOCK_BYTES: usize = 256 << 10;
 const BLOCKS_WAITING_MAX: usize = 2;
@@ -113,8 +113,4 @@ fn read_block(file: &mut File) -> io::Result<Vec<u8>> {
     let mut compressed = vec![0; u32::from_be_bytes(length) as usize];
     file.read_exact(&mut compressed)?;
     lz4_flex::decompress_size_prepended(&compressed).map_err(io::Error::other)
-}
-
-pub fn failure(cause: io::Error) -> Error {
-    error::io("use a temporary file in", &std::env::temp_dir(), cause)
 }

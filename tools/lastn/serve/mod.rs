@@ -49,10 +49,14 @@ pub fn run(args: Args) -> Result<()> {
         SignalListener::interrupt_or_terminate().map_err(|cause| error::new(ErrorKind::Io, cause))?;
     let streams = if settings.archive.is_follower() { &[] } else { &settings.streams[..] };
     let streams = stream::start(&database, streams)?;
+    let scheme = if config.tls.is_some() { "https" } else { "http" };
     let server = server::start(&database, config)?;
     let mut announcement = format!("lastn is listening on {}\n", server.address());
     if let Some(address) = server::metrics_address(&server) {
         announcement += &format!("Metrics are at http://{address}/metrics\n");
+    }
+    if let Some(address) = server::http_address(&server) {
+        announcement += &format!("The console is at {scheme}://{address}/\n");
     }
     // The server is of use even if nobody reads its output.
     let _ = io::stdout().write_all(announcement.as_bytes());

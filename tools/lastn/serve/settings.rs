@@ -40,6 +40,12 @@ pub struct Settings {
     /// The address that drivers are told, if a proxy or a container's network hides the real one
     #[arg(long, env = "LASTN_ADVERTISE", value_name = "HOST:PORT", value_parser = address)]
     advertise: Option<SocketAddr>,
+    /// Serves queries, ingest, tails and the console over HTTP, as on 127.0.0.1:9043
+    #[arg(long, env = "LASTN_HTTP_LISTEN", value_name = "HOST:PORT", value_parser = address)]
+    http_listen: Option<SocketAddr>,
+    /// The names by which HTTP's clients know this server, apart from localhost and its addresses
+    #[arg(long, env = "LASTN_HTTP_HOSTS", value_name = "A,B")]
+    http_hosts: Option<String>,
     /// A file of CQL to run at each start, before clients can connect
     #[arg(long, env = "LASTN_INIT", value_name = "FILE")]
     pub init: Option<PathBuf>,
@@ -92,6 +98,9 @@ pub struct Settings {
     /// Memory that all running requests and the buffers of connections share
     #[arg(help_heading = "Limits", long, env = "LASTN_QUERY_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = size)]
     query_memory: usize,
+    /// Disk space for the writes that tails have yet to read
+    #[arg(help_heading = "Limits", long, env = "LASTN_TAIL_LOG_SIZE", value_name = "SIZE", default_value = "1GiB", value_parser = size)]
+    tail_log_size: usize,
     /// Threads that serve connections [default: one for each core]
     #[arg(help_heading = "Limits", long, env = "LASTN_THREADS", value_name = "N")]
     threads: Option<NonZeroUsize>,
@@ -188,6 +197,7 @@ impl Settings {
             archive: self.archive.options()?,
             memtable_bytes: self.memtable_size,
             cache_bytes: self.cache_size,
+            tail_log_bytes: self.tail_log_size as u64,
             ..Default::default()
         })
     }
@@ -210,6 +220,13 @@ impl Settings {
         Config {
             advertise: self.advertise,
             metrics_listen: self.metrics_listen,
+            http_listen: self.http_listen,
+            http_hosts: self
+                .http_hosts
+                .iter()
+                .flat_map(|all| all.split(','))
+                .map(|name| name.trim().into())
+                .collect(),
             require_login: self.require_login || self.admin_password.is_some(),
             allow_remote_without_login: self.allow_remote_without_login,
             tls: tls.map(|(certificates, key)| TlsFiles { certificates, key }),

@@ -6,8 +6,9 @@ use lastn::unstable::error;
 
 use super::{Shell, commands, help};
 use crate::catalog::{TableName, joined, list};
-use crate::import::{Quote, parse_character};
+use crate::import::Quote;
 use crate::{display, export, import};
+use lastn::unstable::ingest::parse_character;
 
 /// These options tune cqlsh's own speed and logging. They change no row, so they are accepted and ignored.
 const TUNING: [&str; 16] = [

@@ -20,7 +20,7 @@ use lastn::Result;
 use lastn::unstable::client::Consistency;
 use lastn::unstable::cql::quote_name;
 
-pub use self::results::{fetch_trace, text_columns, text_rows};
+pub use self::results::fetch_trace;
 use crate::confirm;
 use crate::connect::{Client, ConnectionArgs, PAGE_ROWS};
 use crate::display::Screen;

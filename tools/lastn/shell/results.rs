@@ -3,7 +3,6 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use jiff::tz::TimeZone;
 use lastn::unstable::client::{Outcome, Parameters, Reply};
 use lastn::unstable::query::ColumnSpec;
 use lastn::unstable::{cql, error};
@@ -12,7 +11,10 @@ use lastn::{ErrorKind, Result};
 use super::{Format, Shell, prompt};
 use crate::connect::{Client, PAGE_ROWS, Row};
 use crate::display::trace::{Event, Trace};
-use crate::display::{self, Chart, RecordFormat, RecordWriter, Style, Table, TextColumn, count, escape};
+use crate::display::{
+    self, Chart, RecordFormat, RecordWriter, Style, Table, count, escape, text_columns, text_rows,
+};
+use crate::tail::{self, TailPrinter};
 
 /// How long to wait for a trace, since Cassandra writes it some time after it answers.
 const TRACE_WAIT: Duration = Duration::from_secs(10);
@@ -32,6 +34,11 @@ impl Shell {
     pub(super) fn run_cql(&mut self, statement: &str) -> Result<()> {
         let describes =
             cql::tokens(statement).next().is_some_and(|first| first.is("DESC") || first.is("DESCRIBE"));
+        if cql::tokens(statement).any(|token| token.is("TAIL"))
+            && matches!(cql::parse(statement), Ok((cql::ast::Statement::Tail(..), _)))
+        {
+            return self.follow(statement);
+        }
         self.screen.set_pauses(self.at_prompt && self.page_rows.is_some());
         let (mut layout, mut state, mut rows, mut waited) = (None, None, 0, Duration::ZERO);
         let mut traces = Vec::new();
@@ -81,6 +88,25 @@ impl Shell {
             }
         }
         traces.into_iter().try_for_each(|trace| self.show_trace(trace))
+    }
+
+    /// Shows the rows of a tail until Ctrl-C or an error.
+    fn follow(&mut self, statement: &str) -> Result<()> {
+        self.screen.set_pauses(false);
+        if self.at_prompt {
+            display::note("following; Ctrl-C stops");
+        }
+        let format = match self.format {
+            Format::Csv => Some(RecordFormat::csv(self.for_spreadsheet)),
+            Format::Json => Some(RecordFormat::JsonLines),
+            Format::Table | Format::Chart => None,
+        };
+        let (mut printer, mut position) = (TailPrinter::new(format, self.expand), None);
+        loop {
+            let reply = tail::next_page(&mut self.client, statement, position.as_deref())?;
+            printer.print(&reply, &self.client.zone, &mut self.screen)?;
+            position = reply.paging_state().map(Vec::from);
+        }
     }
 
     fn show_page(
@@ -174,18 +200,6 @@ impl Shell {
         }
         self.screen.flush().map(|()| display::say(line))
     }
-}
-
-pub fn text_columns(columns: &[ColumnSpec]) -> impl Iterator<Item = TextColumn> {
-    columns
-        .iter()
-        .map(|column| TextColumn { name: column.name.clone(), is_number: column.data_type.is_number() })
-}
-
-pub fn text_rows(reply: &Reply, zone: &TimeZone) -> Vec<Vec<Option<String>>> {
-    let columns = reply.page().map_or(&[][..], |page| &page.columns.specs);
-    let text = |(value, column): (Option<&[u8]>, &ColumnSpec)| Some(column.data_type.to_text(value?, zone));
-    reply.rows().map(|values| values.into_iter().zip(columns).map(text).collect()).collect()
 }
 
 pub fn fetch_trace(client: &mut Client, id: [u8; 16]) -> Result<Trace> {

@@ -7,6 +7,7 @@ pub mod growth;
 pub mod hosts;
 pub mod import;
 pub mod kafka;
+pub mod live;
 pub mod orders;
 pub mod rollup;
 pub mod shapes;

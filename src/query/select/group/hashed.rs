@@ -107,6 +107,7 @@ impl Select {
                         if let Some(bookmark) = bookmark.take() {
                             paging::park(self, scope, &bookmark, progress);
                         }
+                        reads.note_limit(self, scope)?;
                         break 'windows None;
                     }
                 }

@@ -71,10 +71,12 @@ impl WritePath {
             let active = || snapshot.tables.iter().map(|(table, view)| (*table, view.active_memtable()));
             let active_bytes: usize = active().map(|(_, memtable)| memtable.bytes()).sum();
             // A long read can hold flushed memtables, and leave the active ones less than their half.
-            let is_full = self.tables.memtable_bytes() >= budget;
+            let is_full = self.is_behind();
             let victim = if active_bytes >= budget / if is_full { 16 } else { 2 } {
                 active().max_by_key(|(_, memtable)| memtable.bytes())
-            } else if self.log.bytes() > most_log_bytes {
+            } else if self.log.bytes().min(self.log.end().0.saturating_sub(self.history.floor()))
+                > most_log_bytes
+            {
                 active().min_by_key(|(_, memtable)| memtable.first_position().unwrap_or(u64::MAX))
             } else {
                 break;
@@ -202,7 +204,8 @@ impl WritePath {
         drop(manifest);
         *frozen = Frozen::default();
         self.flushes.bytes_written.fetch_add(bytes, Ordering::Relaxed);
-        self.log.release(floor);
+        self.history.raise_floor(floor);
+        self.release_unneeded();
         Ok(())
     }
 }

@@ -5,15 +5,21 @@
 //! lock their partitions either.
 
 mod flush;
+mod history;
 mod locks;
+mod watches;
 
+use std::ops::Range;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
 use crossbeam_utils::sync::ShardedLock;
 
 use self::flush::FlushState;
+use self::history::History;
 pub use self::locks::{Claim, PartitionLocks};
+pub use self::watches::Watch;
+use self::watches::{Watched, Watches};
 use super::SyncMode;
 use super::resources::Resources;
 use super::scheduler::{Scheduler, TICK};
@@ -32,8 +38,9 @@ pub struct WritePath {
     sync_waiters: Waiters,
     write_waiters: Waiters,
     /// A writer shares this from logging to applying, and a flush takes it alone to freeze memtables. So a frozen
-    /// memtable has exactly the writes before one log position.
-    gate: ShardedLock<()>,
+    /// memtable has exactly the writes before one log position. A watch likewise begins at one.
+    gate: ShardedLock<Watches>,
+    history: History,
     pub partition_locks: PartitionLocks,
     flushes: FlushState,
     tables: Arc<TableSet>,
@@ -48,7 +55,14 @@ impl WritePath {
         tables: Arc<TableSet>,
         log: CommitLog,
     ) -> Self {
+        // A tool does not know the server's limit.
+        let (disk, limit_bytes) = (
+            resources.env.disk.clone(),
+            if resources.options.is_tool { u64::MAX } else { resources.options.tail_log_bytes },
+        );
+        let (floor, now) = (tables.lock_manifest().contents().log_floor, resources.horizon.now().seconds());
         Self {
+            history: History::load(disk, log.directory(), limit_bytes, floor, now),
             log,
             sync_waiters: Waiters::new(Stage::Synced),
             write_waiters: Waiters::new(Stage::Written),
@@ -84,10 +98,15 @@ impl WritePath {
             };
             let snapshot = self.tables.snapshot();
             changes.iter().try_for_each(|change| snapshot.table(change.table).map(drop))?;
-            if let Some((start, end)) = self.log.append(batch.bytes())? {
-                return snapshot.apply(&changes, start).map(|()| end).map_err(undecodable);
+            let watches = gate.of(&changes);
+            let list = |record: Range<u64>| watches.iter().for_each(|watch| watch.add(record.clone()));
+            if let Some((start, end)) = self.log.append(batch.bytes(), budget.may_block, list)? {
+                let applied = snapshot.apply(&changes, start);
+                watches.iter().for_each(|watch| watch.wake());
+                return applied.map(|()| end).map_err(undecodable);
             }
-            drop((snapshot, gate));
+            drop((snapshot, watches));
+            drop(gate);
             if !budget.may_block {
                 return Err(error::would_block());
             }
@@ -95,15 +114,48 @@ impl WritePath {
         }
     }
 
-    /// Returns when the writes that are being applied now have ended.
-    pub fn wait_for_writers(&self) {
-        drop(self.gate.write().unwrap_or_else(PoisonError::into_inner));
+    /// Returns when the writes that are being applied now have ended, with the position at which they do.
+    pub fn wait_for_writers(&self) -> LogPosition {
+        let _gate = self.gate.write().unwrap_or_else(PoisonError::into_inner);
+        self.log.end()
+    }
+
+    pub fn log(&self) -> &CommitLog {
+        &self.log
+    }
+
+    /// From now on, the log is kept for tails.
+    pub fn watch(&self, watched: Watched) -> Arc<Watch> {
+        let now = self.resources.horizon.now().seconds();
+        self.history.note_tail(now);
+        let known = self.gate.read().unwrap_or_else(PoisonError::into_inner).get(watched);
+        known.unwrap_or_else(|| {
+            let mut watches = self.gate.write().unwrap_or_else(PoisonError::into_inner);
+            watches.add(watched, self.log.end().0, now)
+        })
+    }
+
+    /// Removes the watches and the segments of the log that nobody needs any more. A full disk keeps none for tails.
+    pub fn release_unneeded(&self) {
+        let now = self.resources.horizon.now().seconds();
+        if self.gate.read().unwrap_or_else(PoisonError::into_inner).has_idle(now) {
+            self.gate.write().unwrap_or_else(PoisonError::into_inner).remove_idle(now);
+        }
+        self.log.release(match self.failure().filter(error::is_disk_full) {
+            Some(_) => self.history.floor(),
+            None => self.history.needed_from(self.log.end().0, now),
+        });
+    }
+
+    /// Whether a write would have to wait for a flush.
+    pub fn is_behind(&self) -> bool {
+        self.tables.memtable_bytes() >= self.resources.options.memtable_bytes
     }
 
     /// Asks for a flush, and waits if flushes have fallen behind.
     fn make_room(&self, budget: Budget) -> Result<()> {
         self.scheduler.flush_signal.notify();
-        while self.tables.memtable_bytes() >= self.resources.options.memtable_bytes {
+        while self.is_behind() {
             if !budget.may_block {
                 return Err(error::would_block());
             }
@@ -140,12 +192,24 @@ impl WritePath {
     }
 
     pub async fn durable(&self, position: LogPosition) -> Result<()> {
-        let options = &self.resources.options;
-        let waiters = match options.sync {
-            SyncMode::Group if options.background => &self.sync_waiters,
-            SyncMode::Periodic if options.background => &self.write_waiters,
-            _ => return self.wait(position),
-        };
+        match self.resources.options.sync {
+            SyncMode::Group => self.synced(position).await,
+            SyncMode::Periodic if self.resources.options.background => {
+                self.reached(&self.write_waiters, position).await
+            }
+            _ => self.wait(position),
+        }
+    }
+
+    /// Returns when the log is on the disk up to this position, whatever the mode of syncing.
+    pub async fn synced(&self, position: LogPosition) -> Result<()> {
+        match self.resources.options.background {
+            true => self.reached(&self.sync_waiters, position).await,
+            false => self.log.sync(position),
+        }
+    }
+
+    async fn reached(&self, waiters: &Waiters, position: LogPosition) -> Result<()> {
         std::future::poll_fn(|context| waiters.poll(&self.log, position, context)).await
     }
 

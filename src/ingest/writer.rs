@@ -1,8 +1,9 @@
 //! Formats rows as CSV or JSON Lines, in the form that import reads back.
 
-use lastn::unstable::ingest::{self, Dialect};
-use lastn::unstable::query::ColumnSpec;
-use lastn::unstable::types::{self, DataType};
+use super::delimited::{Dialect, needs_apostrophe};
+use super::output::{write_json, write_text};
+use crate::query::ColumnSpec;
+use crate::types::{self, DataType};
 
 #[derive(Clone, Debug)]
 pub enum RecordFormat {
@@ -50,7 +51,7 @@ impl RecordWriter {
             self.line.push(if self.line.is_empty() { '{' } else { ',' });
             types::write_json_string(&column.name, &mut self.line);
             self.line.push(':');
-            ingest::write_json(&column.data_type, *value, &mut self.line);
+            write_json(&column.data_type, *value, &mut self.line);
         }
         self.line.push('}');
         &self.line
@@ -72,9 +73,9 @@ impl RecordWriter {
                 continue;
             };
             self.cell.clear();
-            ingest::write_text(data_type, wire, &mut self.cell);
+            write_text(data_type, wire, &mut self.cell);
             let is_text = matches!(data_type, DataType::Text | DataType::Ascii);
-            if *for_spreadsheet && is_text && ingest::needs_apostrophe(&self.cell) {
+            if *for_spreadsheet && is_text && needs_apostrophe(&self.cell) {
                 self.cell.insert(0, '\'');
             }
             // Import guesses the delimiter, and a file of one column never shows the real one. So a cell is
