@@ -67,8 +67,7 @@ impl Maintenance {
     }
 
     fn apply_retention(&self, table: &Table, released: Option<Watermarks>) -> Result<()> {
-        let horizon = self.resources.horizon.read().horizon.seconds();
-        let now = released.map_or(horizon, |released| horizon.min(released.current_through));
+        let now = self.resources.horizon.read().horizon.seconds();
         let allowed = |step: retention::Step| released.map_or(Some(step), |it| step.within(table, it));
         let is_new = |step: &_| self.retention.with(table.id, |state| state.last_step != Some(*step));
         let Some(step) = retention::step(table, now).and_then(allowed).filter(is_new) else { return Ok(()) };
