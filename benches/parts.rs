@@ -141,7 +141,7 @@ fn main() {
         let (response, mut out) = (Table::stored(LARGE_CACHE, 1).reader(LATEST_10, 10)(), Vec::new());
         move || {
             out.clear();
-            Link::default().write_result(black_box(&mut out), 1, &response);
+            Link::default().write_result(black_box(&mut out), 1, &response, &Default::default());
         }
     });
     time("key form of a timestamp", (1, "key"), || {

@@ -27,8 +27,8 @@ pub mod unstable {
     pub mod client {
         pub use crate::client::{
             Answer, BatchItem, BatchKind, Bound, Command, Compression, ConnectOptions, Connection,
-            Consistency, Interrupter, Outcome, Parameters, Refusal, Reply, Statement, StatementRef,
-            ValueBuffer, Values, Version,
+            Consistency, Interrupter, NO_ANSWER, Outcome, Parameters, Refusal, Reply, Statement,
+            StatementRef, ValueBuffer, Values, Version,
         };
     }
     pub mod cql {
@@ -58,8 +58,8 @@ pub mod unstable {
     }
     pub mod protocol {
         pub use crate::protocol::{
-            Answer, BatchItem, Command, Compression, HEADER_BYTES, Header, Link, Parameters, Refusal,
-            ValueBuffer, Version,
+            Answer, BatchItem, Command, Compression, HEADER_BYTES, Header, Link, Parameters, Refusal, Reply,
+            SegmentWriter, ValueBuffer, Values, Version, read_segment, segment_bytes,
         };
     }
     pub mod query {

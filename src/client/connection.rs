@@ -1,19 +1,22 @@
 //! Sends requests and receives answers over one connection, one at a time or many in flight.
 
 use std::collections::VecDeque;
-use std::io::{self, BufReader, Read, Write};
+use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::transport::{self, Interrupter, Transport};
+use super::transport::{self, Interrupter};
+use super::wire::{BUFFER_BYTES, Wire};
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::protocol::*;
 use crate::session::{BatchKind, SchemaChange, StatementRef};
 
+/// How the message of an error ends if the connection was given up at its timeout.
+pub const NO_ANSWER: &str = "no answer came in time";
+
 /// The most that the protocol allows.
 const MAX_FRAME_BYTES: usize = 256 << 20;
-const BUFFER_BYTES: usize = 64 << 10;
 
 /// Not `Debug`, because it holds a password.
 #[derive(Clone, Default)]
@@ -23,7 +26,8 @@ pub struct ConnectOptions {
     /// A PEM file of the certificates to trust. Turns TLS on.
     pub tls_authorities: Option<PathBuf>,
     pub compression: Option<Compression>,
-    pub version: Version,
+    /// `None` is version 5, or version 4 with a server that refuses that.
+    pub version: Option<Version>,
     /// How long to wait for an answer. `None` is for ever.
     pub timeout: Option<Duration>,
 }
@@ -31,7 +35,7 @@ pub struct ConnectOptions {
 /// An error of the kind `Io` means that the connection is broken, and must be opened again.
 pub struct Connection {
     address: String,
-    stream: BufReader<Box<dyn Transport>>,
+    wire: Wire,
     interrupter: Interrupter,
     link: Link,
     unsent: Vec<u8>,
@@ -47,18 +51,27 @@ impl Connection {
     /// Connects to `HOST:PORT`, and logs in if the server asks.
     pub fn open(address: impl ToString, options: &ConnectOptions) -> Result<Self> {
         let address = address.to_string();
+        match Self::open_at(&address, options, options.version.unwrap_or(Version::V5)) {
+            Err(refusal) if refusal.kind() == ErrorKind::Protocol && options.version.is_none() => {
+                Self::open_at(&address, options, Version::V4)
+            }
+            opened => opened,
+        }
+    }
+
+    fn open_at(address: &str, options: &ConnectOptions, version: Version) -> Result<Self> {
         let failed = |cause| error::new(ErrorKind::Io, format_args!("cannot connect to {address}: {cause}"));
-        let socket = transport::dial(&address).map_err(failed)?;
+        let socket = transport::dial(address).map_err(failed)?;
         let interrupter = Interrupter(Arc::new(socket.try_clone().map_err(failed)?));
         let stream = match &options.tls_authorities {
-            Some(authorities) => transport::secure(socket, &address, authorities)?,
+            Some(authorities) => transport::secure(socket, address, authorities)?,
             None => Box::new(socket),
         };
         let mut connection = Self {
-            address: address.clone(),
-            stream: BufReader::with_capacity(BUFFER_BYTES, stream),
+            address: address.into(),
+            wire: Wire::new(stream),
             interrupter,
-            link: Link { version: options.version, compression: options.compression },
+            link: Link { version, compression: options.compression },
             unsent: Vec::new(),
             awaited: Vec::new(),
             free_streams: Vec::new(),
@@ -74,6 +87,9 @@ impl Connection {
         let mut settings = vec![("CQL_VERSION", "3.0.0"), ("DRIVER_NAME", "lastn")];
         settings.extend(options.compression.map(|compression| ("COMPRESSION", compression.name())));
         let mut answer = self.call(&Command::Startup(settings))?;
+        if self.link.has_segments() {
+            self.wire.begin_segments(self.link);
+        }
         if let Answer::LogInRequired = answer {
             let (role, password) = options.login.as_ref().ok_or_else(|| {
                 let message = format!("{} requires a log-in; give a user name and a password", self.address);
@@ -82,6 +98,10 @@ impl Connection {
             answer = self.call(&Command::LogIn(format!("\0{role}\0{password}").as_bytes()))?;
         }
         if matches!(answer, Answer::Ready | Answer::LoggedIn) { Ok(()) } else { Err(answer.into_error()) }
+    }
+
+    pub fn version(&self) -> Version {
+        self.link.version
     }
 
     pub fn interrupter(&self) -> Interrupter {
@@ -98,13 +118,14 @@ impl Connection {
     }
 
     pub fn prepare(&mut self, text: &str) -> Result<Statement> {
-        match self.call(&Command::Prepare(text))? {
+        match self.call(&Command::Prepare(text, None))? {
             Answer::Prepared(statement) => Ok(statement),
             other => Err(other.into_error()),
         }
     }
 
     pub fn execute(&mut self, statement: &Statement, parameters: Parameters) -> Result<Reply> {
+        let parameters = Parameters { result_metadata_id: &statement.result_metadata_id, ..parameters };
         self.call(&Command::Run(StatementRef::Id(&statement.id), parameters))?.into_reply()
     }
 
@@ -182,26 +203,25 @@ impl Connection {
 
     /// Sends the queued requests now. Waiting for an answer does so too.
     pub fn flush(&mut self) -> Result<()> {
-        let stream = self.stream.get_mut();
-        let sent = stream.write_all(&self.unsent).and_then(|()| stream.flush());
+        let sent = self.wire.send(&self.unsent);
         self.unsent.clear();
         sent.map_err(|cause| self.lost(cause))
     }
 
     /// Reads one frame. An event is put aside, and gives `None`.
     fn read_answer(&mut self) -> Result<Option<(i16, Answer)>> {
-        if self.stream.buffer().is_empty() {
+        if !self.wire.has_buffered() {
             self.flush()?;
         }
         let mut header = [0; HEADER_BYTES];
-        self.stream.read_exact(&mut header).map_err(|cause| self.lost(cause))?;
+        self.wire.read_exact(&mut header).map_err(|cause| self.lost(cause))?;
         let header =
             Header::peek(&header).ok().flatten().filter(|header| header.body_bytes <= MAX_FRAME_BYTES);
         let header = header.ok_or_else(|| {
             self.lost(io::Error::other("its answer is not CQL; check the port, and whether it needs TLS"))
         })?;
         let mut body = vec![0; header.body_bytes];
-        self.stream.read_exact(&mut body).map_err(|cause| self.lost(cause))?;
+        self.wire.read_exact(&mut body).map_err(|cause| self.lost(cause))?;
 
         let answer = Answer::decode(&header, &self.link.plain_body(&header, &body, MAX_FRAME_BYTES)?)?;
         match (answer, self.awaited.get_mut(header.stream as usize)) {
@@ -219,7 +239,7 @@ impl Connection {
         self.interrupter.interrupt();
         let cause: &dyn std::fmt::Display = match cause.kind() {
             io::ErrorKind::UnexpectedEof => &"the server closed it",
-            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => &"no answer came in time",
+            io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => &NO_ANSWER,
             _ => &cause,
         };
         error::new(ErrorKind::Io, format_args!("lost the connection to {}: {cause}", self.address))

@@ -3,8 +3,9 @@
 mod connection;
 mod transport;
 mod trust;
+mod wire;
 
-pub use connection::{ConnectOptions, Connection};
+pub use connection::{ConnectOptions, Connection, NO_ANSWER};
 pub use transport::Interrupter;
 
 pub use crate::protocol::{

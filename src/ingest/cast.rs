@@ -30,7 +30,7 @@ pub(super) fn cast(
         (TinyInt | SmallInt | Int | BigInt, TinyInt | SmallInt | Int | BigInt | Counter) => {
             return super::convert::put_integer(types::integer(wire).unwrap_or(0), to, out);
         }
-        (List { .. }, List { .. } | Set { .. } | Tuple(_))
+        (List { .. }, List { .. } | Set { .. } | Tuple(_) | Vector { .. })
         | (Map { .. }, Map { .. })
         | (User { .. }, User { .. } | Tuple(_)) => {
             out.extend_from_slice(&to.normalize(&cast_parts(from, wire, to, parse_options)?));
@@ -64,8 +64,7 @@ fn cast_parts(
         let mut out = Vec::new();
         wire.map(|wire| cast(from, wire, to, parse_options, &mut out).map(|()| out)).transpose()
     };
-    let parts = if from.is_collection() { types::elements(wire) } else { types::fields(wire) };
-    let parts = from.part_types().zip(parts);
+    let parts = from.part_types().zip(from.parts(wire));
     if let (DataType::User { definition: own, .. }, DataType::User { definition, .. }) = (from, to) {
         let mut fields = vec![None; definition.fields.len()];
         for ((name, _), (from, wire)) in own.fields.iter().zip(parts).filter(|(_, (_, wire))| wire.is_some())
@@ -83,15 +82,22 @@ fn cast_parts(
     let mut part_types = to.part_types();
     let cast_next = |(from, wire)| {
         let to_part =
-            part_types.next().ok_or_else(|| ValueError::wrong(format_args!("has more fields than {to}")))?;
+            part_types.next().ok_or_else(|| ValueError::wrong(format_args!("has more parts than {to}")))?;
         part(from, wire, to_part)
     };
     let parts: Vec<_> = parts.map(cast_next).collect::<Result<_, _>>()?;
-    if !to.is_collection() {
+    let is_vector = matches!(to, DataType::Vector { .. });
+    if !to.is_collection() && !is_vector {
         return Ok(types::pack_fields(parts));
     }
     if parts.contains(&None) {
         return Err(ValueError::wrong("holds null, which a collection cannot"));
+    }
+    if is_vector {
+        let elements = Vec::from_iter(parts.into_iter().flatten());
+        return to
+            .sequence_of(&elements)
+            .map_err(|error| ValueError::wrong(format_args!("is refused: {error}")));
     }
     // A collection starts with its element count, which the cast does not change.
     Ok([&wire[..4], &types::pack_fields(parts)].concat())

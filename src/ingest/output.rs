@@ -30,8 +30,8 @@ pub fn write_json(data_type: &DataType, wire: Option<&[u8]>, out: &mut String) {
     let Some(wire) = wire else { return out.push_str("null") };
     let mut text = String::new();
     match data_type {
-        List { element, .. } | Set { element, .. } => {
-            join(['[', ']'], types::elements(wire), out, |part, out| write_json(element, part, out));
+        List { element, .. } | Set { element, .. } | Vector { element, .. } => {
+            join(['[', ']'], data_type.parts(wire), out, |part, out| write_json(element, part, out));
         }
         Tuple(part_types) => {
             let fields = part_types.iter().zip(types::fields(wire));

@@ -13,7 +13,7 @@ const SERVER_ERROR: i32 = 0x0000;
 const UNPREPARED: i32 = 0x2500;
 
 /// A kind is sent as the first code listed for it.
-const CODES: [(i32, ErrorKind); 14] = [
+const CODES: [(i32, ErrorKind); 15] = [
     (0x000A, ErrorKind::Protocol),
     (0x0100, ErrorKind::BadCredentials),
     (0x1001, ErrorKind::Overloaded),
@@ -21,6 +21,7 @@ const CODES: [(i32, ErrorKind); 14] = [
     (0x1002, ErrorKind::Overloaded), // Bootstrapping
     (0x1200, ErrorKind::Timeout),
     (0x1100, ErrorKind::Timeout), // of a write
+    (0x1300, ErrorKind::Timeout), // A replica gave up a read, as for too many tombstones.
     (0x1400, ErrorKind::FunctionFailure),
     (0x2000, ErrorKind::Syntax),
     (0x2100, ErrorKind::Unauthorized),

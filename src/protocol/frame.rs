@@ -1,7 +1,7 @@
 //! Frames and their compression.
 //!
 //! `version: u8 | flags: u8 | stream: i16 | opcode: u8 | length: u32 | body`. The top bit of the version marks
-//! a frame from the server.
+//! a frame from the server. In version 5, frames travel in [segments](super::segment), which are compressed in their place.
 
 use std::borrow::Cow;
 
@@ -14,8 +14,6 @@ pub const HEADER_BYTES: usize = 9;
 pub const MAX_STREAM: i16 = i16::MAX;
 
 const FROM_SERVER: u8 = 0x80;
-/// A shorter body is sent as it is: compression would cost more than it saves.
-const MIN_COMPRESSED_BYTES: usize = 512;
 /// Neither LZ4 nor Snappy can turn one byte into more than this many.
 const MAX_EXPANSION: usize = 256;
 
@@ -44,11 +42,12 @@ pub(super) mod opcode {
     pub const AUTH_SUCCESS: u8 = 0x10;
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Version {
     V3 = 3,
     #[default]
     V4 = 4,
+    V5 = 5,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,11 +68,12 @@ impl Header {
         let version = match first & !FROM_SERVER {
             3 => Version::V3,
             4 => Version::V4,
+            5 => Version::V5,
             // Drivers match this text before they try a lower version.
             other => {
                 return Err(error::protocol(format_args!(
                     "Invalid or unsupported protocol version ({other}); \
-                     the lowest supported version is 3 and the greatest is 4"
+                     the lowest supported version is 3 and the greatest is 5"
                 )));
             }
         };
@@ -104,6 +104,8 @@ pub enum Compression {
 }
 
 impl Compression {
+    /// Fewer bytes are sent as they are: compression would cost more than it saves.
+    pub(super) const MIN_BYTES: usize = 512;
     pub const ALL: [Self; 2] = [Self::Lz4, Self::Snappy];
 
     pub fn name(self) -> &'static str {
@@ -160,16 +162,26 @@ pub struct Link {
 }
 
 impl Link {
+    pub fn has_segments(self) -> bool {
+        self.version >= Version::V5
+    }
+
+    fn frame_compression(self) -> Option<Compression> {
+        self.compression.filter(|_| !self.has_segments())
+    }
+
     /// How large a compressed body says that it is once decompressed. It is zero for any other body.
     pub fn inflated_bytes(self, header: &Header, body: &[u8]) -> usize {
-        let compression = self.compression.filter(|_| header.flags & flag::COMPRESSED != 0);
+        let compression = self.frame_compression().filter(|_| header.flags & flag::COMPRESSED != 0);
         compression.and_then(|it| it.stated_length(body)).unwrap_or(0)
     }
 
     /// A frame's body, decompressed if need be to at most `max_bytes`.
     pub fn plain_body<'a>(self, header: &Header, body: &'a [u8], max_bytes: usize) -> Result<Cow<'a, [u8]>> {
         match self.compression {
-            _ if header.flags & flag::COMPRESSED == 0 || body.is_empty() => Ok(body.into()),
+            _ if header.flags & flag::COMPRESSED == 0 || body.is_empty() || self.has_segments() => {
+                Ok(body.into())
+            }
             Some(compression) => compression.decompress(body, max_bytes).map(Cow::Owned),
             None => Err(error::protocol("the frame is compressed, but STARTUP chose no compression")),
         }
@@ -188,8 +200,8 @@ impl Link {
         let body = start + HEADER_BYTES;
         out.extend_from_slice(&[0; HEADER_BYTES]);
         let opcode = write_body(out);
-        if let Some(compression) = self.compression
-            && out.len() - body >= MIN_COMPRESSED_BYTES
+        if let Some(compression) = self.frame_compression()
+            && out.len() - body >= Compression::MIN_BYTES
             && let Some(packed) = compression.compress(&out[body..])
         {
             out.truncate(body);

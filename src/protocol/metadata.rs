@@ -1,6 +1,7 @@
 //! The names and types of a result's columns, or of a statement's markers.
 
 use bytes::BufMut;
+use md5::{Digest, Md5};
 use nom::Parser;
 use nom::combinator::cond;
 use nom::number::complete::be_u16;
@@ -14,6 +15,11 @@ use crate::types::{DataType, UserType};
 pub const ONE_TABLE: u32 = 0x01;
 pub const MORE_PAGES: u32 = 0x02;
 pub const NO_METADATA: u32 = 0x04;
+/// The columns are not those that the request expected, and their new id comes before them.
+pub const METADATA_CHANGED: u32 = 0x08;
+
+/// The id of a statement whose columns are not always the same.
+pub const NO_RESULT_ID: [u8; 16] = [0; 16];
 
 const CUSTOM: u16 = 0x00;
 const LIST: u16 = 0x20;
@@ -23,7 +29,7 @@ const USER: u16 = 0x30;
 const TUPLE: u16 = 0x31;
 const MAX_TYPE_DEPTH: u32 = 128;
 
-const CODES: [(u16, DataType); 19] = [
+const CODES: [(u16, DataType); 20] = [
     (0x01, DataType::Ascii),
     (0x02, DataType::BigInt),
     (0x03, DataType::Blob),
@@ -43,21 +49,28 @@ const CODES: [(u16, DataType); 19] = [
     (0x12, DataType::Time),
     (0x13, DataType::SmallInt),
     (0x14, DataType::TinyInt),
+    (0x15, DataType::Duration),
 ];
 
-/// A type that is newer than the protocol's version goes by the name of its class in Cassandra.
-const CLASS_PREFIX: &str = "org.apache.cassandra.db.marshal.";
-const CLASSES: [(&str, DataType); 5] = [
-    ("DurationType", DataType::Duration),
-    ("SimpleDateType", DataType::Date),
-    ("TimeType", DataType::Time),
-    ("ShortType", DataType::SmallInt),
-    ("ByteType", DataType::TinyInt),
-];
+/// The greatest code that a version has. A type with none goes by the name of its class in Cassandra.
+fn last_code(version: Version) -> u16 {
+    match version {
+        Version::V3 => 0x10,
+        Version::V4 => 0x14,
+        Version::V5 => 0x15,
+    }
+}
 
-/// Appends the specs, and returns the flags that go with them.
-pub fn put_columns(out: &mut Vec<u8>, columns: &ColumnSpecs, version: Version) -> u32 {
-    // The first byte of the cached form is the flags.
+/// The specs as one version of the protocol writes them.
+pub struct EncodedColumns<'a> {
+    /// A digest of the rest, so it is the same after a restart.
+    pub id: &'a [u8],
+    pub flags: u32,
+    pub specs: &'a [u8],
+}
+
+pub fn encoded(columns: &ColumnSpecs, version: Version) -> EncodedColumns<'_> {
+    // The cached form is `id | flags: u8 | specs`.
     let encode = || {
         let specs = &columns.specs;
         let one_table = !specs.is_empty()
@@ -71,14 +84,19 @@ pub fn put_columns(out: &mut Vec<u8>, columns: &ColumnSpecs, version: Version) -
             put_string(&mut out, &spec.name);
             put_type(&mut out, &spec.data_type, version);
         }
-        out.into_boxed_slice()
+        let id = if version >= Version::V5 { Md5::digest(&out).into() } else { NO_RESULT_ID };
+        [&id[..], &out].concat().into()
     };
-    let encoded = match version {
-        Version::V3 => &encode(),
-        Version::V4 => columns.encoded.get_or_init(encode),
-    };
-    out.extend_from_slice(&encoded[1..]);
-    encoded[0].into()
+    let (id, rest) =
+        columns.encoded[version as usize - Version::V3 as usize].get_or_init(encode).split_at(16);
+    EncodedColumns { id, flags: rest[0].into(), specs: &rest[1..] }
+}
+
+/// Appends the specs, and returns the flags that go with them.
+pub fn put_columns(out: &mut Vec<u8>, columns: &ColumnSpecs, version: Version) -> u32 {
+    let EncodedColumns { flags, specs, .. } = encoded(columns, version);
+    out.extend_from_slice(specs);
+    flags
 }
 
 fn put_type(out: &mut Vec<u8>, data_type: &DataType, version: Version) {
@@ -103,16 +121,13 @@ fn put_type(out: &mut Vec<u8>, data_type: &DataType, version: Version) {
                 put_type(out, field, version);
             });
         }
-        scalar => {
-            let code = CODES.into_iter().find(|entry| entry.1 == *scalar).map_or(CUSTOM, |entry| entry.0);
-            match CLASSES.into_iter().find(|entry| entry.1 == *scalar) {
-                Some((class, _)) if code == CUSTOM || version == Version::V3 => {
-                    out.put_u16(CUSTOM);
-                    put_string(out, &format!("{CLASS_PREFIX}{class}"));
-                }
-                _ => out.put_u16(code),
+        other => match CODES.into_iter().find(|entry| entry.1 == *other && entry.0 <= last_code(version)) {
+            Some((code, _)) => out.put_u16(code),
+            None => {
+                out.put_u16(CUSTOM);
+                put_string(out, &other.class_name());
             }
-        }
+        },
     }
 }
 
@@ -147,11 +162,7 @@ fn data_type<'a>(depth: u32, input: &'a [u8]) -> Parsed<'a, DataType> {
             let (input, fields) = list((string.map(String::from), part), input)?;
             Ok((input, DataType::User { definition: UserType { keyspace, name, fields }.into(), frozen }))
         }
-        CUSTOM => {
-            let (input, class) = string(input)?;
-            let known = CLASSES.into_iter().find(|entry| class.strip_prefix(CLASS_PREFIX) == Some(entry.0));
-            Ok((input, known.map_or(DataType::Blob, |entry| entry.1)))
-        }
+        CUSTOM => string.map(|class| DataType::from_class_name(class).unwrap_or(DataType::Blob)).parse(input),
         _ => match CODES.into_iter().find(|entry| entry.0 == code) {
             Some((_, scalar)) => Ok((input, scalar)),
             None => malformed("has a column of an unknown type"),

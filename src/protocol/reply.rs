@@ -12,9 +12,11 @@ use nom::number::complete::{be_u16, be_u32};
 
 use super::failure::put_error;
 use super::frame::{flag, opcode};
-use super::metadata::{MORE_PAGES, NO_METADATA, columns, put_columns};
+use super::metadata::{
+    METADATA_CHANGED, MORE_PAGES, NO_METADATA, NO_RESULT_ID, columns, encoded, put_columns,
+};
 use super::notation::*;
-use super::{Compression, Header, Link, Refusal, Version};
+use super::{Compression, Header, Link, Parameters, Refusal, Version};
 use crate::error::{self, Error, Result};
 use crate::query::{Change, ColumnSpecs, Outcome, Page, Response, SchemaChange, StatementMetadata, Target};
 use crate::types::{self, put_value};
@@ -56,7 +58,7 @@ impl Link {
         let options: [(&str, &[&str]); 3] = [
             ("CQL_VERSION", &["3.4.7"]),
             ("COMPRESSION", &Compression::ALL.map(Compression::name)),
-            ("PROTOCOL_VERSIONS", &["3/v3", "4/v4"]),
+            ("PROTOCOL_VERSIONS", &["3/v3", "4/v4", "5/v5"]),
         ];
         self.write_reply(out, stream, opcode::SUPPORTED, |out| {
             put_list(out, &options, |out, (name, choices)| {
@@ -81,8 +83,14 @@ impl Link {
         self.write_reply(out, stream, opcode::RESULT, |out| {
             out.put_u32(PREPARED);
             put_short_bytes(out, &prepared.id);
+            if self.version >= Version::V5 {
+                put_short_bytes(
+                    out,
+                    prepared.result.as_ref().map_or(&NO_RESULT_ID, |it| encoded(it, self.version).id),
+                );
+            }
             put_metadata(out, prepared.variables.specs.len(), |out| {
-                if self.version == Version::V4 {
+                if self.version >= Version::V4 {
                     out.put_u32(prepared.partition_key_indexes.len() as u32);
                     prepared.partition_key_indexes.iter().for_each(|index| out.put_u16(*index));
                 }
@@ -97,11 +105,9 @@ impl Link {
         });
     }
 
-    /// Rows always come with their metadata, even if the client asked to skip it. Before version 5 of the protocol,
-    /// a request does not say which columns its client remembers, and the Java driver keeps those of its first
-    /// PREPARE for good. That may have been before a restart, so the server cannot know that they still hold.
-    pub fn write_result(self, out: &mut Vec<u8>, stream: i16, response: &Response) {
-        let warns = !response.warnings.is_empty() && self.version == Version::V4;
+    /// `request` has the parameters that the client sent.
+    pub fn write_result(self, out: &mut Vec<u8>, stream: i16, response: &Response, request: &Parameters) {
+        let warns = !response.warnings.is_empty() && self.version >= Version::V4;
         let flags = if warns { flag::WARNINGS } else { 0 } | response.trace_id.map_or(0, |_| flag::TRACING);
         self.write_frame(out, true, flags, stream, |out| {
             if let Some(id) = &response.trace_id {
@@ -112,7 +118,7 @@ impl Link {
             }
             match &response.outcome {
                 Outcome::Void => out.put_u32(VOID),
-                Outcome::Rows(page) => self.put_page(out, page),
+                Outcome::Rows(page) => self.put_page(out, page, request),
                 Outcome::SetKeyspace(keyspace) => {
                     out.put_u32(SET_KEYSPACE);
                     put_string(out, keyspace);
@@ -126,14 +132,23 @@ impl Link {
         });
     }
 
-    fn put_page(self, out: &mut Vec<u8>, page: &Page) {
+    /// Rows come without their metadata only if the request's id shows that its client has the same. Before version 5
+    /// there is no such id, and the Java driver keeps the columns of its first PREPARE for good. That may have been before
+    /// a restart, so the server cannot know that they still hold.
+    fn put_page(self, out: &mut Vec<u8>, page: &Page, request: &Parameters) {
         out.put_u32(ROWS);
         put_metadata(out, page.columns.specs.len(), |out| {
             let more = page.paging_state.as_deref().map_or(0, |state| {
                 put_value(out, Some(state));
                 MORE_PAGES
             });
-            more | put_columns(out, &page.columns, self.version)
+            let (expected, id) = (request.result_metadata_id, encoded(&page.columns, self.version).id);
+            let is_expected = !expected.is_empty() && expected != NO_RESULT_ID;
+            if is_expected && expected == id && request.skip_metadata {
+                return more | NO_METADATA;
+            }
+            let changed = (is_expected && expected != id).then(|| put_short_bytes(out, id));
+            more | changed.map_or(0, |()| METADATA_CHANGED) | put_columns(out, &page.columns, self.version)
         });
         out.put_u32(page.row_count);
         out.extend_from_slice(&page.data);
@@ -166,6 +181,8 @@ fn put_schema_change(out: &mut Vec<u8>, event: &SchemaChange) {
 #[derive(Clone, Debug)]
 pub struct Statement {
     pub id: Vec<u8>,
+    /// It is empty before version 5.
+    pub result_metadata_id: Vec<u8>,
     pub variables: Arc<ColumnSpecs>,
     pub partition_key_indexes: Vec<u16>,
     /// Empty unless the statement always returns the same columns.
@@ -178,6 +195,8 @@ pub struct Reply {
     pub outcome: Outcome,
     pub warnings: Vec<String>,
     pub trace_id: Option<[u8; 16]>,
+    /// Set if the columns are not those that the request expected.
+    pub new_metadata_id: Option<Vec<u8>>,
 }
 
 impl Reply {
@@ -249,9 +268,12 @@ impl Answer {
             opcode::ERROR => Refusal::parse.map(Self::Refused).parse(input),
             opcode::EVENT => (string, schema_change).map(|(_, change)| Self::Event(change)).parse(input),
             opcode::RESULT => {
+                let mut new_metadata_id = None;
                 let (input, outcome) = match be_u32(input)? {
                     (input, VOID) => (input, Outcome::Void),
-                    (input, ROWS) => page.map(Outcome::Rows).parse(input)?,
+                    (input, ROWS) => {
+                        page(input, &mut new_metadata_id).map(|(rest, page)| (rest, Outcome::Rows(page)))?
+                    }
                     (input, SET_KEYSPACE) => {
                         string.map(|name| Outcome::SetKeyspace(name.into())).parse(input)?
                     }
@@ -262,7 +284,8 @@ impl Answer {
                     _ => return malformed("is a result of an unknown kind"),
                 };
                 let trace_id = trace_id.and_then(|id| id.try_into().ok());
-                Ok((input, Self::Result(Reply { outcome, warnings: warnings.unwrap_or_default(), trace_id })))
+                let warnings = warnings.unwrap_or_default();
+                Ok((input, Self::Result(Reply { outcome, warnings, trace_id, new_metadata_id })))
             }
             _ => malformed("has an opcode that is no response to a password log-in or a statement"),
         }
@@ -273,10 +296,13 @@ fn owned_strings(input: &[u8]) -> Parsed<'_, Vec<String>> {
     list(string.map(String::from), input)
 }
 
-fn page(input: &[u8]) -> Parsed<'_, Page> {
+fn page<'a>(input: &'a [u8], new_metadata_id: &mut Option<Vec<u8>>) -> Parsed<'a, Page> {
     let (input, (flags, width)) = (be_u32, be_u32).parse(input)?;
-    let (input, (paging_state, columns, row_count)) =
-        (cond(flags & MORE_PAGES != 0, bytes), |input| columns(flags, width, input), be_u32).parse(input)?;
+    let (input, (paging_state, id)) =
+        (cond(flags & MORE_PAGES != 0, bytes), cond(flags & METADATA_CHANGED != 0, short_bytes))
+            .parse(input)?;
+    *new_metadata_id = id.map(Vec::from);
+    let (input, (columns, row_count)) = (|input| columns(flags, width, input), be_u32).parse(input)?;
     let mut values = types::fields(input);
     if values.by_ref().count() as u64 != u64::from(row_count) * u64::from(width) || !values.is_finished() {
         return malformed("does not hold the rows that it counts");
@@ -286,8 +312,10 @@ fn page(input: &[u8]) -> Parsed<'_, Page> {
 }
 
 fn statement(version: Version, input: &[u8]) -> Parsed<'_, Statement> {
-    let (input, (id, flags, count, key_columns)) =
-        (short_bytes, be_u32, be_u32, cond(version == Version::V4, be_u32)).parse(input)?;
+    let (input, (id, result_metadata_id)) =
+        (short_bytes, cond(version >= Version::V5, short_bytes)).parse(input)?;
+    let (input, (flags, count, key_columns)) =
+        (be_u32, be_u32, cond(version >= Version::V4, be_u32)).parse(input)?;
     let (input, partition_key_indexes) = repeat(key_columns.unwrap_or(0), be_u16, input)?;
     let (input, variables) = columns(flags, count, input)?;
     let (input, (flags, count)) = (be_u32, be_u32).parse(input)?;
@@ -296,6 +324,7 @@ fn statement(version: Version, input: &[u8]) -> Parsed<'_, Statement> {
         input,
         Statement {
             id: id.into(),
+            result_metadata_id: result_metadata_id.unwrap_or_default().into(),
             variables: variables.into(),
             partition_key_indexes,
             result: result.into(),

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use super::StreamStatus;
 use super::activity::{Activity, Caller};
 use super::trace_log::TraceLog;
-use crate::env::UnixMicros;
+use crate::env::{UnixMicros, UnixSeconds};
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::{Permission, Resource, Schema};
 use crate::storage::{Budget, Engine, QueryMemory, WriteTime};
@@ -77,12 +77,20 @@ pub struct Context<'a> {
     pub caller: &'a Caller,
     /// The time of the statement. It is read once, so all its parts agree on what has expired.
     pub now: UnixMicros,
+    /// The time that the request asked to have expiry judged by, in place of `now`.
+    pub stated_now: Option<UnixSeconds>,
     pub budget: Budget<'a>,
     /// The work that expressions have done since the budget was last checked.
     pub steps: &'a Cell<u64>,
 }
 
 impl Context<'_> {
+    /// The time from which the TTLs of a write count, and by which a read judges what has expired.
+    #[inline]
+    pub(super) fn expiry_time(&self) -> UnixSeconds {
+        self.stated_now.unwrap_or(self.now.seconds())
+    }
+
     /// A write time that is later than every one given out before.
     #[inline]
     pub(super) fn next_write_time(&self) -> WriteTime {

@@ -29,7 +29,7 @@ pub fn run(
     current: Option<&str>,
 ) -> Result<Outcome> {
     let schema = context.schema;
-    let mut all: Vec<_> = schema.keyspaces.values().chain(system::keyspaces().values()).collect();
+    let mut all: Vec<_> = system::all_keyspaces(schema).collect();
     all.sort_by_key(|keyspace| &keyspace.name);
     let in_scope = || all.iter().filter(|keyspace| current.is_none_or(|current| keyspace.name == current));
     let table = |name: &Name| {
@@ -56,7 +56,7 @@ pub fn run(
         }
         DescribeTarget::Schema { full } => all
             .iter()
-            .filter(|keyspace| *full || !is_system(&keyspace.name))
+            .filter(|keyspace| *full || !is_system(schema, &keyspace.name))
             .flat_map(|it| contents(it))
             .collect(),
         DescribeTarget::Keyspace { name, only } => {
@@ -158,15 +158,22 @@ impl<'a> Object<'a> {
         let (keyspace, _, name) = self.identity();
         let (keyspace, name) = (quote_name(keyspace), quote_name(name));
         match self {
-            Self::Keyspace(Keyspace { replication, durable_writes, .. }) => {
+            Self::Keyspace(Keyspace { replication, durable_writes, tablets, .. }) => {
                 let class = replication
                     .get("class")
                     .map(|class| ("class", class.rsplit('.').next().unwrap_or(class)));
                 let others = replication.iter().filter(|(key, _)| *key != "class");
                 let replication =
                     map_text(class.into_iter().chain(others.map(|(key, value)| (&**key, &**value))));
+                let tablets = match tablets.is_empty() {
+                    true => String::new(),
+                    false => format!(
+                        " AND tablets = {}",
+                        map_text(tablets.iter().map(|(key, value)| (&**key, &**value)))
+                    ),
+                };
                 format!(
-                    "CREATE KEYSPACE {name} WITH replication = {replication}  AND durable_writes = {durable_writes};"
+                    "CREATE KEYSPACE {name} WITH replication = {replication}  AND durable_writes = {durable_writes}{tablets};"
                 )
             }
             Self::Type(definition) => {
@@ -236,5 +243,6 @@ fn options_text(table: &Table, internals: bool) -> String {
         Property::Text(text) if data_type == DataType::Text => format!("{name} = {}", quote_string(&text)),
         Property::Text(text) => format!("{name} = {text}"),
     });
-    id.into_iter().chain(order).chain(options).collect::<Vec<_>>().join("\n    AND ")
+    let compact = table.is_compact.then(|| "COMPACT STORAGE".to_owned());
+    compact.into_iter().chain(id).chain(order).chain(options).collect::<Vec<_>>().join("\n    AND ")
 }

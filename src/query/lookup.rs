@@ -16,12 +16,14 @@ pub fn is_virtual(keyspace: &str) -> bool {
     matches!(keyspace, "system_views" | "system_virtual_schema")
 }
 
-pub fn is_system(keyspace: &str) -> bool {
-    is_virtual(keyspace) || matches!(keyspace, "system" | "system_schema" | "system_traces")
+/// A store may have a keyspace of its own from before the name was taken.
+pub fn is_system(schema: &Schema, keyspace: &str) -> bool {
+    (is_virtual(keyspace) || matches!(keyspace, "system" | "system_auth" | "system_schema" | "system_traces"))
+        && !schema.keyspaces.contains_key(keyspace)
 }
 
-pub fn check_not_system(keyspace: &str) -> Result<()> {
-    match is_system(keyspace) {
+pub fn check_not_system(schema: &Schema, keyspace: &str) -> Result<()> {
+    match is_system(schema, keyspace) {
         true => {
             Err(unauthorized(format_args!("the keyspace {keyspace} belongs to the server, and is read-only")))
         }
@@ -69,7 +71,8 @@ pub fn index_owner<'a>(keyspace: &'a Keyspace, index: &str) -> Result<&'a Table>
 
 /// Finds a user type. The system keyspaces have none.
 pub fn find_type<'a>(schema: &'a Schema, keyspace: &str, name: &str) -> Result<&'a Arc<UserType>> {
-    let types = if is_system(keyspace) { None } else { Some(&find_user_keyspace(schema, keyspace)?.types) };
+    let types =
+        if is_system(schema, keyspace) { None } else { Some(&find_user_keyspace(schema, keyspace)?.types) };
     types.and_then(|types| types.get(name)).ok_or_else(|| {
         // The parser takes a misspelled built-in type for a user type, so the common ones are suggested too.
         let built_in = ["text", "int", "bigint", "boolean", "double", "timestamp"];

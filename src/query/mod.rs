@@ -56,6 +56,7 @@ mod select;
 mod statement;
 mod stream_status;
 mod system;
+mod timeout;
 mod trace;
 mod trace_log;
 mod truncate;

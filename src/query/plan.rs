@@ -15,7 +15,7 @@ use super::planner::{Planner, find_keyspace};
 use super::select::{Select, Tail};
 use super::write::{self, Batch, InsertSelect, Write};
 use super::{
-    Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup,
+    Bound, ColumnSpecs, Context, Outcome, Request, Response, Trace, define, describe, roles, rollup, timeout,
 };
 use crate::cql::ast::{self, Access, Definition, DescribeTarget, Statement};
 use crate::cql::{self, BatchKind};
@@ -26,6 +26,8 @@ use crate::types::DataType;
 
 pub struct Plan {
     action: Action,
+    /// The duration after USING TIMEOUT.
+    timeout: Option<Term>,
     /// The name and type of each bind marker.
     pub variables: Arc<ColumnSpecs>,
     /// The keyspace of USE, if the statement depends on it.
@@ -60,7 +62,7 @@ impl Plan {
         zone: &TimeZone,
         budget: Budget,
     ) -> Result<Self> {
-        let (statement, markers) = cql::parse_within(text, budget)?;
+        let (mut statement, markers) = cql::parse_within(text, budget)?;
         let resolves_names_when_run =
             matches!(statement, Statement::Define(_) | Statement::Describe { .. } | Statement::Access(_));
         let mut planner = Planner {
@@ -74,6 +76,12 @@ impl Plan {
             budget,
             steps: Default::default(),
         };
+        let timeout = statement.take_timeout();
+        let timeout = Compiler::new(&mut planner, &Table::default()).optional(
+            timeout.as_ref(),
+            DataType::Duration,
+            "[timeout]",
+        )?;
         let action = match statement {
             Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),
             Statement::Tail(select, latest) => {
@@ -86,7 +94,7 @@ impl Plan {
                 _ => Action::Write(Write::plan(&mut planner, &write)?.into()),
             },
             Statement::Batch(batch) => Action::Batch(Batch::plan(&mut planner, &batch)?),
-            Statement::Truncate { table, cut } => {
+            Statement::Truncate { table, cut, .. } => {
                 Action::Admin(Admin::truncate(&mut planner, &table, cut.as_ref())?)
             }
             Statement::Flush(table) => {
@@ -114,6 +122,7 @@ impl Plan {
         };
         let variables = planner.variables.into_iter().collect::<Option<_>>();
         Ok(Self {
+            timeout: timeout.filter(|_| !matches!(action, Action::Explain(_))),
             action,
             variables: ColumnSpecs::shared(
                 variables.ok_or_else(|| invalid("a marker stands where no value is taken"))?,
@@ -167,7 +176,15 @@ impl Plan {
         let mut normalized = Vec::new();
         let values = self.bind(context, request.values, request.names, &mut normalized)?;
         let scope = Scope { context, values: &values, row: None };
-        let keyspace = self.keyspace.as_deref();
+        match &self.timeout {
+            None => self.run_bound(scope, request, trace),
+            Some(timeout) => timeout::within(timeout, scope, |scope| self.run_bound(scope, request, trace)),
+        }
+    }
+
+    #[inline]
+    fn run_bound(&self, scope: Scope, request: &Request, trace: Option<&mut Trace>) -> Result<Response> {
+        let (context, keyspace) = (scope.context, self.keyspace.as_deref());
         let outcome = match &self.action {
             Action::Select(select) => return select.page(&scope, request, trace),
             Action::Tail(tail) => return tail.page(&scope, request, trace),
@@ -206,6 +223,7 @@ impl Plan {
         let mut normalized = vec![Vec::new(); entries.len()];
         let mut bound = Vec::with_capacity(entries.len());
         for ((plan, values), normalized) in entries.iter().zip(&mut normalized) {
+            ensure!(plan.timeout.is_none(), "a statement in a batch takes no USING TIMEOUT");
             let write = match &plan.action {
                 Action::Write(write) => write,
                 Action::InsertSelect(_) => refuse!("{}", write::NO_SELECT_IN_BATCH),

@@ -48,7 +48,7 @@ impl Planner<'_> {
         let keyspace = self.keyspace_of(name)?;
         let table = find_table(self.schema, &keyspace, &name.name)?.clone();
         if permission != Permission::Select {
-            check_not_system(&keyspace)?;
+            check_not_system(self.schema, &keyspace)?;
         }
         let source = self.schema.source_of(&table);
         if let Some(source) = source.filter(|_| permission == Permission::Modify) {
@@ -60,7 +60,7 @@ impl Planner<'_> {
         }
         for table in [&table].into_iter().chain(source.filter(|_| permission == Permission::Select)) {
             let needed = (permission, table.resource());
-            if !is_system(&table.keyspace) && !self.permissions.contains(&needed) {
+            if !is_system(self.schema, &table.keyspace) && !self.permissions.contains(&needed) {
                 self.permissions.push(needed);
             }
         }

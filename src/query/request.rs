@@ -1,6 +1,7 @@
 //! The bound values and options that a client sends with a statement.
 
 use super::Levels;
+use crate::env::UnixSeconds;
 use crate::storage::Pace;
 
 /// A value bound to a marker.
@@ -34,9 +35,13 @@ pub struct Request<'a> {
     pub paging_state: Option<&'a [u8]>,
     /// The write time, unless the statement has its own.
     pub timestamp: Option<i64>,
+    /// The keyspace of names that have none, in place of the session's.
+    pub keyspace: Option<&'a str>,
+    /// The time by which TTLs are counted, in place of the server's.
+    pub now: Option<UnixSeconds>,
     /// The consistency levels. The embedded API leaves this `None`, since it promises no number of copies.
     pub levels: Option<Levels>,
-    /// The client will decode rows by the column metadata from PREPARE, so the reply may leave it out.
+    /// The client will decode rows by the column metadata from PREPARE, and cannot say which it has.
     pub skip_metadata: bool,
     pub tracing: bool,
     /// When false, a call that would wait or run long has no effect and fails with `would_block`.

@@ -52,9 +52,9 @@ pub struct ColumnSpec {
 #[derive(Debug, Default)]
 pub struct ColumnSpecs {
     pub specs: Vec<ColumnSpec>,
-    /// The protocol layer caches the encoded metadata here, so that a prepared statement encodes it only
-    /// once.
-    pub encoded: OnceLock<Box<[u8]>>,
+    /// The protocol layer caches the encoded metadata here, for each of its versions, so that a prepared statement
+    /// encodes it only once.
+    pub encoded: [OnceLock<Box<[u8]>>; 3],
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,7 +107,7 @@ impl ColumnSpec {
 
 impl ColumnSpecs {
     pub(super) fn shared(specs: Vec<ColumnSpec>) -> Arc<Self> {
-        Arc::new(Self { specs, encoded: OnceLock::new() })
+        Arc::new(Self { specs, encoded: Default::default() })
     }
 }
 

@@ -53,6 +53,12 @@ fn resolve(written: &Type, frozen: bool, schema: &Schema, keyspace: &str) -> Res
         Type::Set(element) => DataType::set(sorted(element)?, frozen),
         Type::Map(key, value) => DataType::map(sorted(key)?, part(value, frozen)?, frozen),
         Type::Tuple(all) => DataType::Tuple(all.iter().map(|one| part(one, true)).collect::<Result<_>>()?),
+        Type::Vector(element, dimension) => {
+            let element = resolve(element, frozen, schema, keyspace)?;
+            ensure!(element != DataType::Counter, "a counter cannot be part of another type");
+            ensure!(*dimension > 0, "a vector has at least one element");
+            DataType::vector(element, dimension.unsigned_abs())
+        }
         Type::User(name) => {
             ensure!(
                 name.keyspace.as_ref().is_none_or(|named| named == keyspace),

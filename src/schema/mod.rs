@@ -19,7 +19,9 @@ pub use options::{
     Compaction, Property, Retention, RetentionClock, TTL_SECONDS_MAX, TableOptions, TimeWindows,
 };
 pub use role::{Permission, Resource, Role, Roles};
-pub use table::{Column, ColumnId, ColumnKind, DroppedColumn, Index, IndexTarget, Rollup, Table, TableId};
+pub use table::{
+    Analyzer, Column, ColumnId, ColumnKind, DroppedColumn, Index, IndexTarget, Rollup, Table, TableId,
+};
 
 use crate::types::UserType;
 
@@ -45,6 +47,9 @@ pub struct Keyspace {
     pub name: String,
     pub replication: BTreeMap<String, String>,
     pub durable_writes: bool,
+    /// ScyllaDB's option of this name, which only DESCRIBE shows.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tablets: BTreeMap<String, String>,
     pub tables: OrdMap<String, Arc<Table>>,
     pub types: BTreeMap<String, Arc<UserType>>,
 }

@@ -71,12 +71,48 @@ pub struct Index {
     pub options: BTreeMap<String, String>,
 }
 
+impl Index {
+    pub fn is_sasi(&self) -> bool {
+        self.class.as_ref().is_some_and(|class| class.ends_with("SASIIndex"))
+    }
+
+    /// An option's value. Its name is in lower case.
+    pub fn option(&self, name: &str) -> Option<&str> {
+        self.options.get(name).map(String::as_str)
+    }
+
+    /// How `=` and LIKE compare the text of the indexed column.
+    pub fn analyzer(&self) -> Analyzer {
+        let is = |name, truth: &str| self.option(name).is_some_and(|it| it.eq_ignore_ascii_case(truth));
+        let class = self.option("analyzer_class").unwrap_or_default();
+        let is_delimited = class.ends_with(".DelimiterAnalyzer");
+        let changes_case = is("case_sensitive", "false")
+            || is("normalize_lowercase", "true")
+            || is("normalize_uppercase", "true");
+        Analyzer {
+            ignores_case: changes_case && (!self.is_sasi() || class.ends_with(".NonTokenizingAnalyzer")),
+            delimiter: self.option("delimiter").unwrap_or(",").chars().next().filter(|_| is_delimited),
+        }
+    }
+}
+
+/// How an index compares text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Analyzer {
+    pub ignores_case: bool,
+    /// Each part of the text between two of these counts as a value of its own.
+    pub delimiter: Option<char>,
+}
+
 /// A column that was dropped. A new column may take its name only with a compatible type.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DroppedColumn {
     pub data_type: DataType,
     pub is_static: bool,
     pub unix_millis: i64,
+    /// Set if the column is *suspended*: its id, and the write time after which its cells are kept for its return.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub suspended: Option<(ColumnId, i64)>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -102,6 +138,9 @@ pub struct Table {
     /// Set if lastn fills the table from a query, and nobody else may write to it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollup: Option<Rollup>,
+    /// Whether it was declared WITH COMPACT STORAGE.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_compact: bool,
 }
 
 /// What makes a table a *rollup*: the query whose result lastn keeps in it. Its first clustering column is a time
@@ -193,6 +232,21 @@ impl Table {
         stored
     }
 
+    /// A dropped column that is suspended, and the write time through which its cells went.
+    pub fn suspended_column(&self, name: &str) -> Option<(Column, i64)> {
+        let DroppedColumn { data_type, is_static, suspended, .. } = self.dropped.get(name)?;
+        let kind = if *is_static { ColumnKind::Static } else { ColumnKind::Regular };
+        suspended.map(|(id, micros)| {
+            (Column { id, name: name.into(), data_type: data_type.clone(), kind }, micros)
+        })
+    }
+
+    /// Whether an INSERT keeps its row alive by itself. In a compact table, only a value does.
+    #[inline]
+    pub fn has_row_markers(&self) -> bool {
+        !self.is_compact || self.value_columns().is_empty()
+    }
+
     pub fn has_counters(&self) -> bool {
         self.value_columns().iter().any(|column| column.data_type == DataType::Counter)
     }
@@ -212,6 +266,14 @@ impl Table {
 
     pub fn column(&self, name: &str) -> Option<&Column> {
         self.columns.iter().find(|column| column.name == name)
+    }
+
+    /// How `=` compares a column's text, if an index makes that differ from plain equality. An index that splits the
+    /// text serves only LIKE.
+    pub fn analyzer(&self, column: &Column) -> Option<Analyzer> {
+        let mut analyzers =
+            self.indexes.iter().filter(|index| index.column == column.id).map(Index::analyzer);
+        analyzers.find(|analyzer| analyzer.ignores_case)
     }
 
     pub fn column_by_id(&self, id: ColumnId) -> Option<&Column> {

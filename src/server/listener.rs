@@ -25,7 +25,7 @@ use crate::session::{self, Database};
 const DRAIN_TIME: Duration = Duration::from_secs(10);
 
 pub struct Listener {
-    server: Arc<ServerState>,
+    pub server: Arc<ServerState>,
     tls: Option<TlsAcceptor>,
     socket: TcpListener,
     metrics_socket: Option<TcpListener>,

@@ -17,6 +17,7 @@ mod pool;
 mod runner;
 mod socket;
 mod state;
+mod threads;
 mod turns;
 
 use std::net::SocketAddr;
@@ -28,11 +29,9 @@ use tokio::sync::oneshot;
 pub use config::{Config, Limits, TlsFiles};
 pub use panics::log_panics;
 
-use crate::error::{self, ErrorKind, Result};
+use crate::error::{self, Error, ErrorKind, Result};
 use crate::session::Database;
 use listener::Listener;
-use pool::Pool;
-use state::LOGINS_AT_ONCE;
 
 /// Serves a [`Database`] to Cassandra's clients, on threads of its own. Dropping it stops it.
 ///
@@ -92,16 +91,19 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_name("lastn-server")
             .worker_threads(config.threads)
-            .max_blocking_threads(Pool::new(config.threads).threads() + LOGINS_AT_ONCE)
             .enable_all()
             .build()
             .map_err(failed)?;
-        runtime.block_on(async {
+        let threads = runtime.block_on(async {
             let listener = Listener::bind(&database, config)?;
             let _ = report.send(listener.addresses()?);
+            let threads = listener.server.pool.threads.clone();
             listener.serve(stopped).await;
-            Ok(())
-        })
+            Ok::<_, Error>(threads)
+        })?;
+        drop(runtime);
+        threads.stop();
+        Ok::<_, Error>(())
     };
     let thread = thread::Builder::new().name("lastn-listener".into()).spawn(serve).map_err(failed)?;
     match started.recv() {

@@ -1,7 +1,8 @@
 //! Shares the threads that may block, so that short requests always find one and get the processor.
 //!
 //! A request starts with one of a few *seats*. Once it has worked for some milliseconds, or is about to wait, it trades
-//! that for a place among the long requests, and keeps its thread. Long requests take [turns](super::turns) on the cores.
+//! that for a place among the long requests, and keeps its thread. Long requests take [turns](super::turns) on the cores,
+//! at a lower priority.
 //!
 //! If all places are taken, the request is *turned away*: it fails before it has changed anything, waits for a place
 //! without a thread, and starts again.
@@ -14,6 +15,7 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::call::Lane;
+use super::threads::{Threads, lower_priority};
 use super::turns::Turns;
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::storage::{Delay, Pace};
@@ -24,8 +26,8 @@ const SLICE: Duration = Duration::from_millis(3);
 const LONGEST_SEATED: Duration = Duration::from_millis(20);
 const PLACES_PER_SEAT: usize = 4;
 
-#[derive(Debug)]
 pub struct Pool {
+    pub threads: Arc<Threads>,
     seat_count: usize,
     seats: Arc<Semaphore>,
     /// As many seats again, for the requests that wait for the bucket.
@@ -43,16 +45,20 @@ impl Pool {
         let [seats, archive_seats] = [(); 2].map(|()| Semaphore::new(seat_count).into());
         let [long_work, flush_waits] = [(); 2].map(|()| Semaphore::new(PLACES_PER_SEAT * seat_count).into());
         let (busy_seats, turns) = (Semaphore::new(seat_count / 2).into(), Turns::new(cores));
-        Self { seat_count, seats, archive_seats, busy_seats, long_work, flush_waits, turns }
+        Self {
+            threads: Arc::default(),
+            seat_count,
+            seats,
+            archive_seats,
+            busy_seats,
+            long_work,
+            flush_waits,
+            turns,
+        }
     }
 
     pub fn seat_count(&self) -> usize {
         self.seat_count
-    }
-
-    /// The threads that it can need at once.
-    pub fn threads(&self) -> usize {
-        2 * (1 + PLACES_PER_SEAT) * self.seat_count + self.seat_count / 2
     }
 
     pub fn seats(&self, lane: Lane) -> Arc<Semaphore> {
@@ -97,7 +103,6 @@ pub enum Admission {
     Place(OwnedSemaphorePermit),
 }
 
-#[derive(Debug)]
 pub struct PooledRequest<'a> {
     pool: &'a Pool,
     seat: RefCell<Option<OwnedSemaphorePermit>>,
@@ -137,6 +142,12 @@ impl PooledRequest<'_> {
     }
 }
 
+impl std::fmt::Debug for PooledRequest<'_> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.debug_struct("PooledRequest").finish_non_exhaustive()
+    }
+}
+
 impl Pace for PooledRequest<'_> {
     fn give_way(&self) -> Result<()> {
         let now = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default();
@@ -153,6 +164,7 @@ impl Pace for PooledRequest<'_> {
         if !self.leave_seat(Delay::Work) {
             return if worked < LONGEST_SEATED { Ok(()) } else { self.turn_away() };
         }
+        lower_priority();
         self.pool.turns.take_next();
         self.has_turn.set(true);
         self.slice_start.set(Some(now));

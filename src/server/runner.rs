@@ -11,8 +11,9 @@ use smallvec::SmallVec;
 use super::call::{Call, Completion, Lane};
 use super::metrics::{Kind, Shard, Stopwatch};
 use super::state::ServerState;
+use crate::env::UnixSeconds;
 use crate::error::{self, Detail, Error, ErrorKind, Result};
-use crate::protocol::{Command, Link, Parameters};
+use crate::protocol::{Command, Link, Parameters, Version};
 use crate::query::Levels;
 use crate::session::{BatchEntry, Bound, RawSession, Request, Response, StatementRef};
 use crate::storage::Pace;
@@ -82,7 +83,7 @@ impl Runner {
         out: &mut Vec<u8>,
     ) -> Result<Completion> {
         let version = call.link.version;
-        let mut response = match command {
+        let (mut response, parameters) = match command {
             Command::Run(statement, parameters) => {
                 let (mut names, mut values) = (Vec::new(), SmallVec::<[Bound; 24]>::new());
                 for (name, value) in parameters.values.iter(version) {
@@ -90,10 +91,11 @@ impl Runner {
                     values.push(value);
                 }
                 let request = Request { values: &values, names: &names, ..request(parameters, call, pace) };
-                match statement {
-                    StatementRef::Id(id) => self.session.execute(id, &request)?,
-                    StatementRef::Text(text) => self.session.query(text, &request)?,
-                }
+                let response = match statement {
+                    StatementRef::Id(id) => self.session.execute(id, &request),
+                    StatementRef::Text(text) => self.session.query(text, &request),
+                };
+                (response?, parameters)
             }
             Command::Batch(kind, items, parameters) => {
                 let all = items.iter().flat_map(|item| item.values.iter(version));
@@ -103,11 +105,18 @@ impl Runner {
                     let values = rest.split_off(..usize::from(item.values.count)).unwrap_or_default();
                     BatchEntry { source: item.source, values }
                 });
-                self.session.batch(*kind, &entries.collect::<Vec<_>>(), &request(parameters, call, pace))?
+                (
+                    self.session.batch(
+                        *kind,
+                        &entries.collect::<Vec<_>>(),
+                        &request(parameters, call, pace),
+                    )?,
+                    parameters,
+                )
             }
-            Command::Prepare(text) => {
-                let prepared =
-                    self.session.prepare_for(text, &request(&Parameters::default(), call, pace))?;
+            Command::Prepare(text, keyspace) => {
+                let parameters = Parameters { keyspace: *keyspace, ..Parameters::default() };
+                let prepared = self.session.prepare_for(text, &request(&parameters, call, pace))?;
                 call.link.write_prepared(out, call.stream, &prepared.metadata);
                 self.record(Kind::Other, call.stopwatch);
                 return Ok(Completion::Answered);
@@ -120,7 +129,7 @@ impl Runner {
                 response.paging_state().unwrap_or_default().into(),
             ))));
         }
-        call.link.write_result(out, call.stream, &response);
+        call.link.write_result(out, call.stream, &response, parameters);
         Ok(self.conclude(response, call.stopwatch))
     }
 
@@ -150,7 +159,9 @@ fn request<'a>(parameters: &Parameters<'a>, call: Call, pace: Option<&'a dyn Pac
         paging_state: parameters.paging_state,
         timestamp: parameters.timestamp,
         levels: Some(Levels { consistency: parameters.consistency, serial: parameters.serial_consistency }),
-        skip_metadata: parameters.skip_metadata,
+        keyspace: parameters.keyspace,
+        now: parameters.now_seconds.map(UnixSeconds),
+        skip_metadata: parameters.skip_metadata && call.link.version < Version::V5,
         tracing: parameters.tracing,
         may_block: call.lane != Lane::Connection,
         local_only: call.lane != Lane::Archive,

@@ -18,7 +18,7 @@ use crate::session::{RawSession, SchemaChange, Store};
 use crate::storage::BufferCharge;
 
 /// Each check of a password takes 19 MiB and a core.
-pub const LOGINS_AT_ONCE: usize = 2;
+const LOGINS_AT_ONCE: usize = 2;
 
 pub struct ServerState {
     pub store: Arc<Store>,

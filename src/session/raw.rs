@@ -87,7 +87,7 @@ impl RawSession {
 
     pub fn query(&self, text: &str, request: &Request) -> Result<Response> {
         check_inline(text.len(), request)?;
-        let (schema, keyspace) = (self.store.engine().schema(), self.keyspace.lock().clone());
+        let (schema, keyspace) = (self.store.engine().schema(), self.keyspace_for(request));
         self.run("Execute CQL3 query", text, &schema, request, |context, trace| {
             let _memory = reserve_for_planning([text], context.budget)?;
             let zone = &self.store.settings().timezone;
@@ -113,7 +113,7 @@ impl RawSession {
             let prepare = |entry: &BatchEntry| match entry.source {
                 StatementRef::Text(text) => {
                     context.budget.charge(context.steps, text.len() as u64 / 4)?;
-                    self.plan(text, context.budget).map(Arc::new)
+                    self.plan(text, request, context.budget).map(Arc::new)
                 }
                 StatementRef::Id(id) => self.find(id, request),
             };
@@ -150,12 +150,16 @@ impl RawSession {
     pub fn plan_for(&self, text: &str, request: &Request) -> Result<Prepared> {
         check_inline(text.len(), request)?;
         self.with_budget(text, request, request.may_block.then(Instant::now), |budget| {
-            reserve_for_planning([text], budget).and_then(|_memory| self.plan(text, budget))
+            reserve_for_planning([text], budget).and_then(|_memory| self.plan(text, request, budget))
         })
     }
 
-    fn plan(&self, text: &str, budget: Budget) -> Result<Prepared> {
-        let keyspace = self.keyspace.lock().clone();
+    fn keyspace_for(&self, request: &Request) -> Option<Arc<str>> {
+        request.keyspace.map(Arc::from).or_else(|| self.keyspace.lock().clone())
+    }
+
+    fn plan(&self, text: &str, request: &Request, budget: Budget) -> Result<Prepared> {
+        let keyspace = self.keyspace_for(request);
         Prepared::new(text, keyspace.as_deref(), &self.store.engine().schema(), self.store.settings(), budget)
     }
 
@@ -263,8 +267,8 @@ impl RawSession {
         let started = (request.may_block || settings.slow_query < INLINE_DURATION_MAX).then(Instant::now);
         let result = self.with_budget(text, request, started, |budget| {
             let steps = &Cell::new(0);
-            let context =
-                Context { node, schema, caller: &self.caller, now: node.engine.now(), budget, steps };
+            let (now, stated_now) = (node.engine.now(), request.now);
+            let context = Context { node, schema, caller: &self.caller, now, stated_now, budget, steps };
             context.check_caller()?;
             let _copies = reserve_for_copies(request.values, budget)?;
             if !request.tracing {

@@ -42,7 +42,7 @@ pub use engine::{
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
 pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, TimeRange, Watermarks};
 pub use memory::{BufferCharge, MemoryUse, QueryMemory, Reservation, Ticket};
-pub use predicate::{Comparison, Filter, Operand, Pattern, Predicate, Test};
+pub use predicate::{Comparison, Filter, NarrowingTest, Operand, Pattern, Predicate, Test};
 pub use read::{
     AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn,
     TotalledRows, Totalling, Visit,

@@ -35,6 +35,11 @@ impl Default for Sizes {
 }
 
 impl Sizes {
+    /// A row of this size gets a block to itself, so that reading its neighbours does not load it.
+    pub(super) fn large_row_bytes(&self) -> usize {
+        4 * self.block_bytes
+    }
+
     /// Makes many blocks, pages and files from a few rows.
     pub const TINY: Self = Self {
         block_rows: 3,

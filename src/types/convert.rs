@@ -2,8 +2,8 @@
 
 use jiff::tz::TimeZone;
 
-use super::{DataType, Duration, Value, elements, entries, fields, inet_from_wire, inet_to_wire, integer};
-use super::{pack_elements, pack_entries, pack_fields, time};
+use super::{DataType, Duration, Value, entries, fields, inet_from_wire, inet_to_wire, integer};
+use super::{pack_entries, pack_fields, time};
 use crate::error::{Result, invalid};
 
 impl DataType {
@@ -17,7 +17,7 @@ impl DataType {
     }
 
     fn well_formed_value(&self, wire: &[u8]) -> Option<Value> {
-        let values = |parts: super::Parts| parts.zip(self.part_types()).map(|(p, t)| t.to_value(p)).collect();
+        let values = || self.parts(wire).zip(self.part_types()).map(|(p, t)| t.to_value(p)).collect();
         let all_fields = || fields(wire).chain(std::iter::repeat(None));
         Some(match self {
             Self::Ascii | Self::Text => Value::Text(str::from_utf8(wire).ok()?.into()),
@@ -40,8 +40,8 @@ impl DataType {
             Self::TimeUuid | Self::Uuid => Value::Uuid(wire.try_into().ok()?),
             Self::TinyInt => Value::TinyInt(i8::from_be_bytes(wire.try_into().ok()?)),
             Self::VarInt => Value::VarInt(self.to_text(wire, &TimeZone::UTC)),
-            Self::List { .. } => Value::List(values(elements(wire))),
-            Self::Set { .. } => Value::Set(values(elements(wire))),
+            Self::List { .. } | Self::Vector { .. } => Value::List(values()),
+            Self::Set { .. } => Value::Set(values()),
             Self::Map { key, value, .. } => Value::Map(
                 entries(wire).map(|(k, v)| (key.to_value(Some(k)), value.to_value(Some(v)))).collect(),
             ),
@@ -89,11 +89,11 @@ impl DataType {
             (Value::Inet(address), Self::Inet) => out.extend(inet_to_wire(*address)),
             (
                 Value::List(items) | Value::Set(items),
-                Self::List { element, .. } | Self::Set { element, .. },
+                Self::List { element, .. } | Self::Set { element, .. } | Self::Vector { element, .. },
             ) => {
-                out.extend(pack_elements(
-                    items.iter().map(|item| part(element, item)).collect::<Result<Vec<_>>>()?,
-                ));
+                out.extend(self.sequence_of(
+                    &items.iter().map(|item| part(element, item)).collect::<Result<Vec<_>>>()?,
+                )?);
             }
             (Value::Map(pairs), Self::Map { key, value, .. }) => {
                 let pairs = pairs.iter().map(|pair| Ok((part(key, &pair.0)?, part(value, &pair.1)?)));

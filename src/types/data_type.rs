@@ -36,6 +36,7 @@ pub enum DataType {
     Map { key: Arc<DataType>, value: Arc<DataType>, frozen: bool },
     Tuple(Arc<[DataType]>),
     User { definition: Arc<UserType>, frozen: bool },
+    Vector { element: Arc<DataType>, dimension: u32 },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -88,6 +89,10 @@ impl DataType {
         Self::Map { key: key.into(), value: value.into(), frozen }
     }
 
+    pub fn vector(element: Self, dimension: u32) -> Self {
+        Self::Vector { element: element.into(), dimension }
+    }
+
     /// The size in bytes of every value that is not empty, for the types that have a fixed size.
     #[inline]
     pub fn fixed_width(&self) -> Option<usize> {
@@ -133,13 +138,14 @@ impl DataType {
         self.part_types().next().is_none()
     }
 
-    /// The type of each item of [`elements`](super::elements) or [`fields`](super::fields). For a collection
+    /// The type of each item of [`Self::parts`]. For a collection
     /// the iterator never ends, and for a map it alternates between key and value.
     pub fn part_types(&self) -> impl Iterator<Item = &Self> {
         (0..).map_while(move |index: usize| match self {
             Self::List { element, .. } | Self::Set { element, .. } => Some(&**element),
             Self::Map { key, value, .. } => Some(&**[key, value][index % 2]),
             Self::Tuple(types) => types.get(index),
+            Self::Vector { element, dimension } => (index < *dimension as usize).then_some(&**element),
             Self::User { definition, .. } => definition.fields.get(index).map(|field| &field.1),
             _ => None,
         })
@@ -148,7 +154,7 @@ impl DataType {
     /// The types that this one is declared with: a collection's element or its key and value, or each field.
     pub fn inner_types(&self) -> impl Iterator<Item = &Self> {
         self.part_types().take(match self {
-            Self::List { .. } | Self::Set { .. } => 1,
+            Self::List { .. } | Self::Set { .. } | Self::Vector { .. } => 1,
             Self::Map { .. } => 2,
             _ => usize::MAX,
         })
@@ -182,6 +188,7 @@ impl Display for DataType {
                 format!("tuple<{}>", types.iter().map(Self::to_string).collect::<Vec<_>>().join(", "))
             }
             Self::User { definition, .. } => quote_name(&definition.name).into_owned(),
+            Self::Vector { element, dimension } => return f.pad(&format!("vector<{element}, {dimension}>")),
             _ => return f.pad(SCALARS.iter().find(|scalar| scalar.1 == *self).ok_or(fmt::Error)?.0),
         };
         f.pad(&if self.is_multi_cell() { name } else { format!("frozen<{name}>") })

@@ -4,6 +4,7 @@ use std::fmt::{self, Display};
 use std::str::FromStr;
 
 use super::parse_error::unreadable;
+use super::vint;
 use crate::error::{Error, Result, invalid};
 
 const SECOND: i64 = 1_000_000_000;
@@ -31,17 +32,9 @@ const UNITS: [(&str, usize, i64); 10] = [
 ];
 
 impl Duration {
-    /// Decodes the wire form, which is three zigzag-encoded integers of variable length. In each, the number
-    /// of leading one bits in the first byte is the number of bytes that follow.
+    /// Decodes the wire form, which is three zigzag-encoded vints.
     pub fn from_wire(mut wire: &[u8]) -> Result<Self> {
-        let mut next = || {
-            let (first, rest) = wire.split_first()?;
-            let (more, rest) = rest.split_at_checked(first.leading_ones() as usize)?;
-            wire = rest;
-            let high = u64::from(*first) & (0xFF >> more.len());
-            let zigzag = more.iter().fold(high, |sum, byte| sum << 8 | u64::from(*byte));
-            Some((zigzag >> 1) as i64 ^ -((zigzag & 1) as i64))
-        };
+        let mut next = || vint::take(&mut wire).map(|zigzag| (zigzag >> 1) as i64 ^ -((zigzag & 1) as i64));
         let (Some(months), Some(days), Some(nanoseconds)) = (next(), next(), next()) else {
             return Err(invalid("a duration is three variable-length integers, and this one is cut short"));
         };
@@ -76,11 +69,7 @@ impl Duration {
     pub fn to_wire(self) -> Vec<u8> {
         let mut wire = Vec::new();
         for field in self.fields() {
-            let zigzag = (field << 1 ^ field >> 63) as u64;
-            let more = ((63 - (zigzag | 1).leading_zeros() as usize) / 7).min(8);
-            let start = wire.len();
-            wire.extend_from_slice(&u128::from(zigzag).to_be_bytes()[15 - more..]);
-            wire[start] |= !(0xFFu16 >> more) as u8;
+            vint::put(&mut wire, (field << 1 ^ field >> 63) as u64);
         }
         wire
     }

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use jiff::tz::TimeZone;
 
-use super::{DataType, Duration, elements, entries, fields, inet_from_wire, integer, number, time};
+use super::{DataType, Duration, entries, fields, inet_from_wire, integer, number, time};
 use super::{quote_name, quote_string};
 
 impl DataType {
@@ -34,8 +34,12 @@ impl DataType {
     }
 
     fn well_formed_text(&self, wire: &[u8], zone: &TimeZone) -> Option<String> {
-        let literals = |parts: super::Parts| {
-            join(parts.zip(self.part_types()).map(|(part, part_type)| part_type.literal(part, zone)))
+        let literals = || {
+            join(
+                self.parts(wire)
+                    .zip(self.part_types())
+                    .map(|(part, part_type)| part_type.literal(part, zone)),
+            )
         };
         Some(match self {
             Self::Ascii | Self::Text => String::from_utf8_lossy(wire).into_owned(),
@@ -60,9 +64,9 @@ impl DataType {
             Self::Timestamp => time::timestamp_text(integer(wire)?, zone),
             Self::TimeUuid | Self::Uuid => uuid::Uuid::from_slice(wire).ok()?.to_string(),
             Self::VarInt => number::varint_from_wire(wire).to_string(),
-            Self::List { .. } => format!("[{}]", literals(elements(wire))),
-            Self::Set { .. } => format!("{{{}}}", literals(elements(wire))),
-            Self::Tuple(_) => format!("({})", literals(fields(wire))),
+            Self::List { .. } | Self::Vector { .. } => format!("[{}]", literals()),
+            Self::Set { .. } => format!("{{{}}}", literals()),
+            Self::Tuple(_) => format!("({})", literals()),
             Self::Map { key, value, .. } => {
                 let pair =
                     |(k, v)| format!("{}: {}", key.literal(Some(k), zone), value.literal(Some(v), zone));

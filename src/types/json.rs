@@ -9,8 +9,8 @@ use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::parse_error::unreadable;
-use super::{DataType, UserType, elements, entries, fields, inet_from_wire, number, quote_name};
-use super::{pack_elements, pack_entries, pack_fields};
+use super::{DataType, UserType, entries, fields, inet_from_wire, number, quote_name};
+use super::{pack_entries, pack_fields};
 use crate::error::{Result, invalid};
 
 impl DataType {
@@ -31,9 +31,8 @@ impl DataType {
             Self::Inet if let Some(address) = inet_from_wire(wire) => {
                 write_json_string(&inet_text(address), out)
             }
-            Self::List { .. } | Self::Set { .. } | Self::Tuple(_) => {
-                let parts = if self.is_collection() { elements(wire) } else { fields(wire) };
-                write_items("[]", parts.zip(self.part_types()), out, |(part, part_type), out| {
+            Self::List { .. } | Self::Set { .. } | Self::Tuple(_) | Self::Vector { .. } => {
+                write_items("[]", self.parts(wire).zip(self.part_types()), out, |(part, part_type), out| {
                     part_type.write_json_or_null(part, out);
                 });
             }
@@ -93,9 +92,12 @@ impl DataType {
                 }
                 self.parse_text(&text, zone)?
             }
-            (Some(b'['), Self::List { element, .. } | Self::Set { element, .. }) => pack_elements(
-                items()?.iter().map(|item| present(element, item.get())).collect::<Result<Vec<_>>>()?,
-            ),
+            (
+                Some(b'['),
+                Self::List { element, .. } | Self::Set { element, .. } | Self::Vector { element, .. },
+            ) => self.sequence_of(
+                &items()?.iter().map(|item| present(element, item.get())).collect::<Result<Vec<_>>>()?,
+            )?,
             (Some(b'['), Self::Tuple(types)) => {
                 let items = Some(items()?).filter(|items| items.len() == types.len()).ok_or_else(mismatch)?;
                 let values = types.iter().zip(items).map(|(field, item)| field.read_json(item.get(), zone));

@@ -8,7 +8,7 @@
 //! | text, blob, inet, duration | the bytes with `00` written as `00 FF`, then `00 01` |
 //! | varint | sign and length, then the shortest two's complement |
 //! | decimal | sign, power of ten, digits without trailing zeros, `00`; inverted if negative |
-//! | collection, tuple, user type | the key form of each part, without trailing nulls, then `END` |
+//! | collection, vector, tuple, user type | the key form of each part, without trailing nulls, then `END` |
 //!
 //! No key form is a prefix of another, so they can be joined, and inverted for descending order.
 
@@ -18,7 +18,7 @@ use num_bigint::{BigInt, Sign};
 use smallvec::SmallVec;
 
 use super::time::{EPOCH_DAY, MILLIS_PER_DAY};
-use super::{DataType, elements, fields, timeuuid};
+use super::{DataType, timeuuid};
 
 /// One or more key forms, joined.
 pub type Key = SmallVec<[u8; INLINE_KEY_BYTES]>;
@@ -172,9 +172,10 @@ impl DataType {
         match self {
             Self::VarInt => write_varint(wire, out),
             Self::Decimal => write_decimal(wire, out),
-            Self::List { .. } | Self::Set { .. } | Self::Map { .. } => self.write_parts(elements(wire), out),
-            Self::Tuple(_) | Self::User { .. } => self.write_parts(fields(wire), out),
-            _ => write_escaped(VALUE, wire, out),
+            Self::Ascii | Self::Blob | Self::Duration | Self::Inet | Self::Text => {
+                write_escaped(VALUE, wire, out)
+            }
+            _ => self.write_parts(self.parts(wire), out),
         }
     }
 

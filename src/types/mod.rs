@@ -10,6 +10,7 @@
 //!
 //! Inside lastn a value is just the bytes of its wire form, and a [`DataType`] says how to read them.
 
+mod class_name;
 mod convert;
 mod data_type;
 mod duration;
@@ -27,6 +28,8 @@ pub mod timeuuid;
 mod token;
 mod validate;
 mod value;
+mod vector;
+mod vint;
 mod wire;
 pub mod words;
 

@@ -71,6 +71,7 @@ impl DataType {
             Self::Ascii | Self::Duration | Self::Text => "write a string",
             Self::List { .. } | Self::Set { .. } => "write a JSON array without nulls",
             Self::Tuple(_) => "write a JSON array with one item for each field",
+            Self::Vector { .. } => "write a JSON array of exactly that many items, without nulls",
             Self::Map { .. } => "write a JSON object without nulls",
             Self::User { .. } => "write a JSON object",
         }
@@ -82,7 +83,7 @@ fn canonical<F: Into<f64> + Copy>(number: F, nan: F) -> F {
     if number.into().is_nan() { nan } else { number }
 }
 
-fn parse_hex(text: &str) -> Option<Vec<u8>> {
+pub(super) fn parse_hex(text: &str) -> Option<Vec<u8>> {
     let digits = text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text);
     let (pairs, []) = digits.as_bytes().as_chunks::<2>() else { return None };
     let digit = |byte: u8| char::from(byte).to_digit(16);

@@ -45,8 +45,24 @@ impl DataType {
             Self::Duration => Duration::from_wire(wire).map(drop),
             Self::List { .. } | Self::Set { .. } | Self::Map { .. } => self.validate_collection(wire),
             Self::Tuple(_) | Self::User { .. } => self.validate_fields(wire),
+            Self::Vector { element, dimension } => self.validate_vector(element, *dimension as usize, wire),
             _ => Ok(()),
         }
+    }
+
+    fn validate_vector(&self, element: &Self, dimension: usize, wire: &[u8]) -> Result<()> {
+        // Any four bytes are a float, so the usual vector needs no look at its elements.
+        let is_right = if *element == Self::Float {
+            wire.len() as u64 == 4 * dimension as u64
+        } else {
+            let mut elements = self.vector_elements(wire);
+            let found =
+                elements.by_ref().try_fold(0, |found, part| element.validate(part).map(|()| found + 1))?;
+            found == dimension && elements.rest.is_empty()
+        };
+        is_right
+            .then_some(())
+            .ok_or_else(|| invalid(format_args!("a {self} takes exactly {dimension} elements")))
     }
 
     fn validate_collection(&self, wire: &[u8]) -> Result<()> {
@@ -81,8 +97,8 @@ impl DataType {
             return Cow::Borrowed(wire);
         }
         Cow::Owned(match self {
-            Self::List { element, .. } => {
-                pack_elements(elements(wire).flatten().map(|item| element.normalize(item)))
+            Self::List { element, .. } | Self::Vector { element, .. } => {
+                self.pack(self.parts(wire).flatten().map(|item| element.normalize(item)))
             }
             Self::Set { element, .. } => {
                 let mut items: Vec<_> =

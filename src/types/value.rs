@@ -59,7 +59,7 @@ pub enum Value {
     Uuid([u8; 16]),
     /// An `inet`.
     Inet(IpAddr),
-    /// A `list`.
+    /// A `list` or a `vector`.
     List(Vec<Value>),
     /// A `set`. One that is read is in order.
     Set(Vec<Value>),
@@ -87,6 +87,13 @@ from_rust!(IpAddr => Inet);
 impl<T: Into<Value>> From<Option<T>> for Value {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Null, Into::into)
+    }
+}
+
+/// A list or vector of floats.
+impl From<&[f32]> for Value {
+    fn from(floats: &[f32]) -> Self {
+        Self::List(floats.iter().copied().map(Self::Float).collect())
     }
 }
 

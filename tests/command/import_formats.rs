@@ -312,3 +312,12 @@ fn what_arrow_and_pandas_say_of_a_column_is_kept_or_refused() {
         );
     }
 }
+
+#[test]
+fn the_lists_of_a_parquet_column_may_span_many_pages() {
+    let bench = Bench::new();
+    bench.cql("CREATE TABLE t (k int PRIMARY KEY, v vector<float, 2>)");
+    bench.run(&["import", "ks.t", &sample("pyarrow-pages.parquet")]).ok();
+    assert_eq!(bench.cql("SELECT count(*) AS n FROM t"), "n\n40\n");
+    assert_eq!(bench.cql("SELECT v FROM t WHERE k = 39"), "v\n\"[39.0,0.5]\"\n");
+}

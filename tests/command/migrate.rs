@@ -1,5 +1,7 @@
 //! From one lastn to another, which speaks as Cassandra does. `migration.py` uses the real one.
 
+use std::io::Write;
+use std::net::TcpListener;
 use std::process::Stdio;
 use std::thread;
 use std::time::Duration;
@@ -189,4 +191,37 @@ fn the_password_of_the_source_is_never_an_argument() {
     Ran::of(to.command(&arguments).env("LASTN_FROM_PASSWORD", "hunter2"), b"").ok();
     // The password for the server here is not offered to the source.
     Ran::of(to.command(&arguments).env("LASTN_PASSWORD", "hunter2"), b"").fails().says("needs a password");
+}
+
+#[test]
+fn a_table_that_cannot_be_copied_does_not_hold_up_the_others() {
+    let (from, to) = (Bench::new(), Bench::new());
+    from.cql(
+        "CREATE TABLE a (k int PRIMARY KEY); CREATE TABLE b (k int PRIMARY KEY, v vector<float, 2>);
+         CREATE TABLE c (k int, n int, v text, PRIMARY KEY (k, n)) WITH COMPACT STORAGE;
+         INSERT INTO b (k, v) VALUES (1, [1, 2]); INSERT INTO c (k, n, v) VALUES (1, 2, 'x');",
+    );
+    to.cql("CREATE TABLE a (other text PRIMARY KEY)");
+    let ran =
+        migrate(&from, &to, &[]).fails().says("1 table NOT MIGRATED").says("ks.a: the table exists here");
+    ran.prints("ks.b: 1 row copied, 1 row verified").prints("ks.c: 1 row copied, 1 row verified");
+    let dump = "SELECT * FROM b; SELECT * FROM c;";
+    assert_eq!(to.cql(dump), from.cql(dump));
+}
+
+#[test]
+fn a_source_that_stops_answering_ends_the_run() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = silent.local_addr().unwrap().to_string();
+    let holder = thread::spawn(move || {
+        let (mut socket, _) = silent.accept().unwrap();
+        // This is READY in version 5.
+        socket.write_all(&[0x85, 0, 0, 0, 2, 0, 0, 0, 0]).unwrap();
+        std::io::copy(&mut socket, &mut std::io::sink())
+    });
+    Bench::new()
+        .run(&["migrate", "ks", "--from", &address, "--timeout", "1"])
+        .fails()
+        .says("lost the connection");
+    assert!(holder.join().unwrap().unwrap() > 0);
 }

@@ -1,4 +1,4 @@
-"""Fills a keyspace in a running Cassandra 5.0, migrates it with a kill in each large table, and compares.
+"""Fills a keyspace in Cassandra 4.1 or 5.0, migrates it with a kill in each large table, and compares.
 
 Usage: python3 tests/command/migration.py LASTN CASSANDRA_HOST:PORT [ROWS]
 
@@ -24,7 +24,18 @@ CREATE TABLE readings (sensor int, ts timestamp, value double, note text, PRIMAR
     AND compaction = {'class': 'TimeWindowCompactionStrategy', 'compaction_window_unit': 'DAYS'};
 CREATE TABLE lists (k int PRIMARY KEY, l list<int>);
 CREATE TABLE totals (k int PRIMARY KEY, n counter);
+CREATE TABLE compact_wide (k int, c int, v text, PRIMARY KEY (k, c)) WITH COMPACT STORAGE;
+CREATE TABLE compact_flat (k int PRIMARY KEY, a int, b text) WITH COMPACT STORAGE;
+INSERT INTO compact_wide (k, c, v) VALUES (1, 2, 'three');
+INSERT INTO compact_flat (k, a, b) VALUES (1, 2, 'three');
+CREATE TABLE queue (k int, c int, v int, PRIMARY KEY (k, c));
 """
+UNSUPPORTED = """
+CREATE TABLE custom (k int PRIMARY KEY, v 'org.apache.cassandra.db.marshal.LexicalUUIDType');
+CREATE TABLE prefixed (k int, c int, d int, v int, PRIMARY KEY (k, c, d)) WITH COMPACT STORAGE;
+INSERT INTO prefixed (k, c, v) VALUES (1, 2, 3);
+"""
+MULTI_CELL_TYPES = ("list<", "set<", "map<", "place")
 LARGE_TABLES = ["lists", "readings", "totals"]
 
 
@@ -63,12 +74,22 @@ def fill(lastn: Path, source: str, rows: int, scratch: Path) -> None:
             "sensor,ts,note",
             (f"{key(n)},later,{stamp(n + 9)}" for n in range(0, rows, 17)),
         ),
-        ("lists", stamps, "k,l", (f'{n},"[{n},1,1]",{stamp(n)}' for n in range(rows // 20))),
         ("totals", [], "k,n", (f"{n},{n - 7}" for n in range(rows // 20))),
     ]:
         path = scratch / "rows.csv"
         path.write_text("\n".join([header + (",written,ttl" if flags else ""), *lines]))
         run(lastn, "import", f"{KEYSPACE}.{table}", path, "--connect", source, *flags)
+
+    insert = "INSERT INTO lists (k, l) VALUES ({0}, [{0}, 1, 1]) USING TIMESTAMP {1} AND TTL {2};"
+    path.write_text("\n".join(insert.format(n, *stamp(n).split(",")) for n in range(rows // 20)))
+    shell("-k", KEYSPACE, "-f", path)
+
+    # A read fails at 100,000 tombstones. A page of the usual size meets more, and a smaller one does not.
+    columns = [f"v{n}" for n in range(60)]
+    shell("-k", KEYSPACE, "-e", f"ALTER TABLE queue ADD ({', '.join(f'{it} int' for it in columns)})")
+    insert = f"INSERT INTO queue (k, v, {', '.join(columns)}, c) VALUES (0, 1, {'null, ' * len(columns)}"
+    path.write_text("\n".join(f"{insert}{n});" for n in range(2500)))
+    shell("-k", KEYSPACE, "-f", path)
 
 
 def migrate(lastn: Path, source: str, target: str, rows: int, state: Path) -> None:
@@ -84,20 +105,30 @@ def migrate(lastn: Path, source: str, target: str, rows: int, state: Path) -> No
         print(f"killed in {table}, after {progress['copied']:,} rows")
     print(run(lastn, *arguments), end="")
 
+    run(lastn, "shell", "--connect", source, "-k", KEYSPACE, "-e", UNSUPPORTED)
+    again = subprocess.run([lastn, *arguments], env=ENVIRONMENT, capture_output=True, text=True, check=False)
+    print(again.stderr, end="")
+    assert again.returncode == 1 and "2 tables NOT MIGRATED" in again.stderr, again
+    assert "queue: 2,500 rows copied, 2,500 rows verified" in again.stdout, again
+
 
 def compare(lastn: Path, source: str, target: str, table: str, scratch: Path) -> Counter[int]:
     """Gives how many cells expire how many seconds later in the copy."""
+    release = run(lastn, "export", "SELECT release_version FROM system.local", "--connect", source)
+    shows_all_times = release.split()[-1].startswith("5.")
     condition = f"keyspace_name = '{KEYSPACE}' AND table_name = '{table}'"
     query = f"SELECT column_name, kind, type FROM system_schema.columns WHERE {condition}"
     columns = [
         json.loads(line)
-        for line in run(lastn, "export", query, "--connect", source, "--format", "json").splitlines()
+        for line in run(lastn, "export", query, "--connect", target, "--format", "json").splitlines()
     ]
     names = [f'"{column["column_name"]}"' for column in columns]
     dated = [
         name
         for name, column in zip(names, columns, strict=True)
-        if column["kind"] in ("regular", "static") and column["type"] != "counter"
+        if column["kind"] in ("regular", "static")
+        and column["type"] != "counter"
+        and (shows_all_times or not column["type"].startswith(MULTI_CELL_TYPES))
     ]
     exact = names + [f"writetime({name})" for name in dated]
     selectors = [*exact, "toUnixTimestamp(now())", *(f"ttl({name})" for name in dated)]
@@ -133,7 +164,7 @@ def main(lastn: Path, source: str, rows: int) -> None:
         scratch = Path(directory)
         fill(lastn, source, rows, scratch)
         migrate(lastn, source, target, rows, scratch / "state.json")
-        for table in ["counts", "every_type", *LARGE_TABLES]:
+        for table in ["compact_flat", "compact_wide", "counts", "every_type", *LARGE_TABLES]:
             shifts = compare(lastn, source, target, table, scratch)
             print(
                 f"{table}: equal values and write times; cells by seconds of shift in expiry: {dict(shifts)}"

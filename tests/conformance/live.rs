@@ -143,7 +143,6 @@ impl Round {
 
     /// Ends early once the servers hold different data, since every later answer could differ for that reason.
     fn play(mut self, findings: &Mutex<Findings>) {
-        let contents = Question::from(self.generator.table.contents_query());
         let mut writes = Vec::new();
         for _ in 0..ROUND_STATEMENTS {
             let question = self.generator.statement();
@@ -161,6 +160,7 @@ impl Round {
                 continue;
             }
             writes.push(question);
+            let contents = Question::from(self.generator.table.contents_query());
             if comparison.verdict != Verdict::Same || writes.len() % WRITES_BETWEEN_CHECKS == 0 {
                 let state = self.compare(&contents);
                 if comparison.verdict == Verdict::Same && findings.lock().is_new(&contents, &state) {
@@ -175,12 +175,44 @@ impl Round {
     fn compare(&mut self, question: &Question) -> Comparison {
         let (cassandra, lastn) = (self.cassandra.ask(question), self.lastn.ask(question));
         let verdict = judge(question, &cassandra.lines, &lastn.lines);
-        match verdict {
+        let mut comparison = match verdict {
             _ if is_beyond_cassandra(question, &cassandra, &lastn) => {
                 Comparison { verdict: Verdict::Addition, cassandra, lastn }
             }
             Verdict::Addition => self.compare_order(question, lastn),
             _ => Comparison { verdict, cassandra, lastn },
+        };
+        if comparison.verdict == Verdict::Different && error_code(&comparison.cassandra.lines).is_some() {
+            comparison.verdict = self.judge_other_refusal(question, &comparison.lastn);
+        }
+        comparison
+    }
+
+    /// Cassandra tells only the first thing that it refuses, so it is asked again without that.
+    fn judge_other_refusal(&mut self, question: &Question, lastn: &Observation) -> Verdict {
+        let text = &question.text;
+        if !text.starts_with("SELECT") {
+            // Documented: wrong options come last here. With right ones, Cassandra must then answer as lastn did.
+            let Some((head, _)) = text.split_once(" WITH ").filter(|_| text.contains(" TABLE ")) else {
+                return Verdict::Different;
+            };
+            let mended = format!("{head} WITH comment = ''");
+            return judge(question, &self.cassandra.ask(&mended.into()).lines, &lastn.lines);
+        }
+        // A query that Cassandra would refuse anyway needs no ALLOW FILTERING, and may take IN beside an index.
+        let mut variants =
+            vec![Question { text: format!("{text} ALLOW FILTERING"), page_size: None, ..question.clone() }];
+        if let Some((_, rest)) = text.split_once(" GROUP BY ") {
+            let ends = [" ORDER BY", " PER PARTITION", " LIMIT", " ALLOW"].map(|clause| rest.find(clause));
+            let keys = &rest[..ends.into_iter().flatten().min().unwrap_or(rest.len())];
+            variants.push(format!("SELECT * FROM {} GROUP BY {keys}", Table::NAME).into());
+        }
+        match variants
+            .iter()
+            .any(|variant| is_beyond_cassandra(question, &self.cassandra.ask(variant), lastn))
+        {
+            true => Verdict::Addition,
+            false => Verdict::Different,
         }
     }
 
@@ -258,7 +290,14 @@ impl Comparison {
             Verdict::JavaException => format!("JavaException, {:.70}", self.cassandra.message),
             verdict => format!("{verdict:?}"),
         };
-        format!("{}: {outcome}", if question.text.starts_with("SELECT") { "reads" } else { "writes" })
+        let kind = match question.text.split(' ').next() {
+            _ if question.is_mangled => "mistakes",
+            Some("SELECT") if question.text.contains(" GROUP BY ") => "groupings",
+            Some("SELECT") => "reads",
+            Some("CREATE" | "ALTER" | "DROP") => "schema changes",
+            _ => "writes",
+        };
+        format!("{kind}: {outcome}")
     }
 
     /// Differences of one kind probably have one cause.

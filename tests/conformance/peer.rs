@@ -32,6 +32,8 @@ pub struct Question {
     pub shape_only: bool,
     /// Whether to compare which markers a driver should route by.
     pub with_routing: bool,
+    /// Whether the generator has made a mistake of typing in it.
+    pub is_mangled: bool,
 }
 
 impl<T: Into<String>> From<T> for Question {
@@ -113,7 +115,8 @@ impl Peer {
     fn observe(&mut self, question: &Question, seen: &mut Observation) -> Result<(), Refusal> {
         let (mut prepared, mut values) = (None, ValueBuffer::default());
         if !question.values.is_empty() {
-            let Answer::Prepared(statement) = self.call(&Command::Prepare(&question.text), question)? else {
+            let Answer::Prepared(statement) = self.call(&Command::Prepare(&question.text, None), question)?
+            else {
                 panic!("PREPARE gave no statement: {question}")
             };
             seen.lines.push(format!("markers {}", heading(&statement.variables)));

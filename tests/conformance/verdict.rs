@@ -25,6 +25,8 @@ pub fn judge(question: &Question, cassandra: &[String], lastn: &[String]) -> Ver
         (_, Some(SERVER_ERROR | PROTOCOL_ERROR)) => Verdict::Different,
         _ if cassandra == lastn => Verdict::Same,
         (Some(SERVER_ERROR | PROTOCOL_ERROR | READ_FAILURE | WRITE_FAILURE), _) => Verdict::JavaException,
+        // Documented: lastn's grammar is wider, so it may find what is wrong only after parsing.
+        (Some(SYNTAX_ERROR), Some(INVALID)) if question.is_mangled => Verdict::Same,
         (Some(code), None) if addition(question).is_some_and(|it| it.refusal() == code) => Verdict::Addition,
         _ => Verdict::Different,
     }

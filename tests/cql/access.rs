@@ -146,11 +146,11 @@ fn traces_and_the_catalog_show_a_role_only_its_own() {
         ];
         tables.map(|table| session.rows(&format!("SELECT * FROM {table}")).len())
     };
-    assert_eq!((counts(&app), counts(&db.session)), ([0; 4], [1; 4]));
+    assert_eq!((counts(&app), counts(&db.session)), ([0; 4], [1, 1, 1, 2]));
     assert!(app.rows("SELECT * FROM system_traces.events").is_empty());
     db.run("GRANT SELECT ON t TO app");
     assert!(!app.trace("SELECT * FROM t").is_empty());
-    assert_eq!((counts(&app), counts(&db.session)), ([1; 4], [2, 1, 1, 1]));
+    assert_eq!((counts(&app), counts(&db.session)), ([1, 1, 1, 2], [2, 1, 1, 2]));
 }
 
 #[test]

@@ -18,16 +18,8 @@ fn a_syntax_error_says_where_and_what_was_expected() {
         ("INSERT INTO t (p) VALUES ('it''s)", "line 1:27 this string", "never closed"),
         ("SELECT * FROM t /* LIMIT 1", "line 1:17 this string", "never closed"),
         ("CREATE MATERIALIZED VIEW v AS SELECT", "line 1:8 materialized views", "not supported by lastn"),
-        (
-            "CREATE TABLE t (p int PRIMARY KEY, v vector<float, 3>)",
-            "line 1:38 vectors",
-            "not supported by lastn",
-        ),
-        (
-            "CREATE TABLE t (p int PRIMARY KEY) WITH COMPACT STORAGE",
-            "line 1:41 COMPACT STORAGE",
-            "not supported by lastn",
-        ),
+        ("CREATE TRIGGER audit ON t USING 'x'", "line 1:8 triggers", "not supported by lastn"),
+        ("CREATE FUNCTION f (x int)", "line 1:8 user functions", "not supported by lastn"),
     ] {
         let message = parse(text).unwrap_err().to_string();
         assert!(message.starts_with(start) && message.ends_with(end), "{text}: {message}");

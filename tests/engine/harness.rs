@@ -108,6 +108,7 @@ impl Store {
                 name: "ks".into(),
                 replication: Default::default(),
                 durable_writes: true,
+                tablets: Default::default(),
                 tables: Default::default(),
                 types: Default::default(),
             });

@@ -34,7 +34,7 @@ fn nothing_runs_before_a_log_in() {
         (Command::LogIn(b"admin"), 0x0100),
         (query(long.trim()), 0x000A),
         (query(&long), 0x2200),
-        (Command::Prepare("SELECT * FROM k.t"), 0x000A),
+        (Command::Prepare("SELECT * FROM k.t", None), 0x000A),
         (Command::Batch(BatchKind::Logged, vec![], Parameters::default()), 0x000A),
         (Command::Register(vec!["SCHEMA_CHANGE"]), 0x000A),
         (Command::Startup(vec![("CQL_VERSION", "3.0.0")]), 0x000A),

@@ -11,7 +11,7 @@ const PROTOCOL_ERROR: i32 = 0x000A;
 #[test]
 fn other_versions_get_the_refusal_that_drivers_downgrade_on() {
     let server = serve(|_| {});
-    for version in [0x42, 0x41, 5, 2, 1] {
+    for version in [0x42, 0x41, 6, 2, 1] {
         let mut socket = Socket::open(server.address());
         socket.send_bytes(&[version, 0, 0, 7, 5, 0, 0, 0]);
         let (header, answer) = socket.receive();
@@ -20,7 +20,7 @@ fn other_versions_get_the_refusal_that_drivers_downgrade_on() {
             answer.into_error().to_string(),
             format!(
                 "Invalid or unsupported protocol version ({version}); \
-                 the lowest supported version is 3 and the greatest is 4"
+                 the lowest supported version is 3 and the greatest is 5"
             )
         );
         socket.assert_closed();
@@ -100,9 +100,19 @@ fn a_frame_may_arrive_a_byte_at_a_time() {
 #[test]
 fn every_version_and_compression_carries_small_and_large_values() {
     let server = serve(|_| {});
-    for version in [Version::V3, Version::V4] {
+    for version in [Version::V3, Version::V4, Version::V5] {
         for compression in [None, Some(Compression::Lz4), Some(Compression::Snappy)] {
-            let options = ConnectOptions { version, compression, ..patient() };
+            let options = ConnectOptions { version: Some(version), compression, ..patient() };
+            if (version, compression) == (Version::V5, Some(Compression::Snappy)) {
+                assert!(
+                    Connection::open(server.address(), &options)
+                        .err()
+                        .unwrap()
+                        .to_string()
+                        .contains("use lz4")
+                );
+                continue;
+            }
             let mut connection = Connection::open(server.address(), &options).unwrap();
             let insert = connection.prepare("INSERT INTO k.t (p, t, v) VALUES (1, 1, ?)").unwrap();
             for length in [3, 3000, 300_000] {
@@ -127,7 +137,7 @@ fn mutated_requests_get_one_answer_each_and_no_server_error() {
         Command::Run(source, Parameters { timestamp: Some(5), ..Parameters::with(values) }),
         Command::Run(StatementRef::Text("SELECT t, v FROM k.t WHERE p = 1 AND t > 0 LIMIT 5"), paged),
         Command::Batch(BatchKind::Logged, vec![BatchItem { source, values }; 2], Parameters::default()),
-        Command::Prepare("UPDATE k.t SET v = :v WHERE p = 1 AND t IN (1, 2)"),
+        Command::Prepare("UPDATE k.t SET v = :v WHERE p = 1 AND t IN (1, 2)", None),
     ];
     let mut socket = Socket::started(&server);
     let mut rng = fastrand::Rng::with_seed(1);

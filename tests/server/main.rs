@@ -17,3 +17,4 @@ mod operations;
 mod pool;
 mod serving;
 mod tail;
+mod version_5;

@@ -64,7 +64,7 @@ fn assert_reads_after(change: &str, expected: &str) {
             "CREATE TYPE k.u (x int); CREATE TABLE k.m (p int PRIMARY KEY, u frozen<u>, v int, w int);
              INSERT INTO k.m (p, u, v, w) VALUES (1, {x: 2}, 3, 4)",
         );
-        let options = ConnectOptions { version, ..patient() };
+        let options = ConnectOptions { version: Some(version), ..patient() };
         let open_connection = |server: &Server| Connection::open(server.address(), &options).unwrap();
         let mut clients = [Driver::Java, Driver::Go].map(|driver| {
             let mut connection = open_connection(&server);

@@ -104,7 +104,7 @@ struct BrokenClock(AtomicBool);
 
 impl Clock for BrokenClock {
     fn now(&self) -> UnixMicros {
-        let in_request = std::thread::current().name() == Some("lastn-server");
+        let in_request = matches!(std::thread::current().name(), Some("lastn-server" | "lastn-pool"));
         assert!(!(in_request && self.0.load(Ordering::SeqCst)), "a panic that the test asked for");
         SystemClock.now()
     }

@@ -61,14 +61,17 @@ impl TableName {
         }
         listed.sort();
         // The protocol gives whole types, user types' fields included, but not whether they are frozen.
-        let names = list(listed.iter().map(|column| quote_name(&column.2)));
-        let statement = client.prepare(&format!("SELECT {names} FROM {self}"))?;
-        let columns =
-            listed.into_iter().zip(&statement.result.specs).map(|((role, _, name, frozen), spec)| Target {
-                name,
-                role,
-                data_type: if frozen { spec.data_type.clone().freeze() } else { spec.data_type.clone() },
-            });
+        let statement = client.prepare(&format!("SELECT * FROM {self}"))?;
+        let types: BTreeMap<_, _> =
+            statement.result.specs.iter().map(|spec| (&*spec.name, &spec.data_type)).collect();
+        // For a compact table, Cassandra lists hidden columns. If the clustering column is one, it calls the others static.
+        listed.retain(|column| types.contains_key(&*column.2));
+        let has_clustering = listed.iter().any(|column| column.0 == Role::Clustering);
+        let columns = listed.into_iter().map(|(role, _, name, frozen)| {
+            let data_type = types[&*name].clone();
+            let role = if role == Role::Static && !has_clustering { Role::Regular } else { role };
+            Target { name, role, data_type: if frozen { data_type.freeze() } else { data_type } }
+        });
         Ok(Some(columns.collect()))
     }
 

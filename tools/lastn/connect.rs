@@ -51,6 +51,9 @@ pub struct ConnectionArgs {
     /// The zone of times that name none, such as Europe/Paris or +01:00 [default: the server's]
     #[arg(long, env = "LASTN_TIMEZONE", value_name = "ZONE", value_parser = parse_zone, allow_hyphen_values = true)]
     pub timezone: Option<TimeZone>,
+    /// How long to wait for an answer.
+    #[arg(skip)]
+    pub timeout: Option<Duration>,
 }
 
 fn parse_zone(name: &str) -> Result<TimeZone, &'static str> {
@@ -112,7 +115,7 @@ impl ConnectionArgs {
     /// Connects, and creates the data directory if it does not exist.
     pub fn open_or_create(&self) -> Result<Client> {
         let zone = self.timezone.clone().unwrap_or_else(TimeZone::system);
-        let mut options = ConnectOptions::default();
+        let mut options = ConnectOptions { timeout: self.timeout, ..ConnectOptions::default() };
         let (address, local) = match self.location() {
             DataLocation::Server(address) => {
                 options.login =

@@ -42,6 +42,10 @@ enum Suite {
     Sizing,
     /// Ingest over HTTP, and tails
     Live,
+    /// The server's CPU time on version 5 of the protocol, beside version 4
+    Protocol,
+    /// The nearest vectors, beside DuckDB
+    Vectors,
     /// Many abuses at once for 20 minutes, with kills; it runs only when asked for
     Stress,
     /// This build of the server beside the one that --baseline names; it runs only when asked for
@@ -127,6 +131,8 @@ async fn main() -> Result<()> {
             Suite::Stress => suites::stress::measure(&plan),
             Suite::Kafka => suites::kafka::measure(),
             Suite::Import => suites::import::measure(&plan).await,
+            Suite::Protocol => suites::protocol::measure(&plan).await,
+            Suite::Vectors => suites::vectors::measure(&plan).await,
             Suite::Live => suites::live::measure(&plan).await,
             Suite::Rollup => suites::rollup::measure(&plan).await,
         };

@@ -28,6 +28,16 @@ impl Process {
         Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32)
     }
 
+    /// Like [`Self::cpu`], but to the nanosecond. It leaves out threads that have ended.
+    pub fn precise_cpu(&self) -> Result<Duration> {
+        let mut nanos = 0;
+        for thread in fs::read_dir(format!("/proc/{}/task", self.0.id()))? {
+            let stat = fs::read_to_string(thread?.path().join("schedstat")).unwrap_or_default();
+            nanos += stat.split(' ').next().and_then(|running| running.parse::<u64>().ok()).unwrap_or(0);
+        }
+        Ok(Duration::from_nanos(nanos))
+    }
+
     /// Waits until its background work is done, which is when it uses under a tenth of a core.
     pub fn settle(&self) -> Result<()> {
         const STEP: Duration = Duration::from_millis(400);

@@ -15,10 +15,14 @@ pub struct Select {
     pub fill: Option<Fill>,
     pub having: Option<Expr>,
     pub order_by: Vec<SortKey>,
+    /// The column and the vector of an `ORDER BY column ANN OF vector`.
+    pub nearest: Option<(String, Expr)>,
     pub per_partition_limit: Option<Expr>,
     pub limit: Option<Expr>,
     pub offset: Option<Expr>,
     pub allow_filtering: bool,
+    /// The duration after USING TIMEOUT.
+    pub timeout: Option<Expr>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +110,7 @@ pub enum Operation {
 pub struct Using {
     pub ttl: Option<Expr>,
     pub timestamp: Option<Expr>,
+    pub timeout: Option<Expr>,
 }
 
 /// The IF clause.

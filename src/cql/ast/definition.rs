@@ -37,6 +37,7 @@ pub struct TableLayout {
     /// Every PRIMARY KEY that was written. A valid table has exactly one.
     pub primary_keys: Vec<PrimaryKey>,
     pub clustering_order: Vec<Ordering>,
+    pub is_compact: bool,
     pub properties: Properties,
 }
 
@@ -64,7 +65,10 @@ pub enum Alteration {
     Drop {
         columns: Vec<String>,
         lenient: bool,
+        /// The time after USING TIMESTAMP.
+        through_micros: Option<i64>,
     },
+    DropCompactStorage,
     Rename {
         pairs: Vec<(String, String)>,
         lenient: bool,

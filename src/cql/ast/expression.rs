@@ -157,6 +157,8 @@ pub enum Type {
     Set(Box<Type>),
     Map(Box<Type>, Box<Type>),
     Tuple(Vec<Type>),
+    /// The type of the elements, and their number.
+    Vector(Box<Type>, i32),
     Frozen(Box<Type>),
     User(Name),
 }

@@ -24,6 +24,7 @@ pub enum Statement {
     Truncate {
         table: Name,
         cut: Option<Cut>,
+        timeout: Option<Expr>,
     },
     /// Flushes one table, or every table if none is named.
     Flush(Option<Name>),
@@ -42,6 +43,22 @@ pub enum Statement {
     Access(Access),
     /// A `DROP … IF EXISTS` of something that lastn never has, such as a materialized view.
     Nothing,
+}
+
+impl Statement {
+    /// Removes the duration after USING TIMEOUT, which concerns the whole statement.
+    pub fn take_timeout(&mut self) -> Option<Expr> {
+        match self {
+            Self::Select(select) | Self::Explain(select) => select.timeout.take(),
+            Self::Write(write) => write.using.timeout.take().or(match &mut write.action {
+                Action::InsertSelect { query, .. } => query.timeout.take(),
+                _ => None,
+            }),
+            Self::Batch(batch) => batch.using.timeout.take(),
+            Self::Truncate { timeout, .. } => timeout.take(),
+            _ => None,
+        }
+    }
 }
 
 /// The name of a table, type, index or function.

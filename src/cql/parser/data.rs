@@ -61,11 +61,13 @@ pub fn select(i: Input) -> Parsed<Select> {
     let (i, group_by) = clause("GROUP BY", list(",", selector)).map(Option::unwrap_or_default).parse(i)?;
     let (i, fill) = if group_by.is_empty() { (i, None) } else { clause("FILL", parens(fill)).parse(i)? };
     let (i, having) = clause("HAVING", selector).parse(i)?;
-    let (i, order_by) = clause("ORDER BY", list(",", ordering)).map(Option::unwrap_or_default).parse(i)?;
+    let (i, (order_by, nearest)) = clause("ORDER BY", order).map(Option::unwrap_or_default).parse(i)?;
     let (i, per_partition_limit) = clause("PER PARTITION LIMIT", integer).parse(i)?;
     let (i, limit) = clause("LIMIT", integer).parse(i)?;
     let (i, offset) = clause("OFFSET", integer).parse(i)?;
     let (i, allow_filtering) = i.accept("ALLOW FILTERING");
+    // ScyllaDB's BYPASS CACHE is a hint, which a cache that resists scans does not need.
+    let (i, timeout) = clause("USING TIMEOUT", duration).parse(i.accept("BYPASS CACHE").0)?;
     let select = Select {
         json,
         distinct,
@@ -76,10 +78,12 @@ pub fn select(i: Input) -> Parsed<Select> {
         fill,
         having,
         order_by,
+        nearest,
         per_partition_limit,
         limit,
         offset,
         allow_filtering,
+        timeout,
     };
     Ok((i, select))
 }
@@ -100,13 +104,30 @@ fn fill(i: Input) -> Parsed<Fill> {
     alt((|i| Input::choose(i, &ways), constant)).parse(i).map_err(|_| i.expected("a constant"))
 }
 
-fn ordering(i: Input) -> Parsed<SortKey> {
-    let (i, expr) = selector(i)?;
-    if i.sees("ANN") {
-        return Err(i.unsupported("vectors are"));
+/// The keys of an ORDER BY, or else the column and vector of its ANN OF.
+type Order = (Vec<SortKey>, Option<(String, Expr)>);
+
+fn order(i: Input) -> Parsed<Order> {
+    let (rest, mut items) = list(",", (selector, clause("ANN OF", term), opt(direction))).parse(i)?;
+    if items.iter().all(|(_, target, _)| target.is_none()) {
+        let keys = items
+            .into_iter()
+            .map(|(expr, _, descending)| SortKey { expr, descending: descending == Some(true) });
+        return Ok((rest, (keys.collect(), None)));
     }
-    let (i, descending) = opt(direction).parse(i)?;
-    Ok((i, SortKey { expr, descending: descending == Some(true) }))
+    match items.pop().filter(|_| items.is_empty()) {
+        Some((Expr::Column(column), Some(target), None | Some(false))) => {
+            Ok((rest, (Vec::new(), Some((column, target)))))
+        }
+        _ => Err(i.refuse(
+            ErrorKind::Invalid,
+            "ANN OF orders by one column, nearest first; drop DESC and other orders",
+        )),
+    }
+}
+
+fn duration(i: Input) -> Parsed<Expr> {
+    constant(LiteralKind::Duration, "a duration").parse(i)
 }
 
 fn write(i: Input) -> Parsed<Write> {
@@ -135,11 +156,30 @@ fn insert(i: Input) -> Parsed<Write> {
 }
 
 fn using(i: Input) -> Parsed<Using> {
-    let setting = (|i| Input::choose(i, &[("TTL", true), ("TIMESTAMP", false)]), integer);
+    using_some(i, &[("TTL", Setting::Ttl), ("TIMESTAMP", Setting::Timestamp), ("TIMEOUT", Setting::Timeout)])
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Setting {
+    Ttl,
+    Timestamp,
+    Timeout,
+}
+
+fn using_some<'a>(i: Input<'a>, allowed: &[(&'static str, Setting)]) -> Parsed<'a, Using> {
+    let setting = |i: Input<'a>| {
+        let (i, setting) = i.choose(allowed)?;
+        let (i, value) = if setting == Setting::Timeout { duration(i) } else { integer(i) }?;
+        Ok((i, (setting, value)))
+    };
     let (i, settings) = clause("USING", list("AND", setting)).parse(i)?;
     let mut using = Using::default();
-    for (is_ttl, value) in settings.into_iter().flatten() {
-        *(if is_ttl { &mut using.ttl } else { &mut using.timestamp }) = Some(value);
+    for (setting, value) in settings.into_iter().flatten() {
+        *match setting {
+            Setting::Ttl => &mut using.ttl,
+            Setting::Timestamp => &mut using.timestamp,
+            Setting::Timeout => &mut using.timeout,
+        } = Some(value);
     }
     Ok((i, using))
 }
@@ -209,9 +249,9 @@ fn assignment(i: Input) -> Parsed<Assignment> {
 fn delete(i: Input) -> Parsed<Write> {
     let (i, action) = commas(part).map(Action::Delete).parse(i.expect("DELETE")?)?;
     let (i, table) = qualified_name(i.expect("FROM")?)?;
-    let (i, timestamp) = clause("USING TIMESTAMP", integer).parse(i)?;
+    let (i, using) = using_some(i, &[("TIMESTAMP", Setting::Timestamp), ("TIMEOUT", Setting::Timeout)])?;
     let (i, (conditions, if_clause)) = (conditions, if_clause).parse(i.expect("WHERE")?)?;
-    Ok((i, Write { table, action, using: Using { ttl: None, timestamp }, conditions, if_clause }))
+    Ok((i, Write { table, action, using, conditions, if_clause }))
 }
 
 fn batch(i: Input) -> Parsed<Batch> {
@@ -236,5 +276,6 @@ fn truncate(i: Input) -> Parsed<Statement> {
         Cut { column, operator, value, is_dry_run: dry_run.is_some() }
     });
     let (i, (table, cut)) = (table, clause("WHERE", cut)).parse(i.expect("TRUNCATE")?)?;
-    Ok((i, Statement::Truncate { table, cut }))
+    let (i, timeout) = clause("USING TIMEOUT", duration).parse(i)?;
+    Ok((i, Statement::Truncate { table, cut, timeout }))
 }

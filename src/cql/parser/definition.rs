@@ -8,7 +8,7 @@ use nom::combinator::opt;
 use nom::sequence::{delimited, preceded, separated_pair};
 
 use super::data::{direction, select};
-use super::expression::{data_type, integer, literal, native_type};
+use super::expression::{data_type, literal, native_type, number};
 use super::input::{Input, Parsed, clause, commas, list, lit, name, parens, qualified_name, string};
 use crate::cql::TokenKind;
 use crate::cql::ast::{
@@ -17,6 +17,7 @@ use crate::cql::ast::{
 };
 use crate::error::ErrorKind;
 use crate::schema::{IndexTarget, Property};
+use crate::types::DataType;
 
 pub fn statement(i: Input) -> Parsed<Statement> {
     alt((drop_nothing, alt((create, alter, drop)).map(Statement::Define), describe)).parse(i)
@@ -115,23 +116,7 @@ fn field(i: Input) -> Parsed<ColumnDefinition> {
 
 /// The built-in type that a Java class name stands for.
 fn class_type(class: &str) -> Option<Type> {
-    let short =
-        class.strip_prefix("org.apache.cassandra.db.marshal.").unwrap_or(class).strip_suffix("Type")?;
-    let name = match short {
-        "UTF8" => "text",
-        "Int32" => "int",
-        "Long" => "bigint",
-        "Bytes" => "blob",
-        "Integer" => "varint",
-        "Short" => "smallint",
-        "Byte" => "tinyint",
-        "InetAddress" => "inet",
-        "SimpleDate" => "date",
-        "Date" => "timestamp",
-        "CounterColumn" => "counter",
-        same => same,
-    };
-    super::parse_type(name).ok().filter(|parsed| matches!(parsed, Type::Native(_)))
+    DataType::from_class_name(class).and_then(|known| super::parse_type(&known.to_string()).ok())
 }
 
 fn column(i: Input) -> Parsed<ColumnDefinition> {
@@ -166,7 +151,7 @@ fn layout(i: Input) -> Parsed<TableLayout> {
     let (mut i, mut more) = i.accept("WITH");
     while more {
         if i.sees("COMPACT") && i.next().sees("STORAGE") {
-            return Err(i.unsupported("COMPACT STORAGE is"));
+            (i, layout.is_compact) = (i.next().next(), true);
         } else if let (rest, true) = i.accept("CLUSTERING ORDER BY") {
             let ordering = (name, direction).map(|(column, descending)| Ordering { column, descending });
             let (rest, order) = parens(list(",", ordering)).parse(rest)?;
@@ -254,12 +239,11 @@ fn add_columns(i: Input) -> Parsed<Alteration> {
 fn drop_columns(i: Input) -> Parsed<Alteration> {
     let (i, lenient) = i.expect("DROP")?.accept("IF EXISTS");
     if i.sees("COMPACT") && i.next().sees("STORAGE") {
-        return Err(i.unsupported("COMPACT STORAGE is"));
+        return Ok((i.next().next(), Alteration::DropCompactStorage));
     }
     let (i, columns) = alt((name.map(|only| vec![only]), parens(list(",", name)))).parse(i)?;
-    // The timestamp is ignored, because a dropped column's cells are hidden whatever their write time.
-    let (i, _) = clause("USING TIMESTAMP", integer).parse(i)?;
-    Ok((i, Alteration::Drop { columns, lenient }))
+    let (i, through_micros) = clause("USING TIMESTAMP", number).parse(i)?;
+    Ok((i, Alteration::Drop { columns, lenient, through_micros }))
 }
 
 fn rename(i: Input) -> Parsed<Alteration> {

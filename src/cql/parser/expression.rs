@@ -273,6 +273,13 @@ pub fn integer(i: Input) -> Parsed<Expr> {
     constant(LiteralKind::Integer, "an integer").parse(i)
 }
 
+/// An integer that is written out.
+pub fn number<T: std::str::FromStr>(i: Input) -> Parsed<T> {
+    let (rest, literal) = literal(i).map_err(|_| i.expected("an integer"))?;
+    let number = literal.text.parse().ok().filter(|_| literal.kind == LiteralKind::Integer);
+    Ok((rest, number.ok_or_else(|| i.expected("an integer that fits"))?))
+}
+
 pub fn native_type(i: Input) -> Parsed<DataType> {
     let native = i.peek().and_then(|token| DataType::scalar(token.text));
     Ok((i.next(), native.ok_or_else(|| i.expected("a type"))?))
@@ -298,7 +305,10 @@ pub fn data_type(i: Input) -> Parsed<Type> {
             let entry = separated_pair(boxed(), lit(","), boxed());
             angles(entry).map(|(key, value)| Type::Map(key, value)).parse(i.next())
         }
-        Some("vector") => Err(i.unsupported("vectors are")),
+        Some("vector") => {
+            let parts = separated_pair(boxed(), lit(","), number);
+            angles(parts).map(|(element, dimension)| Type::Vector(element, dimension)).parse(i.next())
+        }
         _ => Err(i.expected("a type")),
     }
 }

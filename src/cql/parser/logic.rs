@@ -14,9 +14,9 @@ use crate::cql::ast::{Case, Expr, Name, Operator};
 pub type Operand = fn(Input) -> Parsed<Expr>;
 
 /// The words that can follow an expression and are not reserved.
-const FOLLOWING_WORDS: [&str; 14] = [
-    "BETWEEN", "CONTAINS", "ELSE", "END", "ESCAPE", "FILL", "GROUP", "HAVING", "ILIKE", "LIKE", "OFFSET",
-    "PER", "THEN", "WHEN",
+const FOLLOWING_WORDS: [&str; 16] = [
+    "ANN", "BETWEEN", "BYPASS", "CONTAINS", "ELSE", "END", "ESCAPE", "FILL", "GROUP", "HAVING", "ILIKE",
+    "LIKE", "OFFSET", "PER", "THEN", "WHEN",
 ];
 
 pub fn disjunction(i: Input, operand: Operand) -> Parsed<Expr> {

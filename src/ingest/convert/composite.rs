@@ -37,8 +37,11 @@ type Parsed<T> = Result<T, String>;
 impl<'a> Parser<'a> {
     fn composite(&mut self, data_type: &DataType) -> Parsed<Vec<u8>> {
         match data_type {
-            DataType::List { element, .. } | DataType::Set { element, .. } => {
-                self.items(|parser| parser.element(element, false)).map(types::pack_elements)
+            DataType::List { element, .. }
+            | DataType::Set { element, .. }
+            | DataType::Vector { element, .. } => {
+                let elements = self.items(|parser| parser.element(element, false))?;
+                data_type.sequence_of(&elements).map_err(|error| error.to_string())
             }
             DataType::Map { key, value, .. } => {
                 let entry = |parser: &mut Self| {

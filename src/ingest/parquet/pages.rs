@@ -8,7 +8,7 @@ use std::fs::File;
 use std::io::{Cursor, Read};
 use std::os::unix::fs::FileExt;
 use std::panic::{self, AssertUnwindSafe};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Once};
 use std::thread;
 
@@ -92,11 +92,13 @@ pub(super) struct CheckedFile {
     pub file: Arc<File>,
     bytes: u64,
     inflated_bytes: AtomicU64,
+    /// Whether the next reader starts after a header that was checked already.
+    is_past_header: AtomicBool,
 }
 
 impl CheckedFile {
     pub fn new(file: Arc<File>, bytes: u64) -> Self {
-        Self { file, bytes, inflated_bytes: AtomicU64::new(0) }
+        Self { file, bytes, inflated_bytes: 0.into(), is_past_header: false.into() }
     }
 
     /// Adds to the count of inflated bytes, and fails if that passes the limit for a file of this size.
@@ -120,6 +122,10 @@ impl ChunkReader for CheckedFile {
     fn get_read(&self, start: u64) -> Result<Self::T> {
         let mut first = [0; 8];
         self.file.read_exact_at(&mut first, start)?;
+        let reader = Cursor::new(first).chain(self.file.get_read(start + first.len() as u64)?);
+        if self.is_past_header.swap(false, Ordering::Relaxed) {
+            return Ok(reader);
+        }
         // Thrift's compact form: 0x15 starts the next field as an i32, which is a zigzag varint.
         let [0x15, 0..0x80, 0x15, size @ ..] = first else { return Err(damaged("a page has no header")) };
         let bytes = varint(&size).ok_or_else(|| damaged("a page has no size"))? >> 1;
@@ -130,7 +136,7 @@ impl ChunkReader for CheckedFile {
             );
         }
         self.charge(bytes)?;
-        Ok(Cursor::new(first).chain(self.file.get_read(start + first.len() as u64)?))
+        Ok(reader)
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> Result<Bytes> {
@@ -146,6 +152,8 @@ pub(super) struct CheckedPages {
     pub reader: SerializedPageReader<CheckedFile>,
     pub checked_file: Arc<CheckedFile>,
     pub is_repeated: bool,
+    /// Whether the crate has read the next page's header, as it does to learn where a list ends.
+    pub has_peeked: bool,
 }
 
 impl Iterator for CheckedPages {
@@ -158,6 +166,7 @@ impl Iterator for CheckedPages {
 
 impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>> {
+        self.checked_file.is_past_header.store(std::mem::take(&mut self.has_peeked), Ordering::Relaxed);
         let Some(page) = self.reader.get_next_page()? else { return Ok(None) };
         let values = u64::from(page.num_values());
         if page.is_dictionary_page() && values > page.buffer().len() as u64 + 2 {
@@ -168,14 +177,16 @@ impl PageReader for CheckedPages {
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
-        self.reader.peek_next_page()
+        self.reader.peek_next_page().inspect(|next| self.has_peeked = next.is_some())
     }
 
     fn skip_next_page(&mut self) -> Result<()> {
+        self.has_peeked = false;
         self.reader.skip_next_page()
     }
 
     fn at_record_boundary(&mut self) -> Result<bool> {
-        self.reader.at_record_boundary()
+        // Only a page that states its rows is sure to start with one.
+        Ok(self.peek_next_page()?.is_none_or(|next| next.num_rows.is_some()))
     }
 }

@@ -193,7 +193,12 @@ impl ParquetReader {
                 let reader =
                     SerializedPageReader::new(self.checked_file.clone(), chunk, self.rows_in_group, None)?;
                 let is_repeated = chunk.column_descr().max_rep_level() > 0;
-                let pages = CheckedPages { reader, checked_file: self.checked_file.clone(), is_repeated };
+                let pages = CheckedPages {
+                    reader,
+                    checked_file: self.checked_file.clone(),
+                    is_repeated,
+                    has_peeked: false,
+                };
                 self.cursors
                     .push(LeafCursor::new(get_column_reader(chunk.column_descr_ptr(), Box::new(pages))));
             }

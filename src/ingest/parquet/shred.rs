@@ -142,7 +142,7 @@ fn field(
     };
     let mut part = |name: &str, data_type, repetition| field(name, data_type, repetition, leaves);
     let (logical, fields) = match data_type {
-        DataType::List { element, .. } | DataType::Set { element, .. } => {
+        DataType::List { element, .. } | DataType::Set { element, .. } | DataType::Vector { element, .. } => {
             let entry = vec![part("element", element, Repetition::OPTIONAL)?];
             (Some(LogicalType::List), vec![group("list", Repetition::REPEATED, None, entry)?])
         }
@@ -178,7 +178,7 @@ fn visit_leaves(data_type: &DataType, visit: &mut impl FnMut(&DataType)) {
 /// How many parts an entry of a collection has. A tuple or user type is all one entry.
 fn entry_width(data_type: &DataType) -> usize {
     match data_type {
-        DataType::List { .. } | DataType::Set { .. } => 1,
+        DataType::List { .. } | DataType::Set { .. } | DataType::Vector { .. } => 1,
         DataType::Map { .. } => 2,
         _ => usize::MAX,
     }
@@ -219,10 +219,10 @@ fn shred(
             emit(*leaf, levels, Some(wire));
             *leaf += 1;
         }
-        Some(wire) if data_type.is_collection() => {
-            let (first, width, mut parts) = (*leaf, entry_width(data_type), types::elements(wire));
+        Some(wire) if entry_width(data_type) < usize::MAX => {
+            let (first, width, mut parts) = (*leaf, entry_width(data_type), data_type.parts(wire).peekable());
             (levels.definition, levels.collections) = (levels.definition + 1, levels.collections + 1);
-            for _ in 0..types::element_count(wire).min(wire.len()) {
+            while parts.peek().is_some() {
                 *leaf = first;
                 for (index, part) in data_type.part_types().take(width).enumerate() {
                     shred(part, parts.next().flatten(), index + 1 == width, levels, leaf, emit);

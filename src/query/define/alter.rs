@@ -4,9 +4,11 @@ use super::table::{add_column, check_column_name, check_counters, sort_columns};
 use super::{EditResult, SchemaEditor, options, retention, rollup};
 use crate::cql::ast::{Alteration, ColumnDefinition};
 use crate::error::{self, ErrorKind, Result};
+use crate::query::Context;
 use crate::query::lookup::{column_index, find_user_table};
 use crate::query::typing::is_assignable;
-use crate::schema::{DroppedColumn, Table};
+use crate::schema::{DroppedColumn, Permission, Table};
+use crate::storage::Budget;
 use crate::types::DataType;
 
 impl SchemaEditor<'_> {
@@ -27,10 +29,18 @@ impl SchemaEditor<'_> {
                 }
                 sort_columns(&mut table);
             }
-            Alteration::Drop { columns, lenient } => {
+            Alteration::Drop { columns, lenient, through_micros } => {
+                ensure!(
+                    !table.is_compact
+                        || (table.clustering_len == 0 && columns.len() < table.value_columns().len()),
+                    "{name} has COMPACT STORAGE, so it must keep a column beside its key"
+                );
+                let newest = self.context.node.engine.newest_write(table.id)?;
+                let unix_millis = through_micros.unwrap_or(self.context.now.0) / 1000;
+                let kept_after = through_micros.filter(|micros| *micros < newest.0 && !table.has_counters());
                 for column in columns {
                     if !lenient || table.column(column).is_some() {
-                        drop_column(&mut table, column, self.context.now.0 / 1000)?;
+                        drop_column(&mut table, column, unix_millis, kept_after)?;
                     }
                 }
             }
@@ -40,6 +50,9 @@ impl SchemaEditor<'_> {
                         rename(&mut table, from, to)?;
                     }
                 }
+            }
+            Alteration::DropCompactStorage => {
+                ensure!(std::mem::take(&mut table.is_compact), "{name} does not have COMPACT STORAGE");
             }
             Alteration::Retype => {
                 refuse!("a column's type cannot change; add a new column and copy the values")
@@ -55,12 +68,16 @@ impl SchemaEditor<'_> {
 
     fn add(&self, table: &mut Table, definition: &ColumnDefinition) -> Result<()> {
         let name = &definition.name;
+        ensure!(
+            !table.is_compact,
+            "a table with COMPACT STORAGE takes no new column; run ALTER TABLE … DROP COMPACT STORAGE first"
+        );
         let had_counters =
             table.has_counters() || table.dropped.values().any(|it| it.data_type == DataType::Counter);
         add_column(table, self.schema, definition)?;
         let added = &table.columns[table.columns.len() - 1].data_type;
-        // A column that is added again gets a new id, so lastn never reads the old cells, whatever the new
-        // type. Cassandra does read them, and its rule is kept so that a schema that works here works there.
+        // lastn never reads old cells as another type. Cassandra does, and its rule is kept so that a schema that works
+        // here works there.
         if let Some(dropped) = table.dropped.get(name) {
             ensure!(
                 dropped.is_static == definition.is_static && can_reuse_name(added, &dropped.data_type),
@@ -74,8 +91,32 @@ impl SchemaEditor<'_> {
                 "a table is made either for counters or for other columns; use another table",
             ));
         }
+        // Only if this statement saw the column suspended has it deleted the cells that were dropped.
+        let seen = find_user_table(self.context.schema, &self.keyspace, &table.name);
+        let seen = seen.ok().and_then(|table| table.suspended_column(name));
+        let suspended = table.suspended_column(name);
+        ensure!(suspended == seen, "{name} was dropped while this statement ran; run it again");
+        if let Some((old, _)) = suspended.filter(|(old, _)| old.data_type == *added) {
+            table.columns.pop();
+            table.columns.push(old);
+        }
+        table.dropped.entry(name.clone()).and_modify(|dropped| dropped.suspended = None);
         check_counters(table, ErrorKind::Config)
     }
+}
+
+/// The part of an alteration that comes before the change of schema, since it can take long.
+pub(super) fn prepare(context: &Context, keyspace: &str, table: &str, alteration: &Alteration) -> Result<()> {
+    let (Alteration::Add { columns, .. }, Ok(table)) =
+        (alteration, find_user_table(context.schema, keyspace, table))
+    else {
+        return Ok(());
+    };
+    context.require(Permission::Alter, &table.resource())?;
+    let budget = Budget { deadline: None, ..context.budget };
+    columns
+        .iter()
+        .try_for_each(|column| context.node.engine.delete_dropped_cells(table, &column.name, budget))
 }
 
 /// Whether Cassandra lets a column of type `new` take the name of a dropped column of type `old`.
@@ -98,7 +139,8 @@ fn check_unindexed(table: &Table, index: usize) -> Result<()> {
     }
 }
 
-fn drop_column(table: &mut Table, name: &str, unix_millis: i64) -> Result<()> {
+/// The cells that were written after the time `kept_after` come back if the column does.
+fn drop_column(table: &mut Table, name: &str, unix_millis: i64, kept_after: Option<i64>) -> Result<()> {
     let index = column_index(table, name)?;
     ensure!(index >= table.key_len(), "{name} is part of the primary key, so it cannot be dropped");
     check_unindexed(table, index)?;
@@ -107,7 +149,8 @@ fn drop_column(table: &mut Table, name: &str, unix_millis: i64) -> Result<()> {
         !matches!(column.data_type, DataType::User { frozen: false, .. }),
         "{name} is of a user type that is not frozen, so it cannot be dropped"
     );
-    let dropped = DroppedColumn { is_static: column.is_static(), data_type: column.data_type, unix_millis };
+    let (is_static, suspended) = (column.is_static(), kept_after.map(|micros| (column.id, micros)));
+    let dropped = DroppedColumn { is_static, data_type: column.data_type, unix_millis, suspended };
     table.dropped.insert(column.name, dropped);
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! The `compaction` option of a table.
 //!
-//! All four of Cassandra's strategies are accepted, with their settings. The engine knows only time windows
-//! and size tiers, so the levelled and unified strategies run as size tiers.
+//! The strategies of Cassandra and ScyllaDB are accepted, with their settings. The engine knows only time windows and size
+//! tiers. Date tiers run as time windows of their greatest size, and the others as size tiers.
 
 use super::properties::{self, Entries, flag, one_of, within};
 use crate::error::Result;
@@ -14,6 +14,8 @@ const WINDOWS: &str = "TimeWindowCompactionStrategy";
 const TIERS: &str = "SizeTieredCompactionStrategy";
 pub const LEVELS: &str = "LeveledCompactionStrategy";
 const UNIFIED: &str = "UnifiedCompactionStrategy";
+const DATES: &str = "DateTieredCompactionStrategy";
+const INCREMENTAL: &str = "IncrementalCompactionStrategy";
 
 /// How the value of a setting is validated.
 #[derive(Clone, Copy)]
@@ -37,15 +39,21 @@ const SETTINGS: &[(&str, SettingType, &[&str])] = &[
     ("only_purge_repaired_tombstones", SettingType::Flag, &[]),
     ("provide_overlapping_tombstones", SettingType::Other, &[]),
     ("log_all", SettingType::Flag, &[]),
-    ("bucket_low", SettingType::Ratio, &[TIERS, WINDOWS, LEVELS]),
-    ("bucket_high", SettingType::Ratio, &[TIERS, WINDOWS, LEVELS]),
+    ("bucket_low", SettingType::Ratio, &[TIERS, WINDOWS, LEVELS, DATES, INCREMENTAL]),
+    ("bucket_high", SettingType::Ratio, &[TIERS, WINDOWS, LEVELS, DATES, INCREMENTAL]),
     ("min_sstable_size", SettingType::Other, &[]),
     ("compaction_window_unit", SettingType::Other, &[WINDOWS]),
     ("compaction_window_size", SettingType::Other, &[WINDOWS]),
-    ("timestamp_resolution", SettingType::Other, &[WINDOWS]),
-    ("expired_sstable_check_frequency_seconds", SettingType::Count, &[WINDOWS, UNIFIED]),
+    ("timestamp_resolution", SettingType::Other, &[WINDOWS, DATES]),
+    ("base_time_seconds", SettingType::Count, &[DATES]),
+    ("max_sstable_age_days", SettingType::Ratio, &[DATES]),
+    ("max_window_size_seconds", SettingType::Count, &[DATES]),
+    ("cold_reads_to_omit", SettingType::Ratio, &[TIERS]),
+    ("enable_optimized_twcs_queries", SettingType::Flag, &[WINDOWS]),
+    ("space_amplification_goal", SettingType::Ratio, &[INCREMENTAL]),
+    ("expired_sstable_check_frequency_seconds", SettingType::Count, &[WINDOWS, UNIFIED, DATES]),
     ("unsafe_aggressive_sstable_expiration", SettingType::Flag, &[WINDOWS, UNIFIED]),
-    ("sstable_size_in_mb", SettingType::Count, &[LEVELS]),
+    ("sstable_size_in_mb", SettingType::Count, &[LEVELS, INCREMENTAL]),
     ("fanout_size", SettingType::Count, &[LEVELS]),
     ("single_sstable_uplevel", SettingType::Flag, &[LEVELS]),
     ("scaling_parameters", SettingType::Other, &[UNIFIED]),
@@ -63,7 +71,7 @@ pub fn check(entries: &mut Entries) -> Result<Compaction> {
         "compaction",
         entries,
         "org.apache.cassandra.db.compaction.",
-        &[WINDOWS, TIERS, LEVELS, UNIFIED],
+        &[WINDOWS, TIERS, LEVELS, UNIFIED, DATES, INCREMENTAL],
     )?;
     let settings = || SETTINGS.iter().filter(|(.., classes)| classes.is_empty() || classes.contains(&class));
     properties::check_keys(class, entries, &settings().map(|setting| setting.0).collect::<Vec<_>>())?;
@@ -97,10 +105,19 @@ pub fn check(entries: &mut Entries) -> Result<Compaction> {
         [("SECONDS", 1), ("MILLISECONDS", 1000), ("MICROSECONDS", 1_000_000), ("NANOSECONDS", 1_000_000_000)];
     let ticks_per_second =
         one_of("timestamp_resolution", get("timestamp_resolution", "MICROSECONDS"), &resolutions)?;
+    let length_seconds = match class {
+        WINDOWS => Some(unit * size),
+        // Zero stood for no limit. Windows have one size here, so that gets the default.
+        DATES => get("max_window_size_seconds", "0").parse().ok().map(|seconds: u64| match seconds {
+            0 => 86_400,
+            _ => seconds.clamp(60, i32::MAX as u64),
+        }),
+        _ => None,
+    };
     Ok(Compaction {
         enabled: flag("enabled", get("enabled", "true"))?,
         min_threshold,
         max_threshold,
-        windows: (class == WINDOWS).then_some(TimeWindows { length_seconds: unit * size, ticks_per_second }),
+        windows: length_seconds.map(|length_seconds| TimeWindows { length_seconds, ticks_per_second }),
     })
 }

@@ -1,5 +1,6 @@
 //! CREATE INDEX and DROP INDEX.
 
+use super::index_options;
 use super::properties::{self, Entries};
 use super::{EditResult, SchemaEditor, check_name};
 use crate::cql::ast::IndexDefinition;
@@ -44,20 +45,21 @@ impl SchemaEditor<'_> {
         let [(column, part)] = &definition.targets[..] else { refuse!("an index takes exactly one column") };
         let column = &table.columns[column_index(&table, column)?];
         let target = target(&table, column, *part)?;
-        let is_alike = |other: &&Index| {
-            (other.column, other.target, other.class.is_some()) == (column.id, target, class.is_some())
-        };
+        let mut index = Index { name: String::new(), column: column.id, target, class, options };
+        index_options::check(column, &index)?;
+        let kind = |index: &Index| (index.column, index.target, index.class.is_some(), index.is_sasi());
+        let is_alike = |other: &&Index| kind(other) == kind(&index);
         if let Some(twin) = table.indexes.iter().find(is_alike) {
             ensure!(self.lenient, "the index {} does this already", twin.name);
             return Ok(None);
         }
-        let name = definition.name.as_ref().map(|given| given.name.clone()).unwrap_or_else(|| {
+        index.name = definition.name.as_ref().map(|given| given.name.clone()).unwrap_or_else(|| {
             let stem = format!("{}_{}_idx", table.name, column.name)
                 .replace(|c: char| !c.is_ascii_alphanumeric() && c != '_', "");
             let mut candidates = (0..).map(|n| if n == 0 { stem.clone() } else { format!("{stem}_{n}") });
             candidates.find(|name| !is_taken(name)).unwrap_or_default()
         });
-        table.indexes.push(Index { name, column: column.id, target, class, options });
+        table.indexes.push(index);
         self.replace(table)
     }
 
@@ -70,16 +72,15 @@ impl SchemaEditor<'_> {
     }
 }
 
-/// The class of a storage-attached index, or `None` for a plain index.
+/// The class of a storage-attached or SASI index, or `None` for a plain index.
 fn class(definition: &IndexDefinition) -> Result<Option<String>> {
     let is = |class: &str, names: &[&str]| names.iter().any(|name| name.eq_ignore_ascii_case(class));
     let attached = ["sai", "StorageAttachedIndex", "org.apache.cassandra.index.sai.StorageAttachedIndex"];
     match definition.class.as_deref() {
         None if !definition.custom => Ok(None),
         Some(class) if is(class, &["legacy_local_table"]) && !definition.custom => Ok(None),
-        Some(class) if is(class, &attached) => Ok(Some(class.to_owned())),
-        Some(class) if class.ends_with("SASIIndex") => {
-            refuse!("SASI indexes are not supported by lastn; write USING 'sai'")
+        Some(class) if is(class, &attached) || class == "org.apache.cassandra.index.sasi.SASIIndex" => {
+            Ok(Some(class.to_owned()))
         }
         _ => Err(config("an index is plain, or written with USING 'sai'")),
     }
@@ -93,14 +94,6 @@ fn options(definition: &IndexDefinition) -> Result<Entries> {
         }
         ensure!(definition.class.is_some(), "a plain index takes no options");
         options = properties::entries(name, value)?.clone();
-    }
-    properties::check_keys("an index", &options, &["case_sensitive", "normalize", "ascii"])?;
-    for (name, value) in &options {
-        let is_default = properties::flag(name, value)? == (name == "case_sensitive");
-        ensure!(
-            is_default,
-            "indexes that change text ({name}) are not supported by lastn; store the changed text in a column"
-        );
     }
     Ok(options)
 }

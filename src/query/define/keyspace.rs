@@ -29,11 +29,12 @@ impl SchemaEditor<'_> {
     pub(super) fn create_keyspace(&mut self, properties: &Properties) -> EditResult {
         let name = self.keyspace.clone();
         check_name(&name, 48, ErrorKind::Invalid)?;
-        ensure!(!is_system(&name), "{name} is the name of a system keyspace; choose another");
+        ensure!(!is_system(self.schema, &name), "{name} is the name of a system keyspace; choose another");
         let mut keyspace = Keyspace {
             name: name.clone(),
             replication: BTreeMap::new(),
             durable_writes: true,
+            tablets: Default::default(),
             tables: Default::default(),
             types: BTreeMap::new(),
         };
@@ -72,6 +73,7 @@ impl SchemaEditor<'_> {
         for (name, value) in properties {
             match name.as_str() {
                 "durable_writes" => keyspace.durable_writes = properties::boolean(name, value)?,
+                "tablets" => keyspace.tablets = properties::entries(name, value)?.clone(),
                 "replication" => {
                     keyspace.replication = self.replication(properties::entries(name, value)?.clone())?
                 }

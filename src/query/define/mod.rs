@@ -6,7 +6,9 @@
 
 mod alter;
 mod compaction;
+mod dialects;
 mod index;
+mod index_options;
 mod keyspace;
 mod options;
 mod properties;
@@ -65,9 +67,12 @@ pub fn run(
         | DropIndex(name) => keyspace_of(name, current_keyspace)?,
     };
     if !matches!(definition.change, CreateKeyspace(..)) {
-        check_not_system(&keyspace)?;
+        check_not_system(context.schema, &keyspace)?;
     }
     context.require_blocking()?;
+    if let AlterTable(name, alteration) = &definition.change {
+        alter::prepare(context, &keyspace, &name.name, alteration)?;
+    }
     let changed = context.node.engine.alter_schema(|schema| {
         let table = |name: &str| Resource::Table(keyspace.clone(), name.to_owned());
         let tables = Resource::AllTables(keyspace.clone());

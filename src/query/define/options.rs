@@ -4,7 +4,7 @@
 //! affect the engine, and those are also copied into the typed fields of `TableOptions`.
 
 use super::properties::{self, Entries, malformed, one_of, within};
-use super::{compaction, retention};
+use super::{compaction, dialects, retention};
 use crate::cql::ast::Properties;
 use crate::error::{self, Result};
 use crate::schema::{Property, TTL_SECONDS_MAX, Table};
@@ -38,9 +38,6 @@ const DEFAULTS: [(&str, OptionType, &str); 19] = [
     ("speculative_retry", OptionType::Text, "99p"),
 ];
 
-/// These options are accepted and ignored, as in Cassandra.
-const OBSOLETE: [&str; 2] = ["read_repair_chance", "dclocal_read_repair_chance"];
-
 #[derive(Clone, Copy, PartialEq)]
 enum OptionType {
     Text,
@@ -58,20 +55,26 @@ fn default(option_type: OptionType, text: &str) -> Property {
     Property::Map(entries.map(|(key, value)| (key.into(), value.into())).collect())
 }
 
-/// The name, type and value of every option, defaults included. `retention` comes last, if it is set.
+/// The name, type and value of every option, defaults included. `retention` and the options of other dialects come
+/// last, if they are set.
 pub fn shown_options(table: &Table) -> impl Iterator<Item = (&'static str, DataType, Property)> {
     let declared = &table.options.declared;
     let retention = declared.contains_key("retention").then_some(("retention", OptionType::Map, ""));
-    DEFAULTS.into_iter().chain(retention).map(|(name, option_type, text)| {
+    let texts = || DataType::map(DataType::Text, DataType::Text, true);
+    let inert = dialects::INERT.into_iter().filter_map(move |(name, data_type)| {
+        Some((name, data_type.unwrap_or_else(texts), declared.get(name)?.clone()))
+    });
+    let own = DEFAULTS.into_iter().chain(retention).map(move |(name, option_type, text)| {
         let data_type = match option_type {
             OptionType::Text => DataType::Text,
             OptionType::Boolean => DataType::Boolean,
             OptionType::Fraction => DataType::Double,
             OptionType::Count => DataType::Int,
-            OptionType::Map => DataType::map(DataType::Text, DataType::Text, true),
+            OptionType::Map => texts(),
         };
         (name, data_type, declared.get(name).cloned().unwrap_or_else(|| default(option_type, text)))
-    })
+    });
+    own.chain(inert)
 }
 
 /// Adds the defaults that depend on a new table's compaction class. Cassandra gives levelled tables a smaller
@@ -86,7 +89,8 @@ pub fn with_class_defaults(mut given: Properties) -> Properties {
 
 /// Sets the given options, and leaves the others as they are.
 pub fn configure(table: &mut Table, given: &Properties) -> Result<()> {
-    for (name, value) in given.iter().filter(|(name, _)| !OBSOLETE.contains(&name.as_str())) {
+    for (name, value) in given {
+        let Some(value) = &dialects::translate(table, name, value)? else { continue };
         if name == "retention" {
             retention::configure(table, properties::entries(name, value)?)?;
             continue;
@@ -110,13 +114,15 @@ pub fn configure(table: &mut Table, given: &Properties) -> Result<()> {
             table.options.declared.insert(name.clone(), value);
         }
     }
-    let interval = |wanted| match shown_options(table).find(|option| option.0 == wanted) {
+    let count = |wanted| match shown_options(table).find(|option| option.0 == wanted) {
         Some((.., Property::Text(text))) => text.parse().unwrap_or(0),
         _ => 0,
     };
-    if !(1..=interval("max_index_interval")).contains(&interval("min_index_interval")) {
+    if !(1..=count("max_index_interval")).contains(&count("min_index_interval")) {
         return Err(error::config("min_index_interval must be from 1 to max_index_interval"));
     }
+    table.options.gc_grace_seconds =
+        if dialects::keeps_tombstones(table) { i32::MAX as u32 } else { count("gc_grace_seconds") };
     ensure!(
         table.options.default_ttl_seconds == 0 || !table.has_counters(),
         "counters cannot expire, so drop default_time_to_live"
@@ -140,10 +146,6 @@ fn plain_option(table: &mut Table, name: &str, option_type: OptionType, text: &s
         "default_time_to_live" => {
             options.default_ttl_seconds = count(TTL_SECONDS_MAX)?;
             options.default_ttl_seconds.to_string()
-        }
-        "gc_grace_seconds" => {
-            options.gc_grace_seconds = count(i32::MAX as u32)?;
-            options.gc_grace_seconds.to_string()
         }
         "bloom_filter_fp_chance" => {
             options.bloom_filter_fp_chance = within(name, text, 6.8e-5..=1.0, "a number from 0.000068 to 1")?;
@@ -189,7 +191,7 @@ fn map_option(table: &mut Table, name: &str, mut entries: Entries) -> Result<Ent
     match name {
         "compaction" => table.options.compaction = compaction::check(&mut entries)?,
         "caching" => {
-            properties::check_keys(name, &entries, &["keys", "rows_per_partition"])?;
+            properties::check_keys(name, &entries, &["keys", "rows_per_partition", "enabled"])?;
             for key in ["keys", "rows_per_partition"] {
                 let value = entries.entry(key.into()).or_insert("NONE".into());
                 if key == "keys" || value.parse::<u32>().is_err() {
@@ -211,8 +213,15 @@ fn compression(mut entries: Entries) -> Result<Entries> {
     if !is_enabled {
         return Ok([("enabled".into(), "false".into())].into());
     }
-    let classes =
-        ["LZ4Compressor", "SnappyCompressor", "DeflateCompressor", "ZstdCompressor", "NoopCompressor"];
+    let classes = [
+        "LZ4Compressor",
+        "SnappyCompressor",
+        "DeflateCompressor",
+        "ZstdCompressor",
+        "NoopCompressor",
+        "LZ4WithDictsCompressor",
+        "ZstdWithDictsCompressor",
+    ];
     properties::class("compression", &mut entries, "org.apache.cassandra.io.compress.", &classes)?;
     let keys = [
         "class",

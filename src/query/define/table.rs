@@ -21,6 +21,7 @@ pub fn build_table(schema: &Schema, keyspace: &str, name: &str, layout: &TableLa
         partition_key_len: key.partition.len(),
         clustering_len: key.clustering.len(),
         next_column_id: ColumnId::FIRST,
+        is_compact: layout.is_compact,
         uuid: uuid::Uuid::new_v4().into_bytes(),
         ..Table::default()
     };
@@ -71,6 +72,9 @@ pub fn build_table(schema: &Schema, keyspace: &str, name: &str, layout: &TableLa
     }
     sort_columns(&mut table);
     check_counters(&table, ErrorKind::Invalid)?;
+    if table.is_compact {
+        check_compact(&table)?;
+    }
     let (id, others): (Vec<_>, Vec<_>) =
         layout.properties.iter().cloned().partition(|(name, _)| name == "id");
     if let Some((name, id)) = id.first() {
@@ -80,6 +84,23 @@ pub fn build_table(schema: &Schema, keyspace: &str, name: &str, layout: &TableLa
     options::configure(&mut table, &options::with_class_defaults(others))?;
     check_name(name, 222, ErrorKind::Config)?;
     Ok(table)
+}
+
+fn check_compact(table: &Table) -> Result<()> {
+    let values = table.value_columns();
+    ensure!(
+        !values.iter().any(|column| column.is_static() || column.data_type.is_multi_cell()),
+        "COMPACT STORAGE takes no static columns, and only frozen collections and user types"
+    );
+    ensure!(
+        table.clustering_len > 0 || !values.is_empty(),
+        "COMPACT STORAGE needs a column beside the partition key"
+    );
+    ensure!(
+        table.clustering_len == 0 || values.len() <= 1,
+        "with clustering columns, COMPACT STORAGE takes one column beside the key"
+    );
+    Ok(())
 }
 
 fn push_column(table: &mut Table, name: &str, data_type: DataType, kind: ColumnKind) -> Result<()> {

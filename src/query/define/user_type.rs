@@ -27,6 +27,7 @@ fn updated(data_type: &DataType, new: &Arc<UserType>) -> DataType {
         DataType::User { definition, frozen } => {
             DataType::User { definition: updated_definition(definition, new), frozen: *frozen }
         }
+        DataType::Vector { element, dimension } => DataType::vector(updated(element, new), *dimension),
         tuple => DataType::Tuple(tuple.part_types().map(|part| updated(part, new)).collect()),
     }
 }

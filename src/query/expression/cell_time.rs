@@ -31,10 +31,12 @@ impl CellTimes {
             return Ok(None);
         }
         let cells = cells(&self.value, scope)?;
-        let now = scope.context.now.seconds();
+        let now = scope.context.expiry_time();
         let time = |stamp: Stamp| match self.kind {
             CellTime::Ttl if stamp.ttl_seconds == 0 => None,
-            CellTime::Ttl => Some(stamp.deadline.0.saturating_sub(now.0).to_be_bytes().to_vec()),
+            CellTime::Ttl => {
+                Some(stamp.deadline.0.saturating_sub(now.0).min(i32::MAX as u32).to_be_bytes().to_vec())
+            }
             _ => Some(stamp.written.0.to_be_bytes().to_vec()),
         };
         let stamps = cells.iter().map(|cell| cell.map(|cell| cell.stamp));

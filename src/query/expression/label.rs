@@ -73,6 +73,7 @@ fn type_label(hint: &Type) -> String {
         Type::Tuple(all) => {
             format!("tuple<{}>", all.iter().map(type_label).collect::<Vec<_>>().join(", "))
         }
+        Type::Vector(element, dimension) => format!("vector<{}, {dimension}>", type_label(element)),
         Type::Frozen(inner) => format!("frozen<{}>", type_label(inner)),
         Type::User(name) => name.name.clone(),
     }

@@ -260,7 +260,7 @@ fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option
     let values = arguments.iter().map(|argument| match argument.evaluate(scope)? {
         Datum::Unset if matches!(function.operation, Operation::Range) => Ok(None),
         Datum::Value(computed) if matches!(argument, Term::Call(..)) => {
-            check_computed(&computed).map(|()| Some(computed))
+            check_computed(computed.len()).map(|()| Some(computed))
         }
         given => given.nullable("a function's argument"),
     });
@@ -270,20 +270,26 @@ fn call(function: &Function, arguments: &[Term], scope: &Scope) -> Result<Option
 }
 
 /// Limits the size of an intermediate value, because each level of an expression can multiply it.
-fn check_computed(value: &[u8]) -> Result<()> {
+fn check_computed(bytes: usize) -> Result<()> {
     const COMPUTED_BYTES_MAX: usize = 16 << 20;
-    ensure!(
-        value.len() <= COMPUTED_BYTES_MAX,
-        "an expression makes a value of over {COMPUTED_BYTES_MAX} bytes"
-    );
+    ensure!(bytes <= COMPUTED_BYTES_MAX, "an expression makes a value of over {COMPUTED_BYTES_MAX} bytes");
     Ok(())
 }
 
-/// Encodes a collection, tuple or user type from its parts.
+/// Encodes a collection, vector, tuple or user type from its parts.
 fn build<'a>(
     data_type: &DataType,
     parts: impl ExactSizeIterator<Item = Result<Datum<'a>>>,
 ) -> Result<Vec<u8>> {
+    if matches!(data_type, DataType::Vector { .. }) {
+        let mut bytes = 0;
+        let elements = parts.map(|part| {
+            let element = part?.required("an element of a vector")?;
+            bytes += element.len();
+            check_computed(bytes).map(|()| element)
+        });
+        return data_type.sequence_of(&elements.collect::<Result<Vec<_>>>()?);
+    }
     let mut whole = Vec::new();
     if data_type.is_collection() {
         let count = if matches!(data_type, DataType::Map { .. }) { parts.len() / 2 } else { parts.len() };
@@ -295,7 +301,7 @@ fn build<'a>(
             false => part?.nullable("a field")?,
         };
         types::put_value(&mut whole, part.as_deref());
-        check_computed(&whole)?;
+        check_computed(whole.len())?;
     }
     Ok(data_type.normalize(&whole).into_owned())
 }

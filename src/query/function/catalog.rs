@@ -126,6 +126,11 @@ fn scalar_overloads(
             let key = table.partition_key().iter().map(|column| column.data_type.clone());
             vec![(operation, key.collect(), BigInt)]
         }
+        Signatures::TwoVectors => {
+            let of = known_type(name, first)?;
+            ensure!(of.float_dimension().is_some(), "{name} takes vectors of floats, and not {of}");
+            vec![(operation, vec![of.clone(); 2], Float)]
+        }
         Signatures::TextToAny => {
             let Some(wanted) = wanted else { refuse!("{name} needs a known type, as in (int){name}(…)") };
             vec![(operation, vec![Text], wanted.clone())]

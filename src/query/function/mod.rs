@@ -4,7 +4,7 @@
 //! - `catalog` lists the overloads that a call, cast or operator may mean. The expression compiler picks one,
 //!   which is a [`Function`].
 //! - `aggregate` computes `count`, `sum` and the other aggregates.
-//! - `number`, `decimal`, `time`, `text` and `collection` do the work on wire values.
+//! - `number`, `decimal`, `time`, `text`, `collection` and `similarity` do the work on wire values.
 
 mod aggregate;
 mod catalog;
@@ -12,6 +12,7 @@ mod collection;
 mod decimal;
 mod number;
 mod scalar;
+mod similarity;
 mod text;
 mod time;
 
@@ -23,6 +24,7 @@ pub use self::collection::element;
 use self::number::Math;
 pub use self::number::Number;
 use self::scalar::{Call, ScalarFunction, Signatures};
+pub use self::similarity::{Scorer, Similarity};
 pub use self::text::PatternKind;
 pub use self::time::{buckets, floor_buckets, from_millis, millis};
 use super::Context;

@@ -20,9 +20,9 @@
 //! not called if an argument is null, or is an empty number or time: the result is then null. The methods of
 //! [`ScalarFunction`] change that, and mark a function as monotonic or as one that Cassandra lacks.
 
-use self::Signatures::{Fixed, Generic, NumberAndInt, Numeric, OfPartitionKey, TextToAny};
+use self::Signatures::{Fixed, Generic, NumberAndInt, Numeric, OfPartitionKey, TextToAny, TwoVectors};
 use super::number::{self, Math, Number};
-use super::{Aggregate, Aggregator, Function, PatternKind, time};
+use super::{Aggregate, Aggregator, Function, PatternKind, Scorer, Similarity, time};
 use crate::error::Result;
 use crate::query::Context;
 use crate::storage::PartitionKey;
@@ -65,6 +65,9 @@ pub static SCALAR_FUNCTIONS: &[ScalarFunction] = &[
         convert_time,
     )
     .monotonic(),
+    // Cassandra 2's names for two of those.
+    scalar("date_of", Fixed(&[(&[TimeUuid], Timestamp)]), convert_time).monotonic().added(),
+    scalar("unix_timestamp_of", Fixed(&[(&[TimeUuid], BigInt)]), convert_time).monotonic().added(),
     scalar(
         "floor",
         Fixed(&[
@@ -108,6 +111,10 @@ pub static SCALAR_FUNCTIONS: &[ScalarFunction] = &[
     scalar("collection_avg", Generic(numeric_element_type), |call| {
         aggregate_elements(call, Aggregate::Average)
     }),
+    // Vectors
+    scalar("similarity_cosine", TwoVectors, |call| similarity(call, Similarity::Cosine)),
+    scalar("similarity_dot_product", TwoVectors, |call| similarity(call, Similarity::DotProduct)),
+    scalar("similarity_euclidean", TwoVectors, |call| similarity(call, Similarity::Euclidean)),
     // Others
     scalar("uuid", Fixed(&[(&[], Uuid)]), |_| Ok(Some(uuid::Uuid::new_v4().into_bytes().to_vec()))),
     scalar("token", OfPartitionKey, token).taking_empty(),
@@ -149,6 +156,8 @@ pub enum Signatures {
     OfPartitionKey,
     /// Takes a text, and returns whichever type the place of the call requires.
     TextToAny,
+    /// Takes two vectors of floats, of one dimension, and returns a float.
+    TwoVectors,
 }
 
 type Body = fn(&Call) -> Result<Option<Vec<u8>>>;
@@ -283,6 +292,11 @@ fn aggregate_elements(call: &Call, aggregate: Aggregate) -> Result<Option<Vec<u8
     types::elements(call.arguments[0]).try_for_each(|element| aggregator.add(&mut accumulator, element))?;
     aggregator.finish(&mut accumulator, 0.0, &mut result)?;
     Ok(types::fields(&result).next().flatten().map(<[u8]>::to_vec))
+}
+
+fn similarity(call: &Call, similarity: Similarity) -> Result<Option<Vec<u8>>> {
+    call.arguments.iter().try_for_each(|vector| similarity.check(vector))?;
+    Ok(Some(Scorer::new(similarity, call.arguments[1]).score(call.arguments[0]).to_be_bytes().to_vec()))
 }
 
 fn token(call: &Call) -> Result<Option<Vec<u8>>> {

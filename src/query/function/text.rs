@@ -5,6 +5,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::error::Result;
+use crate::schema::Analyzer;
 use crate::storage::Pattern;
 
 /// Compiling a pattern takes far longer than matching a row, so each thread keeps the last few.
@@ -16,6 +17,10 @@ pub enum PatternKind {
     Ilike,
     Regex,
     Words,
+    /// An `=` on a column whose index has an analyzer.
+    Analyzed(Analyzer),
+    /// A LIKE on a column with a SASI index. Only a `%` at either end is a wildcard.
+    SasiLike(Analyzer),
 }
 
 struct Kept {
@@ -49,6 +54,13 @@ impl PatternKind {
                 Self::Like | Self::Ilike => Pattern::like(&source, escape, self == Self::Ilike),
                 Self::Regex => Pattern::regex(&source),
                 Self::Words => Pattern::words(&source),
+                Self::Analyzed(analyzer) => Pattern::term(&source, analyzer, [false; 2]),
+                Self::SasiLike(analyzer) => {
+                    let rest = source.strip_prefix('%').unwrap_or(&source);
+                    let term = rest.strip_suffix('%').unwrap_or(rest);
+                    ensure!(!term.is_empty(), "with a SASI index, LIKE needs some text beside its wildcards");
+                    Pattern::term(term, analyzer, [rest.len() < source.len(), term.len() < rest.len()])
+                }
             }?);
             kept.truncate(KEPT_PATTERNS - 1);
             kept.push_front(Kept { kind: self, text: text.to_vec(), escape, pattern: pattern.clone() });

@@ -10,7 +10,8 @@ use smallvec::SmallVec;
 use super::{Clause, Operands, Restriction, Restrictions, Test, is_lower_bound};
 use crate::error::Result;
 use crate::query::expression::{Datum, Scope, Term};
-use crate::schema::{Column, Table};
+use crate::query::function::PatternKind;
+use crate::schema::{Analyzer, Column, Table};
 use crate::storage::{
     self, Comparison, Filter, Operand, PartitionKey, Slice, clustering_key, write_clustering,
 };
@@ -448,7 +449,31 @@ fn filter<'a>(
             return Ok(Filter::External(computed.len() - 1, columns.collect()));
         }
     };
-    Ok(Filter::Test(&columns[0], test))
+    match table.analyzer(&columns[0]) {
+        Some(analyzer) => analyzed(&columns[0], test, analyzer),
+        None => Ok(Filter::Test(&columns[0], test)),
+    }
+}
+
+/// Makes `!=`, IN and NOT IN compare text as `=` does on this column.
+fn analyzed<'a>(column: &'a Column, test: storage::Test<'a>, analyzer: Analyzer) -> Result<Filter<'a>> {
+    const VALUES_MAX: usize = 256;
+    let (values, is_negated) = match test {
+        storage::Test::Compare(Comparison::NotEqual, value) => (vec![value], true),
+        storage::Test::NotIn(values) if !values.is_empty() => (values, true),
+        storage::Test::In(values) if !values.is_empty() => (values, false),
+        other => return Ok(Filter::Test(column, other)),
+    };
+    ensure!(
+        values.len() <= VALUES_MAX,
+        "the index of {} ignores case, so IN takes {VALUES_MAX} values at most",
+        column.name
+    );
+    let tests = values.iter().map(|value| {
+        let pattern = PatternKind::Analyzed(analyzer).compile(&[value])?;
+        Ok(Filter::Test(column, storage::Test::Matches { pattern, is_negated }))
+    });
+    tests.collect::<Result<_>>().map(if is_negated { Filter::All } else { Filter::Any })
 }
 
 #[inline]

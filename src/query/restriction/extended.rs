@@ -9,7 +9,8 @@ use super::{Clause, Operands, Restriction, Test};
 use crate::cql::ast::{Accessor, Expr, Operator};
 use crate::error::{Result, invalid};
 use crate::query::expression::{Compiler, Logic, Term};
-use crate::schema::Table;
+use crate::query::function::PatternKind;
+use crate::schema::{Index, Table};
 
 /// The clause for a condition, or with `is_negated` for NOT of it.
 pub fn clause(compiler: &mut Compiler, expr: &Expr, is_negated: bool) -> Result<Clause> {
@@ -92,6 +93,12 @@ fn paired(operator: Operator, pairs: &[[Operator; 2]]) -> Option<Operator> {
 
 fn computed(compiler: &mut Compiler, expr: &Expr, is_negated: bool) -> Result<Clause> {
     let term = compiler.condition(expr)?;
+    // As in Cassandra, the marker of `column LIKE ?` is named after its column.
+    if let Expr::Call(function, arguments) = expr
+        && let ("like", [Expr::Column(column), pattern]) = (&*function.name, &arguments[..])
+    {
+        compiler.planner.rename(pattern, column);
+    }
     ensure!(!term.has_aggregate(), "WHERE tests rows, so it cannot take an aggregate; use HAVING");
     let (columns, test) = column_test(compiler.table, &term, is_negated).map_or_else(
         || {
@@ -114,6 +121,11 @@ fn column_test(table: &Table, term: &Term, is_negated: bool) -> Option<(usize, T
     match term {
         Term::Call(function, arguments) => match (function.pattern_kind()?, arguments.split_first()?) {
             (kind, (Term::Column(column), pattern)) if !pattern.iter().any(Term::has_column) => {
+                let is_sasi = |index: &&Index| index.column == table.columns[*column].id && index.is_sasi();
+                let kind = match (kind, table.indexes.iter().find(is_sasi), pattern) {
+                    (PatternKind::Like, Some(index), [_]) => PatternKind::SasiLike(index.analyzer()),
+                    _ => kind,
+                };
                 Some((*column, Test::Matches { kind, pattern: pattern.to_vec(), is_negated }))
             }
             _ => None,

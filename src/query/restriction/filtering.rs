@@ -17,6 +17,10 @@ fn supports(index: &Index, table: &Table, restriction: &Restriction) -> bool {
         return false;
     };
     match (&restriction.test, index.target) {
+        _ if matches!(column.data_type, DataType::Vector { .. }) || index.analyzer().delimiter.is_some() => {
+            false
+        }
+        (Test::Matches { .. }, _) => index.analyzer().ignores_case,
         (Test::Compare(Comparison::Equal, _), IndexTarget::Whole)
         | (Test::Contains(_), IndexTarget::Values)
         | (Test::ContainsKey(_), IndexTarget::Keys)
@@ -100,13 +104,20 @@ impl Restrictions {
         // A query may combine several storage-attached indexes, but can use only one plain index.
         let attached = |one: &&Restriction| {
             let of_column = |column: usize| {
-                let serves =
-                    |index: &&Index| index.class.is_some() && index.column == table.columns[column].id;
+                let serves = |index: &&Index| {
+                    index.class.is_some() && !index.is_sasi() && index.column == table.columns[column].id
+                };
                 table.indexes.iter().filter(serves).any(|index| supports(index, table, one))
             };
             one.columns.clone().all(of_column)
         };
-        let alone = matches!(filtered[..], [only] if only.columns.len() == 1);
+        let is_range_of_sasi = |low: &Restriction, high: &Restriction| {
+            let id = table.columns[low.columns.start].id;
+            low.columns == high.columns
+                && table.indexes.iter().any(|index| index.column == id && index.is_sasi())
+        };
+        let alone = matches!(filtered[..], [only] if only.columns.len() == 1)
+            || matches!(filtered[..], [low, high] if is_range_of_sasi(low, high));
         ensure!(
             alone || filtered.iter().all(attached),
             "a plain index serves one condition at a time; add ALLOW FILTERING, or create the indexes USING 'sai'"

@@ -6,7 +6,7 @@ use super::{Clause, Operands, Restriction, Test, is_lower_bound};
 use crate::cql::ast::{Accessor, Condition, Expr, LeftHandSide, Operator, Relation};
 use crate::error::Result;
 use crate::query::expression::{Compiler, Term, comparison, contained_type};
-use crate::query::function::{Function, Operation};
+use crate::query::function::{Function, Operation, PatternKind};
 use crate::query::lookup::column_index;
 use crate::schema::{Column, Table};
 use crate::storage::Comparison;
@@ -80,6 +80,13 @@ pub fn on_column(
         }
         _ if data_type.is_multi_cell() => {
             refuse!("{name} is not frozen, so it cannot be compared whole; a collection takes CONTAINS")
+        }
+        (_, Operator::Equal, _) if let Some(analyzer) = table.analyzer(&table.columns[index]) => {
+            Test::Matches {
+                kind: PatternKind::Analyzed(analyzer),
+                pattern: vec![compiler.value(given, data_type, name)?],
+                is_negated: false,
+            }
         }
         _ => test(compiler, operator, given, data_type, name)?,
     };

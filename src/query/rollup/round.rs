@@ -91,7 +91,7 @@ fn round(node: &Node, id: TableId, tracker: &RollupTracker, cut: Option<Watermar
         let (caller, steps, now) = (&Caller::default(), &Cell::new(0), watermarks.expired_through.micros());
         let allowance = Allowance::new(&node.memory, None, node.settings.query_timeout);
         let budget = Budget { allowance: Some(&allowance), ..Budget::UNLIMITED };
-        let context = Context { node, schema: &schema, caller, now, budget, steps };
+        let context = Context { node, schema: &schema, caller, now, stated_now: None, budget, steps };
         // Only the wait for memory has a time limit. The tasks that were done before it stay done.
         let waiting = Budget { deadline: Instant::now().checked_add(node.settings.query_timeout), ..budget };
         waiting

@@ -115,7 +115,7 @@ impl Shape {
                 columns,
                 primary_keys: vec![key],
                 clustering_order,
-                properties: Vec::new(),
+                ..Default::default()
             },
             query: ast::Select {
                 selectors: order.iter().map(|at| Selector { expr: selected(at), alias: None }).collect(),
@@ -157,7 +157,8 @@ fn check_clauses(query: &ast::Select) -> Result<()> {
         ("DISTINCT", query.distinct),
         ("FILL", query.fill.is_some()),
         ("HAVING", query.having.is_some()),
-        ("ORDER BY", !query.order_by.is_empty()),
+        ("ORDER BY", !query.order_by.is_empty() || query.nearest.is_some()),
+        ("USING TIMEOUT", query.timeout.is_some()),
         ("PER PARTITION LIMIT", query.per_partition_limit.is_some()),
         ("LIMIT", query.limit.is_some()),
         ("OFFSET", query.offset.is_some()),
@@ -173,7 +174,7 @@ fn check_clauses(query: &ast::Select) -> Result<()> {
 
 fn find_source(schema: &Schema, keyspace: &str, from: &From) -> Result<Arc<Table>> {
     let From::Table(name) = from else { refuse!("a rollup reads a table, and not a subquery") };
-    name.keyspace.as_deref().map(check_not_system).transpose()?;
+    name.keyspace.as_deref().map(|named| check_not_system(schema, named)).transpose()?;
     ensure!(
         name.keyspace.as_ref().is_none_or(|named| named == keyspace),
         "a rollup must be in the keyspace of the table that it reads"

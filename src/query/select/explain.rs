@@ -91,7 +91,9 @@ impl Select {
 
     /// Whether it can give its first rows without reading all that pass its WHERE clause.
     fn stops_early(&self) -> bool {
-        let takes_all = !self.sort.is_empty() || self.grouping.as_ref().is_some_and(|it| it.takes_all_rows());
+        let takes_all = !self.sort.is_empty()
+            || self.nearest.is_some()
+            || self.grouping.as_ref().is_some_and(|it| it.takes_all_rows());
         match &self.source {
             RowSource::Stored { .. } => !takes_all || self.has_shortcuts(),
             RowSource::System => false,
@@ -159,7 +161,8 @@ fn describe(select: &Select) -> String {
         _ => format!("all partitions of {name}"),
     }];
     let shortcuts = select.has_shortcuts();
-    if let (RowSource::Stored { order, .. }, false) = (&select.source, shortcuts) {
+    if let (RowSource::Stored { order, .. }, false) = (&select.source, shortcuts || select.nearest.is_some())
+    {
         let by = |column: usize, descending| {
             format!("{} {}", table.columns[column].name, if descending { "DESC" } else { "ASC" })
         };
@@ -198,6 +201,7 @@ fn describe(select: &Select) -> String {
         (!filtered.is_empty(), &filter),
         (select.distinct || select.per_partition_limit.is_some(), "limited in each partition"),
         (!select.sort.is_empty(), "sorted in memory"),
+        (select.nearest.is_some(), "scoring each vector and keeping the nearest"),
         (shortcuts, "aggregated from summaries and end rows"),
         (select.grouping.is_some() && !shortcuts, &grouping),
         (select.offset.is_some(), "from an offset"),

@@ -12,8 +12,10 @@
 //! Rows are pushed through these steps one at a time, by callbacks. A callback returns `Break` when the page
 //! is full or the limit is reached, and that stops the read.
 
+mod best_rows;
 mod explain;
 mod group;
+mod nearest;
 mod order;
 mod output;
 mod paging;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 
 pub use self::explain::visit_words;
 use self::group::Grouping;
+use self::nearest::Nearest;
 pub use self::tail::{TAIL_WAIT, Tail};
 use super::expression::{Scope, Term};
 use super::restriction::Restrictions;
@@ -56,6 +59,8 @@ pub struct Select {
     /// How to sort the rows of a system table or subquery. It is empty for a stored table, whose rows the
     /// engine orders.
     sort: Vec<SortKey>,
+    /// Set for ORDER BY … ANN OF.
+    nearest: Option<Nearest>,
     grouping: Option<Grouping>,
     /// The selected expressions. With grouping, their column numbers refer to the group row, and
     /// otherwise to the columns of `table`.

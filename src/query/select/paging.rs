@@ -6,8 +6,7 @@
 //! sort or a grouping may [`park`] what it has made beyond its page, to spare the next one work.
 //!
 //! The signature covers the state, the table and the order of the read, and is keyed with the table's secret.
-//! It keeps a client from resuming with the state of another table or order, and from turning `now` back to
-//! see expired rows.
+//! It keeps a client from resuming with the state of another table or order.
 
 use std::any::Any;
 
@@ -26,6 +25,7 @@ fn signature(select: &Select, content: &[u8]) -> [u8; 16] {
     let mut level = Some(select);
     while let Some(select) = level {
         hash.update([select.sort.len() as u8, select.grouping.is_some().into()]);
+        select.nearest.iter().for_each(|nearest| hash.update(nearest.column.to_le_bytes()));
         select.grouping.iter().for_each(|grouping| hash.update(grouping.shape()));
         level = None;
         match &select.source {
@@ -63,7 +63,11 @@ pub fn open<'a>(select: &Select, state: &'a [u8]) -> Result<(i64, &'a [u8])> {
 /// Identifies all that the rows after a bookmark depend on, so that no other query, caller or values can be given them.
 fn ticket(select: &Select, scope: &Scope, bookmark: &[u8]) -> Ticket {
     let mut hash = Md5::new().chain_update(signature(select, bookmark));
-    hash.update(format!("{:?} {:?}", scope.context.now, scope.context.caller.role));
+    hash.update(format!(
+        "{:?} {:?}",
+        (scope.context.now, scope.context.stated_now),
+        scope.context.caller.role
+    ));
     for value in scope.values {
         hash.update(value.bytes().map_or(-1, |bytes| bytes.len() as i64).to_le_bytes());
         hash.update(value.bytes().unwrap_or_default());
@@ -74,6 +78,7 @@ fn ticket(select: &Select, scope: &Scope, bookmark: &[u8]) -> Ticket {
         source,
         restrictions,
         sort,
+        nearest,
         grouping,
         selectors,
         json_names,
@@ -87,7 +92,7 @@ fn ticket(select: &Select, scope: &Scope, bookmark: &[u8]) -> Ticket {
         let limits = (distinct, per_partition_limit, limit, offset);
         hash.update(format!(
             "{:?}",
-            (&table.columns, restrictions, sort, grouping, selectors, json_names, limits)
+            (&table.columns, restrictions, sort, nearest, grouping, selectors, json_names, limits)
         ));
         level = if let RowSource::Subquery(inner) = source { Some(inner) } else { None };
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::group::{self, Clauses};
+use super::nearest::Nearest;
 use super::order::{self, OrderPlan};
 use super::{RowSource, SELECTORS_MAX, Select, Selectors, SortKey};
 use crate::cql::ast::{self, Expr, From};
@@ -32,17 +33,23 @@ impl Select {
                 (inner.as_table(), Some(RowSource::Subquery(inner.into())))
             }
         };
-        let source = source.or(is_system(&table.keyspace).then_some(RowSource::System));
+        let source = source.or(is_system(planner.schema, &table.keyspace).then_some(RowSource::System));
         let compiler = &mut Compiler::new(planner, &table);
         let restrictions = Restrictions::plan(compiler, &query.conditions)?;
         let (mut names, mut selectors) = selectors(compiler, query)?;
         let shown = selectors.len();
         check_selection(&table, query, &restrictions, &columns_of(&selectors))?;
 
+        ensure!(query.timeout.is_none(), "USING TIMEOUT goes at the end of the whole statement");
+        let nearest = Nearest::plan(compiler, query, source.is_none())?;
         let order_by = order::compile(compiler, query, &names, &selectors)?;
         let clauses =
             Clauses { query, restrictions: &restrictions, order_by: &order_by, is_stored: source.is_none() };
         let groups = group::plan(compiler, &clauses, &selectors)?;
+        ensure!(
+            nearest.is_none() || groups.is_none(),
+            "to aggregate the rows of ANN OF, select them in a subquery"
+        );
         let order_plan = match &groups {
             Some(groups) => groups.order.clone(),
             None => order::choose(&table, query, &restrictions, &order_by, source.is_none(), false)?,
@@ -58,7 +65,10 @@ impl Select {
 
         let mut read = columns_of(&selectors);
         groups.iter().flat_map(|groups| groups.terms()).for_each(|term| term.collect_columns(&mut read));
-        let takes_static_rows = groups.as_ref().is_none_or(|groups| groups.takes_static_rows(&table));
+        read.extend(nearest.as_ref().map(|nearest| nearest.column));
+        let is_on_rows = nearest.as_ref().is_some_and(|nearest| !table.columns[nearest.column].is_static());
+        let takes_static_rows =
+            !is_on_rows && groups.as_ref().is_none_or(|groups| groups.takes_static_rows(&table));
         let mut select = Self {
             source: source
                 .unwrap_or_else(|| stored(&table, &restrictions, &order_plan, read, takes_static_rows)),
@@ -67,6 +77,7 @@ impl Select {
                 .transpose()?,
             restrictions,
             sort: order_plan.sort,
+            nearest,
             columns: specs(&table, &names, &selectors),
             selectors,
             json_names: None,
@@ -115,6 +126,7 @@ impl Select {
             source: RowSource::Subquery(self.into()),
             restrictions: Restrictions::default(),
             sort,
+            nearest: None,
             grouping: None,
             selectors,
             json_names: None,

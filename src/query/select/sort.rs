@@ -1,4 +1,5 @@
-//! Sorts rows in memory: those of a system table or a subquery, which may be a query's own projected rows.
+//! Sorts rows in memory: those of a system table or a subquery, which may be a query's own projected rows, and
+//! those of a search for the [nearest](super::nearest) vectors.
 //!
 //! A sort keeps only the best rows while it reads. That is a few pages more than it needs, and it parks those for the
 //! next page. When they run out it reads again, and keeps several times as many. The bookmark is a count of rows.
@@ -6,25 +7,13 @@
 use std::cell::Cell;
 use std::ops::ControlFlow::Continue;
 
+use super::best_rows::{BestRows, Sorted};
 use super::source::{Emit, RowLimits, decode};
 use super::{Select, SortKey, paging};
 use crate::error::Result;
 use crate::query::expression::{Record, Scope};
-use crate::storage::{ReadStats, Reservation};
+use crate::storage::ReadStats;
 use crate::types::Key;
-
-const ADVICE: &str = "add a LIMIT to the query or its subquery, lower it, or select less";
-
-/// A row's sort key, and its values in wire form.
-type SortedRow = (Key, Vec<u8>);
-
-struct Sorted {
-    /// The first rows of the result.
-    rows: Vec<SortedRow>,
-    /// Whether there are no others.
-    is_complete: bool,
-    _memory: Reservation,
-}
 
 impl SortKey {
     /// Appends bytes that compare in the order that this key asks for.
@@ -62,7 +51,11 @@ impl Select {
                     is_resumable.set(true);
                     paging::with_count(next, &[])
                 };
-                if emit(Record::Computed(&decode(row)), &bookmark)?.is_break() {
+                let flow = match self.nearest {
+                    Some(_) => emit(Record::Projected(row), &bookmark),
+                    None => emit(Record::Computed(&decode(row)), &bookmark),
+                };
+                if flow?.is_break() {
                     if is_resumable.get() {
                         paging::park(self, scope, &bookmark(), sorted);
                     }
@@ -83,11 +76,10 @@ impl Select {
         keep: u64,
         stats: &mut ReadStats,
     ) -> Result<Sorted> {
-        let (keep, budget) = (usize::try_from(keep).unwrap_or(usize::MAX), scope.context.budget);
-        let (mut rows, mut reservation) = (Vec::<SortedRow>::new(), Reservation::default());
-        // The list needs its size once more, for a moment, when it grows and when it is sorted.
-        let size = |(key, row): &SortedRow| key.len() + row.len() + 2 * size_of::<SortedRow>();
-        let (mut bytes, mut worst_kept, mut values) = (0, None, Vec::new());
+        if let Some(nearest) = &self.nearest {
+            return self.nearest_rows(nearest, scope, keep, stats);
+        }
+        let (mut best, mut values) = (BestRows::new(keep), Vec::new());
         self.computed_rows(scope, RowLimits { after: None, ..limits }, stats, &mut |record, _| {
             scope.context.charge(2)?;
             let mut key = Key::new();
@@ -97,28 +89,13 @@ impl Select {
                     &mut key,
                 );
             }
-            if worst_kept.as_ref().is_some_and(|worst| key >= *worst) {
-                return Ok(Continue(()));
-            }
-            values.clear();
-            (0..self.table.columns.len()).for_each(|index| record.write_value(index, &mut values));
-            let row = (key, values.clone());
-            bytes += size(&row);
-            budget.reserve(&mut reservation, bytes, ADVICE)?;
-            rows.push(row);
-            if rows.len() / 2 > keep {
-                rows.sort_by(|a, b| a.0.cmp(&b.0));
-                rows.truncate(keep);
-                (bytes, worst_kept) = (rows.iter().map(size).sum(), rows.last().map(|last| last.0.clone()));
+            if best.wants(&key) {
+                values.clear();
+                (0..self.table.columns.len()).for_each(|index| record.write_value(index, &mut values));
+                best.add(key, values.clone(), scope.context)?;
             }
             Ok(Continue(()))
         })?;
-        scope.context.charge(rows.len() as u64)?;
-        rows.sort_by(|a, b| a.0.cmp(&b.0));
-        let is_complete = worst_kept.is_none();
-        if !is_complete {
-            rows.truncate(keep);
-        }
-        Ok(Sorted { rows, is_complete, _memory: reservation })
+        best.finish(scope.context)
     }
 }

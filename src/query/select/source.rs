@@ -75,6 +75,9 @@ impl Select {
         stats: &mut ReadStats,
         emit: Emit,
     ) -> Result<()> {
+        if !self.sort.is_empty() || self.nearest.is_some() {
+            return self.sorted_rows(scope, limits, stats, emit);
+        }
         if let RowSource::Stored { .. } = self.source {
             return self.with_read(scope, limits, &mut |read| {
                 let sink = &mut |found: storage::Found| {
@@ -82,9 +85,6 @@ impl Select {
                 };
                 scope.context.node.engine.read(read, stats, sink)
             });
-        }
-        if !self.sort.is_empty() {
-            return self.sorted_rows(scope, limits, stats, emit);
         }
         let mut to_skip = limits.offset;
         self.computed_rows(scope, limits, stats, &mut |record, bookmark| match to_skip.checked_sub(1) {
@@ -147,7 +147,7 @@ impl Select {
                 table,
                 partitions,
                 slices.as_deref().unwrap_or(&all_rows),
-                scope.context.now.seconds(),
+                scope.context.expiry_time(),
             )
         };
         if let RowSource::Stored { order, wanted, static_rows } = &self.source {
@@ -267,14 +267,15 @@ fn system_rows(scope: &Scope, read: &Read, emit: FilteredEmit) -> Result<()> {
     let table = read.table;
     // These tables grow with the data, the schema or the load, so they are read on a thread that may block.
     let is_scan = matches!(read.partitions, Partitions::Tokens(_));
-    if table.keyspace == "system_views"
+    if matches!(&*table.keyspace, "system_views" | "system_auth")
         || (table.keyspace == "system_traces" && is_scan)
-        || (table.keyspace == "system_schema" && scope.context.schema.last_table_id.0 > FEW_TABLES)
+        || ((table.keyspace == "system_schema" || table.name == "IndexInfo")
+            && scope.context.schema.last_table_id.0 > FEW_TABLES)
     {
         scope.context.require_blocking()?;
     }
     let mut placed = Vec::new();
-    for values in system::rows(scope.context, read) {
+    for values in system::rows(scope.context, read)? {
         scope.context.charge(if scope.context.budget.may_block { 8 } else { 0 })?;
         let key: Vec<_> = values[..table.key_len()].iter().flatten().collect();
         let partition = PartitionKey::from_values(&key[..table.partition_key_len]);

@@ -31,7 +31,7 @@ impl Tail {
     pub fn plan(planner: &mut Planner, query: &ast::Select, latest: &ast::Expr) -> Result<Self> {
         for (is_there, clause) in [
             (query.distinct, "DISTINCT"),
-            (!query.order_by.is_empty(), "ORDER BY"),
+            (!query.order_by.is_empty() || query.nearest.is_some(), "ORDER BY"),
             (query.per_partition_limit.is_some(), "PER PARTITION LIMIT"),
             (query.limit.is_some(), "LIMIT"),
             (query.offset.is_some(), "OFFSET"),
@@ -91,7 +91,7 @@ impl Tail {
         let mut can_match = false;
         select.with_read(scope, RowLimits::all(false), &mut |read| fill(read).map(|()| can_match = true))?;
         if !can_match {
-            let nothing = Read::new(&select.table, Partitions::Listed(&[]), &[], context.now.seconds());
+            let nothing = Read::new(&select.table, Partitions::Listed(&[]), &[], context.expiry_time());
             fill(&Read { budget: context.budget, ..nothing })?;
         }
         let (position, next_write) = outcome.expect("one of the two reads was done");

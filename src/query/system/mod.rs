@@ -4,7 +4,9 @@
 //! add a table, define it there and add an arm to [`rows`].
 
 mod activity;
+mod estimates;
 mod node;
+mod roles;
 mod rollups;
 mod schema;
 mod streams;
@@ -18,8 +20,10 @@ use md5::{Digest, Md5};
 pub use self::node::{TOKEN, address};
 use super::Context;
 use super::define::build_table;
+use super::lookup::is_system;
 use super::response::Values;
 use crate::cql::{self, ast};
+use crate::error::Result;
 use crate::schema::{Keyspace, Schema, Table};
 use crate::storage::{PartitionKey, Partitions, Read, Slice, clustering_key};
 
@@ -33,6 +37,7 @@ pub fn keyspaces() -> &'static BTreeMap<String, Keyspace> {
                 name: table.keyspace.clone(),
                 replication: [("class".into(), "org.apache.cassandra.locator.LocalStrategy".into())].into(),
                 durable_writes: true,
+                tablets: Default::default(),
                 tables: Default::default(),
                 types: BTreeMap::new(),
             });
@@ -41,6 +46,11 @@ pub fn keyspaces() -> &'static BTreeMap<String, Keyspace> {
         keyspaces
     });
     &KEYSPACES
+}
+
+/// The user keyspaces and the system keyspaces.
+pub fn all_keyspaces(schema: &Schema) -> impl Iterator<Item = &Keyspace> {
+    schema.keyspaces.values().chain(keyspaces().values().filter(|it| is_system(schema, &it.name)))
 }
 
 fn define(text: &str) -> Option<Table> {
@@ -52,11 +62,13 @@ fn define(text: &str) -> Option<Table> {
 
 /// Builds the rows of a system table, in any order. Rows that the read does not want may be included, so the
 /// caller filters them.
-pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) -> Vec<Values> {
+pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) -> Result<Vec<Values>> {
     let out = &mut RowBuilder { table, partitions, slices, rows: Vec::new() };
     match (table.keyspace.as_str(), table.name.as_str()) {
         ("system", "local") => node::local(context, out),
-        ("system", "size_estimates" | "table_estimates") => views::estimates(context, out),
+        ("system", "size_estimates" | "table_estimates") => estimates::rows(context, out)?,
+        ("system", "IndexInfo") => schema::built_indexes(context, out),
+        ("system_auth", _) => roles::rows(context, out),
         ("system_schema" | "system_virtual_schema", _) => schema::rows(context, out),
         ("system_traces", _) => node::traces(context, out),
         ("system_views", "catalog") => views::catalog(context, out),
@@ -69,7 +81,7 @@ pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) ->
         ("system_views", "streams") => streams::rows(context, out),
         _ => {}
     }
-    std::mem::take(&mut out.rows)
+    Ok(std::mem::take(&mut out.rows))
 }
 
 /// Collects the rows of one system table, with their values set by column name.

@@ -37,7 +37,7 @@ pub fn local(context: &Context, out: &mut RowBuilder) {
         .set("data_center", &settings.data_center)
         .set("gossip_generation", 1i32.to_be_bytes())
         .set("host_id", context.node.engine.host_id())
-        .set("native_protocol_version", "4")
+        .set("native_protocol_version", "5")
         .set("partitioner", "org.apache.cassandra.dht.Murmur3Partitioner")
         .set("rack", "rack1")
         .set("release_version", RELEASE_VERSION)

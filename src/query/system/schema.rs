@@ -1,6 +1,6 @@
 //! The rows of the `system_schema` and `system_virtual_schema` tables, from which drivers learn the schema.
 
-use super::{RowBuilder, keyspaces};
+use super::{RowBuilder, all_keyspaces};
 use crate::query::Context;
 use crate::query::define::{map_text, shown_options, target_text};
 use crate::query::lookup::is_virtual;
@@ -8,7 +8,7 @@ use crate::schema::{ColumnKind, Keyspace, Property, Table};
 use crate::types::{pack_elements, pack_entries};
 
 pub fn rows(context: &Context, out: &mut RowBuilder) {
-    for keyspace in context.schema.keyspaces.values().chain(keyspaces().values()) {
+    for keyspace in all_keyspaces(context.schema) {
         if is_virtual(&keyspace.name) != is_virtual(&out.table.keyspace) || !out.wants(&[&keyspace.name]) {
             continue;
         }
@@ -38,6 +38,16 @@ pub fn rows(context: &Context, out: &mut RowBuilder) {
     }
 }
 
+/// An index answers queries from the moment that it exists, so all count as built. The column `table_name` holds the
+/// keyspace, as in Cassandra.
+pub fn built_indexes(context: &Context, out: &mut RowBuilder) {
+    for table in context.schema.tables() {
+        for index in &table.indexes {
+            out.add().set("table_name", &table.keyspace).set("index_name", &index.name);
+        }
+    }
+}
+
 fn types(keyspace: &Keyspace, out: &mut RowBuilder) {
     for definition in keyspace.types.values() {
         out.add()
@@ -49,7 +59,14 @@ fn types(keyspace: &Keyspace, out: &mut RowBuilder) {
 }
 
 fn table(table: &Table, out: &mut RowBuilder) {
-    let flags = ["compound"].into_iter().chain(table.has_counters().then_some("counter"));
+    // Drivers would take a table with none of these flags to have Cassandra's hidden columns.
+    let is_dense = table.is_compact && table.clustering_len > 0;
+    let flags = [
+        ("compound", !is_dense || table.clustering_len > 1),
+        ("counter", table.has_counters()),
+        ("dense", is_dense),
+    ];
+    let flags = flags.into_iter().filter_map(|(flag, is_set)| is_set.then_some(flag));
     out.add_for(table)
         .set("id", table.uuid)
         .set("flags", pack_elements(flags))

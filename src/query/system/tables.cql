@@ -25,6 +25,20 @@ CREATE TABLE system.table_estimates (
     mean_partition_size bigint, partitions_count bigint,
     PRIMARY KEY (keyspace_name, table_name, range_type, range_start, range_end));
 
+CREATE TABLE system."IndexInfo" (table_name text, index_name text, value blob, PRIMARY KEY (table_name, index_name));
+
+CREATE TABLE system_auth.roles (
+    role text PRIMARY KEY, can_login boolean, is_superuser boolean, member_of set<text>, salted_hash text);
+
+CREATE TABLE system_auth.role_members (role text, member text, PRIMARY KEY (role, member));
+
+CREATE TABLE system_auth.role_permissions (
+    role text, resource text, permissions set<text>,
+    PRIMARY KEY (role, resource));
+
+-- The name is misspelled in Cassandra.
+CREATE TABLE system_auth.resource_role_permissons_index (resource text, role text, PRIMARY KEY (resource, role));
+
 CREATE TABLE system_schema.keyspaces (
     keyspace_name text PRIMARY KEY, durable_writes boolean, replication frozen<map<text, text>>);
 
@@ -55,7 +69,20 @@ CREATE TABLE system_schema.indexes (
     keyspace_name text, table_name text, index_name text, kind text, options frozen<map<text, text>>,
     PRIMARY KEY (keyspace_name, table_name, index_name));
 
--- These five are always empty.
+-- These ten are always empty.
+
+CREATE TABLE system.built_views (
+    keyspace_name text, view_name text, status_replicated boolean,
+    PRIMARY KEY (keyspace_name, view_name));
+
+CREATE TABLE system_auth.cidr_groups (
+    cidr_group text PRIMARY KEY, cidrs frozen<set<frozen<tuple<inet, smallint>>>>);
+
+CREATE TABLE system_auth.cidr_permissions (role text PRIMARY KEY, cidr_groups frozen<set<text>>);
+
+CREATE TABLE system_auth.identity_to_role (identity text PRIMARY KEY, role text);
+
+CREATE TABLE system_auth.network_permissions (role text PRIMARY KEY, dcs frozen<set<text>>);
 
 CREATE TABLE system_schema.aggregates (
     keyspace_name text, aggregate_name text, argument_types frozen<list<text>>, final_func text, initcond text,

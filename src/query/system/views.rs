@@ -2,13 +2,13 @@
 //!
 //! A role sees only the SSTables of tables that it may read.
 
-use super::{RowBuilder, TOKEN};
+use super::RowBuilder;
 use crate::env::UnixSeconds;
 use crate::query::Context;
 use crate::schema::{Permission, Table};
 use crate::storage::SstableInfo;
 
-fn visible<'a>(context: &Context<'a>, out: &RowBuilder) -> Vec<&'a Table> {
+pub(super) fn visible<'a>(context: &Context<'a>, out: &RowBuilder) -> Vec<&'a Table> {
     let is_wanted =
         |table: &&Table| out.wants(&[&table.keyspace, &table.name][..out.table.partition_key_len]);
     let may_read = |table: &&Table| context.may(Permission::Select, &table.resource());
@@ -71,21 +71,4 @@ pub fn clock(context: &Context, out: &mut RowBuilder) {
         .set("horizon", (clocks.horizon.0 / 1000).to_be_bytes())
         .set("horizon_lag_seconds", clocks.lag().as_secs().to_be_bytes())
         .set("clock_behind_seconds", clocks.wall_behind().as_secs().to_be_bytes());
-}
-
-/// The size estimates, as one token range that covers the whole ring. A partition usually has rows in many
-/// time windows, so a sum would count it many times. The SSTable with the most partitions gives the count
-/// instead.
-pub fn estimates(context: &Context, out: &mut RowBuilder) {
-    for table in visible(context, out) {
-        let sstables = context.node.engine.catalog(table.id);
-        let partitions = sstables.iter().map(|info| info.partitions).max().unwrap_or(0);
-        let bytes: u64 = sstables.iter().map(|info| info.bytes).sum();
-        out.add_for(table)
-            .set("range_type", "primary")
-            .set("range_start", TOKEN)
-            .set("range_end", TOKEN)
-            .set("partitions_count", partitions.to_be_bytes())
-            .set("mean_partition_size", bytes.checked_div(partitions).unwrap_or(0).to_be_bytes());
-    }
 }

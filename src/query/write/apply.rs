@@ -261,7 +261,7 @@ impl Write {
             (BatchTime::Fixed(future), _) => future.time,
         };
         let future = if let BatchTime::Fixed(future) = time { Some(future) } else { None };
-        let (ttl, now) = (self.ttl_seconds(scope)?, scope.context.now.seconds());
+        let (ttl, now) = (self.ttl_seconds(scope)?, scope.context.expiry_time());
         let (live, dead) = (Stamp::live(written, ttl, now), Stamp::deleted(written, ttl, now));
         let deletes_rows = self.deletes_rows();
         let deletes_ranges = deletes_rows && (table.clustering_len == 0 || !self.keys.lists_rows(table));
@@ -307,7 +307,9 @@ impl Write {
                         .zip(values)
                         .for_each(|(column, value)| row.push_clustering(column, value));
                     match self.kind {
-                        WriteKind::Insert => row.put(ColumnId::ROW_MARKER, live, &[]),
+                        WriteKind::Insert if table.has_row_markers() => {
+                            row.put(ColumnId::ROW_MARKER, live, &[])
+                        }
                         _ if deletes_rows => row.put(ColumnId::ROW_DELETION, dead, &[]),
                         _ => {}
                     }

@@ -27,7 +27,7 @@ pub struct BulkInsert<'a> {
 impl<'a> BulkInsert<'a> {
     pub fn begin(context: &'a Context<'a>, keyspace: &str, name: &str) -> Result<Self> {
         let table = find_table(context.schema, keyspace, name)?;
-        check_not_system(keyspace)?;
+        check_not_system(context.schema, keyspace)?;
         context.require(Permission::Modify, &table.resource())?;
         ensure!(
             table.rollup.is_none(),

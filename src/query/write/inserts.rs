@@ -69,7 +69,9 @@ impl Inserts {
         row.clear();
         statics.clear();
         table.clustering().iter().zip(clustering).for_each(|(column, it)| row.push_clustering(column, it));
-        row.put(ColumnId::ROW_MARKER, live, &[]);
+        if table.has_row_markers() {
+            row.put(ColumnId::ROW_MARKER, live, &[]);
+        }
         for (column, value) in given.filter(|(column, _)| !column.is_key()) {
             let row = if column.is_static() { &mut *statics } else { &mut *row };
             if column.data_type.is_multi_cell() {

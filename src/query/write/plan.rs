@@ -22,6 +22,7 @@ impl Write {
             // A condition that fails shows the stored row, so the caller needs SELECT too.
             planner.table(&write.table, Permission::Select)?;
         }
+        ensure!(write.using.timeout.is_none(), "USING TIMEOUT goes on the batch, and not on its statements");
         let compiler = &mut Compiler::new(planner, &table);
         let mut json = None;
         let (kind, parts) = match &write.action {
@@ -184,6 +185,10 @@ pub(super) fn positions(table: &Table, names: &[String]) -> Result<Vec<usize>> {
 fn insert(table: &Table, mut given: Vec<(usize, Term)>) -> Result<(Restrictions, Vec<Edit>)> {
     given.sort_by_key(|(column, _)| *column);
     let edits = given.split_off(given.partition_point(|(column, _)| *column < table.key_len()));
+    ensure!(
+        table.has_row_markers() || !edits.is_empty(),
+        "with COMPACT STORAGE, a row exists only by its values; give one beside the key"
+    );
     let names_row = given.last().is_some_and(|(column, _)| *column >= table.partition_key_len);
     let needed = if names_row { table.key_len() } else { table.partition_key_len };
     if let Some(missing) = (0..needed).find(|&at| given.get(at).is_none_or(|(column, _)| *column != at)) {

@@ -35,7 +35,7 @@ pub fn read_until<T>(
         limit,
         static_rows: key.is_none(),
         budget: context.budget,
-        ..Read::new(table, partitions, &slices, context.now.seconds())
+        ..Read::new(table, partitions, &slices, context.expiry_time())
     };
     let mut seen = None;
     context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {

@@ -14,8 +14,12 @@ use crate::server::metrics::Stopwatch;
 use crate::server::pool::Admission;
 use crate::server::runner::Runner;
 use crate::server::state::{Notice, Start};
+use crate::server::threads::lower_priority;
 use crate::session::TAIL_WAIT;
 use crate::storage::{Allowance, Budget, NextWrite, Pace, Reservation};
+
+/// A request of this size is long from its start, since its bytes are copied in steps that cannot give way.
+const LONG_FRAME_BYTES: usize = 2 << 20;
 
 pub struct Deferred {
     pub runner: Arc<Runner>,
@@ -59,7 +63,7 @@ impl Deferred {
     }
 
     fn spawn(self, admission: Admission) {
-        tokio::task::spawn_blocking(|| self.run(admission));
+        self.runner.server.pool.threads.clone().spawn(|| self.run(admission));
     }
 
     fn run(self, admission: Admission) {
@@ -67,6 +71,9 @@ impl Deferred {
             return;
         }
         let (runner, mut answer) = (self.runner.clone(), Vec::new());
+        if self.frame.body.len() >= LONG_FRAME_BYTES {
+            lower_priority();
+        }
         let pace = runner.server.pool.pace(admission);
         let completion =
             runner.answer_or_refuse(self.call, &mut answer, |out| match self.answer(&pace, out) {

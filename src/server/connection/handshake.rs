@@ -31,6 +31,8 @@ pub struct Handshake {
 /// What is left to do for a message.
 pub enum Step {
     Done,
+    /// STARTUP has been answered. All that follows is in segments, if the version has those.
+    Started,
     LogIn(Credentials),
     RunStatement,
 }
@@ -80,12 +82,17 @@ impl Handshake {
         out: &mut Vec<u8>,
     ) -> Result<Step> {
         match (self.phase, command) {
-            (Phase::Ready, Command::Run(..) | Command::Batch(..) | Command::Prepare(_)) => {
+            (Phase::Ready, Command::Run(..) | Command::Batch(..) | Command::Prepare(..)) => {
                 return self.check_logged_in(runner).map(|()| Step::RunStatement);
             }
             (_, Command::Options) => self.link.write_supported(out, stream),
             (Phase::New, Command::Startup(options)) => {
-                self.link.compression = chosen_compression(options)?;
+                self.link.compression = match chosen_compression(options)? {
+                    Some(Compression::Snappy) if self.link.has_segments() => {
+                        return Err(error::protocol("version 5 of the protocol has no snappy; use lz4"));
+                    }
+                    chosen => chosen,
+                };
                 let said =
                     |name| option(options, name).map(|text| text.chars().take(DRIVER_CHARS_MAX).collect());
                 let protocol_version = Some(self.link.version as u8);
@@ -101,6 +108,7 @@ impl Handshake {
                     self.phase = Phase::Ready;
                     self.link.write_ready(out, stream);
                 }
+                return Ok(Step::Started);
             }
             (Phase::AwaitingLogin, Command::LogIn(token)) => {
                 return Credentials::parse(token).map(Step::LogIn);

@@ -15,7 +15,7 @@ use tokio::sync::{AcquireError, OwnedSemaphorePermit};
 
 use super::pace::{TRANSFER_BYTES_MAX, bytes_due};
 use crate::error::{self, Error, Result};
-use crate::protocol::{HEADER_BYTES, Header};
+use crate::protocol::{Compression, HEADER_BYTES, Header, Link, read_segment};
 use crate::server::state::ServerState;
 use crate::storage::BufferCharge;
 
@@ -52,7 +52,9 @@ pub enum Received {
 }
 
 pub struct Inbound {
+    /// The bytes of frames.
     buffer: BytesMut,
+    segments: Option<Segments>,
     read_bytes: usize,
     /// What has yet to arrive of a refused frame.
     bytes_to_skip: usize,
@@ -62,6 +64,28 @@ pub struct Inbound {
     pub received_bytes: usize,
     overdraft: Overdraft,
     server: Arc<ServerState>,
+}
+
+/// In version 5, what is read goes here first.
+struct Segments {
+    buffer: BytesMut,
+    compression: Option<Compression>,
+}
+
+impl Segments {
+    /// Moves the payloads of whole segments to `frames`, and returns whether there were any. However well they compress,
+    /// it gives little more than one read would.
+    fn unpack(&mut self, frames: &mut BytesMut) -> io::Result<bool> {
+        let (end, before) = (frames.len() + TRANSFER_BYTES_MAX, self.buffer.len());
+        while frames.len() < end
+            && let Some(size) =
+                read_segment(&self.buffer, self.compression, |payload| frames.extend_from_slice(payload))
+                    .map_err(|damage| io::Error::new(io::ErrorKind::InvalidData, damage))?
+        {
+            self.buffer.advance(size);
+        }
+        Ok(self.buffer.len() < before)
+    }
 }
 
 #[derive(Default)]
@@ -78,6 +102,7 @@ impl Inbound {
         let (buffer, bytes_to_skip, large_bytes, received_bytes, overdraft) = Default::default();
         Self {
             buffer,
+            segments: None,
             read_bytes: FIRST_READ_BYTES,
             bytes_to_skip,
             large_bytes,
@@ -85,6 +110,11 @@ impl Inbound {
             overdraft,
             server,
         }
+    }
+
+    /// Takes all that follows the last frame to be segments.
+    pub fn begin_segments(&mut self, link: Link) {
+        self.segments = Some(Segments { buffer: self.buffer.split(), compression: link.compression });
     }
 
     /// Reads what has arrived, and says whether the client may send more. Safe to cancel.
@@ -98,22 +128,45 @@ impl Inbound {
         let rest =
             if is_coming { (HEADER_BYTES + self.large_bytes).saturating_sub(self.buffer.len()) } else { 0 };
         self.buffer.reserve(if rest > 0 { rest } else { self.read_bytes });
-        let count = reader.take(TRANSFER_BYTES_MAX as u64).read_buf(&mut self.buffer).await?;
+        let (before, mut reader) = (self.buffer.len(), reader.take(TRANSFER_BYTES_MAX as u64));
+        let count = match &mut self.segments {
+            None => reader.read_buf(&mut self.buffer).await?,
+            Some(segments) => {
+                if segments.unpack(&mut self.buffer)? {
+                    self.received_bytes += self.buffer.len() - before;
+                    return Ok(true);
+                }
+                segments.buffer.reserve(if rest > 0 { TRANSFER_BYTES_MAX } else { self.read_bytes });
+                let count = reader.read_buf(&mut segments.buffer).await?;
+                segments.unpack(&mut self.buffer)?;
+                count
+            }
+        };
         if count >= self.read_bytes {
             self.read_bytes = READ_BYTES;
         }
-        self.received_bytes += count;
+        self.received_bytes += count.max(self.buffer.len() - before);
         Ok(count > 0)
     }
 
     /// The memory that the buffer takes. Its capacity beyond this has not been touched.
     pub fn bytes(&self) -> usize {
-        self.buffer.len().max(self.read_bytes)
+        let segments = self.segments.as_ref().map_or(0, |it| it.buffer.len().max(self.read_bytes));
+        self.buffer.len().max(self.read_bytes) + segments
+    }
+
+    /// What has arrived of segments that are not yet unpacked.
+    pub fn segment_bytes(&self) -> usize {
+        self.segments.as_ref().map_or(0, |segments| segments.buffer.len())
     }
 
     /// The memory that the client is answerable for: with the overdraft, that is its whole frame.
     pub fn claimed_bytes(&self) -> usize {
-        if matches!(self.overdraft, Overdraft::Held(_)) { self.large_bytes } else { self.buffer.len() }
+        if matches!(self.overdraft, Overdraft::Held(_)) {
+            self.large_bytes
+        } else {
+            self.buffer.len() + self.segment_bytes()
+        }
     }
 
     /// Whether it is the server that keeps the frame from arriving.
@@ -131,7 +184,7 @@ impl Inbound {
 
     /// Whether a frame has begun and not ended, given that `next` has just found none.
     pub fn is_mid_frame(&self) -> bool {
-        !self.buffer.is_empty() || self.bytes_to_skip > 0
+        !self.buffer.is_empty() || self.bytes_to_skip > 0 || self.segment_bytes() > 0
     }
 
     /// Returns `None` if more bytes are needed. After an error, it is no longer known where frames begin.
@@ -199,5 +252,6 @@ impl Inbound {
     /// Moves the bytes from `offset` on to a new buffer, which lets go of one that a large frame has grown.
     fn restart_at(&mut self, offset: usize) {
         self.buffer = self.buffer[offset..].into();
+        self.segments.iter_mut().for_each(|segments| segments.buffer = segments.buffer[..].into());
     }
 }

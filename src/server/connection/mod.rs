@@ -7,6 +7,7 @@
 mod deferred;
 mod handshake;
 mod inbound;
+mod outbound;
 mod pace;
 mod unsynced;
 
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout};
 use self::deferred::Deferred;
 use self::handshake::{Handshake, Step};
 use self::inbound::{Frame, Inbound, Received, SMALL_FRAME_BYTES};
+use self::outbound::Outbound;
 use self::pace::{NOTABLE_BYTES, TICK, TRANSFER_BYTES_MAX, bytes_due, too_slow};
 use self::unsynced::Unsynced;
 use super::Limits;
@@ -55,9 +57,9 @@ pub struct Connection {
     /// How many tails wait for a write.
     waiting: usize,
     unsynced: Unsynced,
-    /// Answers, of which the first `sent` bytes have left.
+    /// Answers. They stay here until all have left.
     out: Vec<u8>,
-    sent: usize,
+    outbound: Outbound,
     /// What has left since the last tick.
     recently_sent: usize,
     charge: BufferCharge,
@@ -83,7 +85,7 @@ impl Connection {
             waiting: 0,
             unsynced: Unsynced::default(),
             out: Vec::new(),
-            sent: 0,
+            outbound: Outbound::default(),
             recently_sent: 0,
             charge: runner.server.store.memory().charge_buffers(0),
             notifier,
@@ -131,13 +133,13 @@ impl Connection {
                     self.unsynced.release(synced, &self.runner, self.handshake.link, &mut self.out);
                 }
                 Some(notice) = self.notices.recv() => self.take_notice(notice),
-                sent = send(&mut writer, &mut self.out, &mut self.sent), if !self.out.is_empty() => {
+                sent = self.outbound.send(&mut writer, &mut self.out), if !self.out.is_empty() => {
                     self.recently_sent += sent?;
                     self.after_sending()?;
                     stalled_since = None;
                 }
                 open = self.inbound.fill(&mut reader), if wants_bytes => {
-                    if !open? {
+                    if !open.inspect_err(|cause| self.report_damage(cause))? {
                         self.closing = true;
                         self.runner.session.cancel();
                     }
@@ -170,13 +172,14 @@ impl Connection {
     fn free_buffers(&mut self) {
         (self.out, self.deferred, self.unsynced) = Default::default();
         self.inbound.free_buffer();
+        self.outbound.shrink_to(0);
     }
 
     #[inline]
     fn count_buffers(&mut self) {
         // Only the part of a large buffer that was written takes memory.
         let out_bytes = self.out.len().max(self.out.capacity().min(2 * MAX_UNSENT_BYTES));
-        let bytes = self.inbound.bytes() + out_bytes + self.unsynced.bytes();
+        let bytes = self.inbound.bytes() + out_bytes + self.outbound.bytes() + self.unsynced.bytes();
         self.charge.set(bytes / CHARGE_STEP_BYTES * CHARGE_STEP_BYTES);
     }
 
@@ -185,15 +188,16 @@ impl Connection {
     #[inline]
     fn after_sending(&mut self) -> io::Result<()> {
         let memory = self.runner.server.store.memory();
-        if !memory.are_buffers_over_share() {
-            return Ok(());
-        }
+        let is_short = memory.are_buffers_over_share();
         if self.out.is_empty() {
-            self.out.shrink_to(CHARGE_STEP_BYTES / 2);
-        } else if (NOTABLE_BYTES..2 * MAX_UNSENT_BYTES).contains(&self.out.len())
+            let kept_bytes = if is_short { CHARGE_STEP_BYTES / 2 } else { 2 * MAX_UNSENT_BYTES };
+            self.out.shrink_to(kept_bytes);
+            self.outbound.shrink_to(kept_bytes);
+        } else if is_short
+            && (NOTABLE_BYTES..2 * MAX_UNSENT_BYTES).contains(&self.out.len())
             && memory.in_use().buffer_bytes > memory.limit_bytes()
         {
-            return Err(self.unread_answers());
+            return Err(self.too_slow("read"));
         }
         Ok(())
     }
@@ -207,7 +211,7 @@ impl Connection {
             return Ok(());
         }
         if is_slow(self.out.len(), sent) {
-            return Err(self.unread_answers());
+            return Err(self.too_slow("read"));
         }
         if !self.inbound.is_paused()
             && is_slow(self.inbound.claimed_bytes(), received)
@@ -215,15 +219,24 @@ impl Connection {
         {
             let refusal = too_slow(self.runner.server.store.memory().limit_bytes());
             self.runner.refuse(self.handshake.link, header.stream, &refusal, &mut self.out);
+        } else if !self.inbound.is_paused() && is_slow(self.inbound.segment_bytes(), received) {
+            // A part of a segment cannot be passed over.
+            return Err(self.too_slow("sent"));
         }
         Ok(())
     }
 
-    /// Half an answer has left, so the client cannot be told.
-    fn unread_answers(&self) -> io::Error {
+    /// Half of a message has passed, so the client cannot be told.
+    fn too_slow(&self, verb: &str) -> io::Error {
         let (client, limit) = (self.runner.client, self.runner.server.store.memory().limit_bytes());
-        tracing::warn!(%client, "closed a connection that read too slowly while others needed the {limit} bytes of query_memory");
+        tracing::warn!(%client, "closed a connection that {verb} too slowly while others needed the {limit} bytes of query_memory");
         io::ErrorKind::TimedOut.into()
+    }
+
+    fn report_damage(&self, cause: &io::Error) {
+        if cause.kind() == io::ErrorKind::InvalidData {
+            tracing::warn!(client = %self.runner.client, "closed a connection, since {cause}");
+        }
     }
 
     fn in_flight(&self) -> usize {
@@ -266,7 +279,7 @@ impl Connection {
     }
 
     async fn run_frame(&mut self, frame: Frame) {
-        let Self { runner, handshake, out, .. } = self;
+        let Self { runner, handshake, out, inbound, outbound, .. } = self;
         let (header, start) = (frame.header, out.len());
         let agreed = handshake.agree_on_version(&header);
         let stopwatch = Stopwatch::start(runner.metrics());
@@ -293,7 +306,11 @@ impl Connection {
             match handshake.step(&command, header.stream, runner, out)? {
                 Step::RunStatement => return runner.run(&command, call, None, out),
                 Step::LogIn(given) => credentials = Some(given),
-                Step::Done => {}
+                Step::Started if handshake.link.has_segments() => {
+                    inbound.begin_segments(handshake.link);
+                    outbound.begin_segments(handshake.link, out);
+                }
+                Step::Started | Step::Done => {}
             }
             Ok(Completion::Answered)
         });
@@ -371,28 +388,4 @@ impl Drop for Connection {
     fn drop(&mut self) {
         self.runner.session.cancel();
     }
-}
-
-/// Makes some progress in sending `out`, and empties it once all has left, TLS's buffer included. Returns how many bytes
-/// it sent. Safe to cancel.
-async fn send(
-    writer: &mut (impl AsyncWrite + Unpin),
-    out: &mut Vec<u8>,
-    sent: &mut usize,
-) -> io::Result<usize> {
-    let before = *sent;
-    if *sent < out.len() {
-        match writer.write(&out[*sent..out.len().min(*sent + TRANSFER_BYTES_MAX)]).await? {
-            0 => return Err(io::ErrorKind::WriteZero.into()),
-            written => *sent += written,
-        }
-    }
-    let count = *sent - before;
-    if *sent == out.len() {
-        writer.flush().await?;
-        *sent = 0;
-        out.clear();
-        out.shrink_to(2 * MAX_UNSENT_BYTES);
-    }
-    Ok(count)
 }

@@ -11,6 +11,7 @@ use axum::http::request::Parts;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 
 use super::failure::Failure;
 use crate::error::{self, ErrorKind, Result};
@@ -94,13 +95,14 @@ impl Client {
                 }
             };
             let (server, session, work) = (self.server.clone(), self.session.clone(), work.clone());
-            let ran = tokio::task::spawn_blocking(move || {
+            let (report, ran) = oneshot::channel();
+            pool.threads.spawn(move || {
                 let (pace, local_only) = (server.pool.pace(admission), lane != Lane::Archive);
                 let outcome = work(
                     &session,
                     Request { may_block: true, local_only, pace: Some(&pace), ..Request::default() },
                 );
-                (outcome, pace.is_turned_away())
+                let _ = report.send((outcome, pace.is_turned_away()));
             });
             match ran.await.map_err(|_| error::bug())? {
                 (Err(_), true) => is_long = true,

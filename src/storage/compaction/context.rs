@@ -27,7 +27,7 @@ impl CompactionContext<'_> {
             row.delete_through(through);
         }
         if self.layout.has_dropped_columns() {
-            row.retain(|column, _| !self.layout.is_dropped(column));
+            row.retain(|column, stamp| !self.layout.is_dropped(column, stamp.written));
         }
     }
 

@@ -127,6 +127,7 @@ impl CompactionContext<'_> {
             }
             let mut scanner = Scanner::new(sstable, layout)?;
             scanner.damage = damage.is_some().then(Vec::new);
+            scanner.defers_lone_rows = damage.is_none();
             inputs.push(Box::new(MergeInput { scanner, mask: cuts.mask(meta, &all) }));
         }
         let mut advance = |mut input: PeekMut<Box<MergeInput>>| -> Result<()> {
@@ -180,9 +181,10 @@ impl CompactionContext<'_> {
                 }
                 row.clear();
                 row.set_key(key);
-                while let Some(input) =
+                while let Some(mut input) =
                     inputs.peek_mut().filter(|input| input.position() == Some((&partition, Some(row.key()))))
                 {
+                    input.scanner.load_row()?;
                     if let (Some((_, Entry::Row(part))), true) =
                         (input.scanner.current(), input.mask.has_key(row.key()))
                     {

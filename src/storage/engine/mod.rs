@@ -28,6 +28,7 @@ mod resources;
 mod rollups;
 mod scheduler;
 mod spool;
+mod suspended;
 mod table_set;
 mod tail;
 mod threads;

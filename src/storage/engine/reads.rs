@@ -8,6 +8,7 @@ use std::ops::ControlFlow;
 use super::Engine;
 use super::scheduler::ROWS_WORTH_A_FLUSH;
 use crate::error::Result;
+use crate::schema::TableId;
 use crate::storage::files::{bucket_reads_by_this_thread, bytes_decoded_by_this_thread};
 use crate::storage::read::{
     self, AggregateInput, ColumnBatch, Found, Outcome, Read, ReadStats, Sink, Totalling,
@@ -70,6 +71,13 @@ impl Engine {
             Outcome { is_overtaken: false, count, .. } => Ok(count),
             _ => Ok(self.run(read, false, stats, Sink::Count)?.count),
         }
+    }
+
+    /// The rows of all memtables and SSTables. One that lies in several counts once for each.
+    pub fn stored_rows(&self, table: TableId) -> Result<u64> {
+        let view = self.parts.tables.view(table)?;
+        let in_memory = view.memtables.iter().map(|memtable| memtable.rows());
+        Ok(in_memory.chain(view.version.sstables.iter().map(|sstable| sstable.meta.summary.rows)).sum())
     }
 
     /// The tombstones of a row that are dated `since` or later. Reads do not show them.

@@ -45,6 +45,7 @@ impl FileWriter {
 
     pub fn append(&mut self, part: &[u8]) -> Result<Extent> {
         let extent = Extent { offset: self.bytes(), len: (part.len() + CRC_BYTES) as u64 };
+        self.buffer.reserve(extent.len as usize);
         self.buffer.extend_from_slice(part);
         self.buffer.extend_from_slice(&crc32fast::hash(part).to_le_bytes());
         if self.buffer.len() >= WRITE_BUFFER_BYTES {
@@ -76,6 +77,7 @@ impl FileWriter {
         }
         self.file.bytes += self.buffer.len() as u64;
         self.buffer.clear();
+        self.buffer.shrink_to(2 * WRITE_BUFFER_BYTES);
         Ok(())
     }
 }

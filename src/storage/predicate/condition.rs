@@ -64,7 +64,11 @@ impl<'a> Condition<'a> {
                 let key = column.data_type.key(pattern.prefix.as_bytes());
                 vec![Slice::prefixed(&key[..key.len() - 2])]
             }
-            Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } | Test::Matches { .. } => vec![all],
+            Test::Contains(_)
+            | Test::ContainsKey(_)
+            | Test::Entry { .. }
+            | Test::Matches { .. }
+            | Test::Narrowing(_) => vec![all],
         };
         let (is_assumable, ordinals) =
             (column.kind == ColumnKind::Regular, ordinals(&column.data_type, test));
@@ -117,6 +121,7 @@ impl<'a> Condition<'a> {
                 let key = data_type.key(value);
                 Slice::find(&self.slices, &key, &key).is_some()
             }
+            (Test::Narrowing(test), _) => test.accepts(value),
             (Test::Matches { pattern, is_negated }, _) => pattern.matches(value) != *is_negated,
             (Test::Contains(wanted), DataType::List { element, .. } | DataType::Set { element, .. }) => {
                 types::elements(value).any(|part| same(element, part, wanted))
@@ -211,7 +216,7 @@ impl<'a> Condition<'a> {
             | Test::NotIn(_)
             | Test::Matches { is_negated: true, .. } => 1,
             Test::Compare(..) | Test::Matches { .. } => 2,
-            Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } => 1,
+            Test::Contains(_) | Test::ContainsKey(_) | Test::Entry { .. } | Test::Narrowing(_) => 1,
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A filter as the query layer states it, before it is compiled into a [`Predicate`](super::Predicate).
 
 use std::borrow::Cow;
+use std::fmt::Debug;
 use std::sync::Arc;
 
 use super::pattern::Pattern;
@@ -37,6 +38,13 @@ pub enum Test<'a> {
         key: Operand<'a>,
         value: Operand<'a>,
     },
+    Narrowing(Arc<dyn NarrowingTest>),
+}
+
+/// A test of one value that may get stricter during a read, but never looser. The read gives every row that passes it at
+/// the end. Of the others, it may give any that passed it earlier.
+pub trait NarrowingTest: Debug + Send + Sync {
+    fn accepts(&self, value: &[u8]) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

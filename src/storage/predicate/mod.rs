@@ -28,7 +28,7 @@ mod condition;
 mod filter;
 mod pattern;
 
-pub use filter::{Comparison, Filter, Operand, Test};
+pub use filter::{Comparison, Filter, NarrowingTest, Operand, Test};
 pub use pattern::Pattern;
 
 use std::ops::Range;

@@ -8,6 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use regex_syntax::hir::{Hir, HirKind};
 
 use crate::error::{Result, invalid};
+use crate::schema::Analyzer;
 use crate::storage::sstable::Probe;
 use crate::types::words::{fold_case, is_word_character, words};
 
@@ -62,6 +63,38 @@ impl Pattern {
             matcher: if ignores_case { Matcher::FoldedRegex(regex) } else { Matcher::Regex(regex) },
             prefix: if ignores_case { String::new() } else { literals[0].clone() },
             probe: Probe::substrings(literals.iter().map(String::as_str)),
+        })
+    }
+
+    /// A text that is this term, as an analyzer sees it. `is_open` says whether more may come before it, and after it.
+    pub fn term(
+        term: &str,
+        Analyzer { ignores_case, delimiter }: Analyzer,
+        is_open: [bool; 2],
+    ) -> Result<Self> {
+        check_length(term)?;
+        let edge = |is_open: bool, anchor: &str| match delimiter {
+            _ if is_open => String::new(),
+            Some(delimiter) => format!("(?:{anchor}|{})", regex::escape(&delimiter.to_string())),
+            None => anchor.into(),
+        };
+        let plain = if ignores_case { fold_case(term.as_bytes()) } else { term.into() };
+        // As in Cassandra, a term with delimiters is a choice of its parts.
+        let choices = Vec::from_iter(plain.split(|character| Some(character) == delimiter));
+        let choices = Vec::from_iter(choices.into_iter().filter(|it| !it.is_empty() || delimiter.is_none()));
+        if choices.is_empty() {
+            return Err(invalid("the text to search for has nothing but the index's delimiter"));
+        }
+        let escaped = Vec::from_iter(choices.iter().map(|choice| regex::escape(choice))).join("|");
+        let regex = compile(&format!("{}(?:{escaped}){}", edge(is_open[0], "^"), edge(is_open[1], "$")))?;
+        Ok(Self {
+            matcher: if ignores_case { Matcher::FoldedRegex(regex) } else { Matcher::Regex(regex) },
+            prefix: if ignores_case || delimiter.is_some() || is_open[0] {
+                String::new()
+            } else {
+                term.into()
+            },
+            probe: Probe::substrings(choices.iter().copied().filter(|_| choices.len() == 1)),
         })
     }
 

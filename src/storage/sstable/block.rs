@@ -6,9 +6,12 @@
 //!
 //! One partition's rows, a *piece*, can also be decoded alone, as if they were a block of their own.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering};
+
+use bytes::Bytes;
 
 use super::encoding::integers::SeriesPosition;
 use super::encoding::{NumberType, ReadIntegers, Strings, Values, decompress, integers};
@@ -27,7 +30,7 @@ pub const IRREGULAR: i64 = 2;
 pub const HAS_STATES: u8 = 0;
 
 pub struct Block {
-    stored: Vec<u8>,
+    stored: Bytes,
     /// The rows' clustering keys in key form, which are built from the clustering columns on demand.
     keys: OnceLock<Decoded<Strings>>,
     stamps: Stamps,
@@ -226,6 +229,7 @@ impl Block {
         };
         let plain_bytes = chunks.iter().map(plain_len).sum();
         let (keys, heap_bytes) = (OnceLock::new(), AtomicUsize::new(heap_bytes));
+        let stored = stored.into();
         Ok(Self { stored, keys, stamps, decoding, chunks, chunks_by_id, clustering, plain_bytes, heap_bytes })
     }
 
@@ -330,6 +334,12 @@ impl Block {
         let decoded = chunk.decoded.get_or_init(|| {
             let plain = decompress(&self.stored[chunk.stored.clone()])?;
             let column = match &self.decoding {
+                Decoding::Whole(..)
+                    if let Cow::Borrowed(plain) = plain
+                        && let Some(values) = Values::in_place(self.rows(), plain, &self.stored) =>
+                {
+                    Ok(Column::all_plain(values))
+                }
                 Decoding::Whole(series, decode) => decode(self.rows(), series, &mut Decoder(&plain)),
                 Decoding::Piece(piece) => Column::decode_piece(piece, &mut Decoder(&plain)),
             }?;

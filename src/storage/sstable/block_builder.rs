@@ -205,6 +205,12 @@ impl BlockBuilder {
         self.summary.take()
     }
 
+    /// Call this only between blocks.
+    pub fn free_buffers(&mut self) {
+        debug_assert_eq!(self.rows(), 0);
+        self.columns = Vec::new();
+    }
+
     fn finish_stamps(&mut self, out: &mut Vec<u8>) {
         out.put_varint(self.series.len() as u64);
         integers::encode(&self.series.iter().map(|rows| *rows as i64).collect::<Vec<_>>(), out);

@@ -82,7 +82,7 @@ impl<'a> PartitionScanner<'a> {
             }
         };
         block
-            .read_row(piece.rows.start, &self.layout.row_columns, row)
+            .read_row(piece.rows.start, &self.layout.stored_columns, row)
             .map_err(|_| file.malformed(extent.offset))
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::block::Block;
 use super::key_index::KeyLeafEntry;
-use super::page::Page;
+use super::page::{BlockEntry, Page};
 use super::root::Root;
 use super::{HeaderBlock, Sstable, StoredHeader};
 use crate::error::{self, Error, ErrorKind, Result};
@@ -29,6 +29,9 @@ pub struct Scanner<'a> {
     root: Pinned<Root>,
     /// If this is set, damaged parts are skipped and their errors are collected here.
     pub damage: Option<Vec<Error>>,
+    /// If this is set, a row that has a block to itself shows only its key until it is [loaded](Self::load_row). Such a row
+    /// may be very large, and a merge would otherwise hold one for each of its inputs.
+    pub defers_lone_rows: bool,
 
     next_header_block: usize,
     /// The rest of the open header block, in reverse order so that the next can be popped.
@@ -45,6 +48,8 @@ pub struct Scanner<'a> {
     partition: PartitionKey,
     row: Row,
     has_row: bool,
+    /// Whether the current row is one of those that are deferred.
+    is_deferred: bool,
     started: bool,
 }
 
@@ -56,6 +61,7 @@ impl<'a> Scanner<'a> {
             layout,
             root: sstable.root_uncached()?,
             damage: None,
+            defers_lone_rows: false,
             next_header_block: 0,
             headers: Vec::new(),
             header: None,
@@ -68,6 +74,7 @@ impl<'a> Scanner<'a> {
             partition: PartitionKey::default(),
             row: Row::default(),
             has_row: false,
+            is_deferred: false,
             started: false,
         })
     }
@@ -99,6 +106,25 @@ impl<'a> Scanner<'a> {
             }
         }
         if self.header.is_none() { self.next_header() } else { Ok(()) }
+    }
+
+    /// Gives the current row its cells, if it was deferred.
+    #[inline]
+    pub fn load_row(&mut self) -> Result<()> {
+        if !self.is_deferred {
+            return Ok(());
+        }
+        let piece = self.page.piece(self.next_piece - 1);
+        let block = self.read_block(piece.block)?;
+        match block.read_row(0, &self.layout.stored_columns, &mut self.row) {
+            Ok(()) if self.row.key() == piece.first => Ok(()),
+            _ => Err(self.sstable.file.malformed(piece.block.extent.offset)),
+        }
+    }
+
+    fn read_block(&self, entry: &BlockEntry) -> Result<Block> {
+        let decode = |stored| self.sstable.decode_block(stored, entry, self.layout);
+        self.sstable.file.decode(entry.extent, Budget::UNLIMITED, decode)
     }
 
     fn next_header(&mut self) -> Result<()> {
@@ -176,11 +202,12 @@ impl<'a> Scanner<'a> {
             }
             let index = self.next_piece;
             let piece = self.page.piece(index);
-            if self.block.as_ref().is_none_or(|(open, _)| *open != piece.block_index) {
+            self.is_deferred = self.defers_lone_rows && piece.block.pieces.len() == 1 && piece.rows == (0..1);
+            if self.is_deferred {
+                self.block = None;
+            } else if self.block.as_ref().is_none_or(|(open, _)| *open != piece.block_index) {
                 self.next_piece = piece.block.pieces.end;
-                let decode = |stored| self.sstable.decode_block(stored, piece.block, self.layout);
-                self.block =
-                    Some((piece.block_index, file.decode(piece.block.extent, Budget::UNLIMITED, decode)?));
+                self.block = Some((piece.block_index, self.read_block(piece.block)?));
             }
             self.next_piece = index + 1;
             let partition = piece.partition_key();
@@ -190,12 +217,19 @@ impl<'a> Scanner<'a> {
             is_same_partition &= partition == self.partition;
             (self.partition, self.rows) = (partition, piece.rows);
         }
-        let (Some(index), Some((at, block))) = (self.rows.next(), &self.block) else { unreachable!() };
-        if is_same_partition && block.key(index) <= self.row.key() {
+        let index = self.rows.next().expect("the loop ends on a piece that has rows");
+        let first = || self.page.piece(self.next_piece - 1).first;
+        let key = self.block.as_ref().map_or_else(first, |(_, block)| block.key(index));
+        if is_same_partition && key <= self.row.key() {
             return Err(error::corrupt(file.path(), "its rows are out of order"));
         }
-        let read = block.read_row(index, &self.layout.row_columns, &mut self.row);
         self.has_row = true;
+        let Some((at, block)) = &self.block else {
+            self.row = Row::default();
+            self.row.set_key(key);
+            return Ok(());
+        };
+        let read = block.read_row(index, &self.layout.stored_columns, &mut self.row);
         read.map_err(|_| file.malformed(self.page.blocks[*at].extent.offset))
     }
 }

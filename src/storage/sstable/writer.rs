@@ -124,6 +124,10 @@ impl<'a> SstableWriter<'a> {
 
     /// Adds a row, which must be reconciled and have cells.
     pub fn add_row(&mut self, partition: &PartitionKey, row: &Row) -> Result<()> {
+        let is_large = row.heap_bytes() >= self.sizes.large_row_bytes();
+        if is_large {
+            self.end_block()?;
+        }
         let is_new_partition = self.enter_partition(partition);
         if self.row_tokens.last() != Some(&partition.token()) {
             self.row_tokens.push(partition.token());
@@ -143,7 +147,12 @@ impl<'a> SstableWriter<'a> {
         self.key_index.add(row.key(), self.pages.len(), self.page.pieces(), self.meta.partitions);
         self.sample(Some(row.key()), row.stamps());
         self.block.add(self.layout, partition.token(), row);
-        if self.block.rows() >= self.sizes.block_rows || self.block.bytes() >= self.sizes.block_bytes {
+        if is_large {
+            // Many writers can be open at once, so none keeps buffers of this size.
+            self.end_block()?;
+            self.block.free_buffers();
+            self.scratch = Vec::new();
+        } else if self.block.rows() >= self.sizes.block_rows || self.block.bytes() >= self.sizes.block_bytes {
             self.end_block()?;
         }
         Ok(())

@@ -70,6 +70,12 @@ impl SummaryBuilder {
             DataType::Text | DataType::Ascii | DataType::Blob => {
                 column.data_type.write_key(&value[..value.len().min(BOUND_BYTES - 1)], &mut key);
             }
+            // Each element gives at least one byte of the key form, so the later ones would be cut off.
+            DataType::Vector { element, .. } if let Some(width) = element.width_in_vector() => {
+                column
+                    .data_type
+                    .write_key(&value[..value.len().min(width.saturating_mul(BOUND_BYTES))], &mut key);
+            }
             multi_cell if multi_cell.is_multi_cell() => {}
             other => other.write_key(value, &mut key),
         }

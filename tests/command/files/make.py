@@ -40,6 +40,9 @@ def with_pandas() -> None:
 
 
 def with_pyarrow() -> None:
+    vectors = pa.table({"k": range(40), "v": [[float(k), 0.5] for k in range(40)]})
+    pq.write_table(vectors, "pyarrow-pages.parquet", data_page_size=1, write_batch_size=8)
+
     at = datetime.datetime(2026, 7, 1, 12, 0, 0, 123456)
     place = pa.struct([("name", pa.string()), ("floors", pa.list_(pa.int32()))])
     columns = {

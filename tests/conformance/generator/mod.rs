@@ -1,12 +1,15 @@
 //! Makes a table, and statements for it, from a seed.
 //!
 //! Values come from small pools, so that statements meet each other's rows. About a third of the statements
-//! are careless: each choice in them may slip to one that is probably not allowed.
+//! are careless: each choice in them may slip to one that is probably not allowed. A few change the schema, and a few have
+//! a mistake of typing.
 //!
 //! It stays off the differences that docs/differences.md lists. Each place that does so says "Documented".
 
+mod mistakes;
 mod queries;
 mod relations;
+mod schema;
 mod table;
 mod values;
 mod writes;
@@ -55,6 +58,12 @@ impl Generator {
         self.careless = self.percent(45);
         self.prepared = self.percent(25);
         let reads = self.percent(if self.statements < 40 { 10 } else { 65 });
+        if self.percent(2) {
+            return self.schema_change().into();
+        }
+        if self.percent(3) {
+            return self.mistake();
+        }
         let text = if reads { self.select() } else { self.write() };
 
         let pieces: Vec<_> = text.split(BOUND).collect();

@@ -4,7 +4,7 @@ use lastn::unstable::types::DataType;
 
 use super::relations::Reach;
 use super::table::{Column, Role, Table, Usage};
-use super::{BOUND, Generator, commas, names};
+use super::{BOUND, Generator, commas};
 
 impl Generator {
     pub(super) fn select(&mut self) -> String {
@@ -26,6 +26,12 @@ impl Generator {
                     // Documented: SAI leaves out the empty text of a descending column, and has its own order of addresses.
                     DataType::Text => is_empty && column.is_reversed() && self.table.has_sai(&column.name),
                     DataType::Inet => relation.contains(['<', '>']) && self.table.has_sai(&column.name),
+                    // Documented: beside SAI, a condition on a vector passes the wrong rows.
+                    DataType::Vector { .. } => self
+                        .table
+                        .columns
+                        .iter()
+                        .any(|other| conditions.contains(&other.name) && self.table.has_sai(&other.name)),
                     // Documented: beside SAI, CONTAINS finds nothing in a frozen collection.
                     _ if !column.data_type.is_multi_cell() => {
                         relation.contains(" CONTAINS ")
@@ -114,7 +120,15 @@ impl Generator {
         let mut key = self.table.columns_of(&[Role::Partition, Role::Clustering]);
         let least = if self.slips() { 1 } else { self.table.columns_of(&[Role::Partition]).len() };
         key.truncate(self.rng.usize(least..=key.len()));
-        format!(" GROUP BY {}", names(&self.carelessly(key)))
+        let mut items = Vec::from_iter(self.carelessly(key.clone()).into_iter().map(|column| column.name));
+        if let Some(last @ Column { role: Role::Clustering, data_type: DataType::Timestamp, .. }) = key.last()
+            && items.last() == Some(&last.name)
+            && self.percent(60)
+        {
+            items.pop();
+            items.push(format!("floor({}, {})", last.name, self.pick(&["1h", "1d", "1mo"])));
+        }
+        format!(" GROUP BY {}", commas(items))
     }
 
     fn order_by(&mut self) -> String {
@@ -198,6 +212,10 @@ impl Generator {
                 _ => format!("collection_count({name})"),
             },
             DataType::List { .. } => format!("collection_{}({name})", self.pick(&["count", "min", "max"])),
+            DataType::Vector { .. } if data_type.float_dimension().is_some() && !column.is_reversed() => {
+                let similarity = self.pick(&["cosine", "dot_product", "euclidean"]);
+                format!("similarity_{similarity}({name}, {})", self.sample(data_type).literal)
+            }
             DataType::User { .. } => format!("{name}.{}", self.pick(&["x", "y"])),
             DataType::Timestamp | DataType::TimeUuid | DataType::Date => {
                 format!("{}({name})", self.pick(&["toUnixTimestamp", "toDate", "toTimestamp"]))

@@ -88,6 +88,7 @@ impl Table {
                     continue;
                 }
                 DataType::Duration | DataType::Blob | DataType::User { .. } | DataType::Tuple(_) => continue,
+                DataType::Vector { .. } => continue,
                 _ if !data_type.is_collection() => name.clone(),
                 _ if !data_type.is_multi_cell() => format!("full({name})"),
                 DataType::Map { .. } => format!("{}({name})", ["keys", "values", "entries"][rng.usize(..3)]),
@@ -123,8 +124,7 @@ impl Table {
             options = format!(" WITH CLUSTERING ORDER BY ({order})");
         }
         let table = format!("CREATE TABLE {} ({columns}, PRIMARY KEY ({key})){options}", Self::NAME);
-        let user_type = columns.contains("pair").then(|| values::USER_TYPE.into());
-        user_type.into_iter().chain([table]).chain(self.indexes.clone()).collect()
+        [values::USER_TYPE.into(), table].into_iter().chain(self.indexes.clone()).collect()
     }
 
     /// Reads everything about the table that both servers must agree on.

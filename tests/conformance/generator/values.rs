@@ -122,7 +122,8 @@ pub fn cell_type(rng: &mut Rng) -> DataType {
 }
 
 fn compound(frozen: bool, rng: &mut Rng) -> DataType {
-    match rng.u32(0..8) {
+    match rng.u32(0..9) {
+        8 => DataType::vector(POOLS[[0, 3, 6, 7, 7, 10, 12][rng.usize(..7)]].0.clone(), rng.u32(1..4)),
         0 | 1 => DataType::list(key_type(rng), frozen),
         2 | 3 => DataType::set(key_type(rng), frozen),
         4 | 5 => DataType::map(ordered_scalar(rng), key_type(rng), frozen),
@@ -142,6 +143,9 @@ pub fn sample(data_type: &DataType, rng: &mut Rng) -> Sample {
             entries.sort_by(|a, b| b.0.literal.cmp(&a.0.literal));
             entries.dedup_by(|a, b| a.0.literal == b.0.literal);
             Sample::object(&entries)
+        }
+        DataType::Vector { .. } => {
+            Sample::sequence('[', &Vec::from_iter(data_type.part_types().map(|part| sample(part, rng))), ']')
         }
         DataType::Tuple(types) => {
             Sample::sequence('(', &types.iter().map(|part| field(part, rng)).collect::<Vec<_>>(), ')')

@@ -2,11 +2,14 @@
 package interop
 
 import (
+	"bytes"
+	"cmp"
 	"math/big"
 	"net"
 	"os"
 	"os/exec"
 	"reflect"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -21,6 +24,8 @@ func connect(t *testing.T) *gocql.Session {
 	t.Helper()
 	cluster := gocql.NewCluster("127.0.0.1:" + os.Getenv("INTEROP_PORT"))
 	cluster.Keyspace = "go"
+	// Without the variable this is 0, and the driver picks.
+	cluster.ProtoVersion, _ = strconv.Atoi(os.Getenv("INTEROP_PINNED_PROTOCOL"))
 	session, err := cluster.CreateSession()
 	check(t, err)
 	t.Cleanup(session.Close)
@@ -57,6 +62,22 @@ func ints(t *testing.T, rows *gocql.Iter) (found []int) {
 	}
 	check(t, rows.Close())
 	return found
+}
+
+func TestProtocolVersion(t *testing.T) {
+	clients := connect(t).Query("SELECT protocol_version FROM system_views.clients").Iter()
+	expect(t, strconv.Itoa(ints(t, clients)[0]), cmp.Or(os.Getenv("INTEROP_PINNED_PROTOCOL"), "5"))
+}
+
+func TestVectorAndValueOfManySegments(t *testing.T) {
+	session := connect(t)
+	check(t, session.Query("CREATE TABLE large (id int PRIMARY KEY, v vector<float, 2>, value blob)").Exec())
+	vector, value := []float32{1, 2.5}, bytes.Repeat([]byte("lastn"), 140_000)
+	check(t, session.Query("INSERT INTO large (id, v, value) VALUES (1, ?, ?)", vector, value).Exec())
+	var foundVector []float32
+	var foundValue []byte
+	check(t, session.Query("SELECT v, value FROM large").Scan(&foundVector, &foundValue))
+	expect(t, []any{foundVector, bytes.Equal(foundValue, value)}, []any{vector, true})
 }
 
 func TestSchemaMetadata(t *testing.T) {

@@ -49,7 +49,10 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>google_checks.xml</configLocation>
-          <sourceDirectories><directory>../../../benches</directory></sourceDirectories>
+          <sourceDirectories>
+            <directory>../../../benches</directory>
+            <directory>../spark</directory>
+          </sourceDirectories>
           <includeTestSourceDirectory>true</includeTestSourceDirectory>
           <violationSeverity>warning</violationSeverity>
         </configuration>

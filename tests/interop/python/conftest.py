@@ -7,5 +7,7 @@ from cassandra.cluster import Cluster, Session
 
 @pytest.fixture
 def session() -> Iterator[Session]:
-    with Cluster(["127.0.0.1"], port=int(os.environ["INTEROP_PORT"])) as cluster:
+    pinned = os.environ.get("INTEROP_PINNED_PROTOCOL")
+    options = {"protocol_version": int(pinned)} if pinned else {}
+    with Cluster(["127.0.0.1"], port=int(os.environ["INTEROP_PORT"]), **options) as cluster:
         yield cluster.connect("python")

@@ -39,6 +39,10 @@ def test_create_write_page_and_trace() -> None:
     assert "Request complete" in traced
 
 
+def test_connects_on_protocol_5() -> None:
+    assert "Native protocol v5" in cqlsh("SHOW VERSION")
+
+
 def test_shows_every_type() -> None:
     shown = cqlsh("EXPAND ON; SELECT * FROM every_type WHERE id = 1;")
     for value in ["héllo", "0x00ff", "1mo2d3ns", "{'k': [1, 2]}", "(1, 'one')", "{street: 'High', zip: 7}"]:

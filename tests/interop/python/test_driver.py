@@ -57,6 +57,30 @@ def eventually(holds: Callable[[], object]) -> None:
     pytest.fail("it never came true")
 
 
+def test_protocol_version(session: Session) -> None:
+    assert session.cluster.protocol_version == int(os.environ.get("INTEROP_PINNED_PROTOCOL", "5"))
+    if session.cluster.protocol_version == 5:
+        assert session.execute(SimpleStatement("SELECT * FROM local", keyspace="system")).one().key == "local"
+
+
+def test_a_value_of_many_segments(session: Session) -> None:
+    session.execute("CREATE TABLE large (id int PRIMARY KEY, value blob)")
+    for value in [os.urandom(700_000), bytes(700_000)]:
+        session.execute(session.prepare("INSERT INTO large (id, value) VALUES (1, ?)"), (value,))
+        assert session.execute("SELECT value FROM large").one().value == value
+
+
+def test_vectors(session: Session) -> None:
+    session.execute("CREATE TABLE points (id int PRIMARY KEY, v vector<float, 2>, names vector<text, 2>)")
+    session.execute("CREATE INDEX ON points (v) USING 'sai'")
+    insert = session.prepare("INSERT INTO points (id, v, names) VALUES (?, ?, ?)")
+    for point in range(10):
+        session.execute(insert, (point, [1.0, point], ["point", str(point)]))
+    nearest = session.prepare("SELECT v, names FROM points ORDER BY v ANN OF ? LIMIT 1")
+    expected = ([1.0, 3.0], ["point", "3"])
+    eventually(lambda: tuple(session.execute(nearest, ([2.0, 6.0],)).one()) == expected)
+
+
 def test_schema_metadata(session: Session) -> None:
     keyspace = session.cluster.metadata.keyspaces["python"]
     events = keyspace.tables["events"]

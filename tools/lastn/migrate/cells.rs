@@ -20,6 +20,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// The stamp of a cell whose times the source cannot show.
+    pub const UNDATED: Self = Self { written_micros: i64::MIN, expires_seconds: None };
+
     pub fn lasts_past(self, second: i64) -> bool {
         self.expires_seconds.is_none_or(|expires| expires > second)
     }
@@ -43,10 +46,10 @@ pub struct Cell<'a> {
     pub stamp: Stamp,
 }
 
-/// The selectors that read a column: its value and, unless it is a key or a counter, its write time and TTL.
-pub fn selectors(column: &Target) -> Vec<String> {
+/// The selectors that read a column: its value and, unless it is a key, a counter or undated, its write time and TTL.
+pub fn selectors(column: &Target, is_undated: bool) -> Vec<String> {
     let name = quote_name(&column.name);
-    if column.is_key() || column.data_type == DataType::Counter {
+    if column.is_key() || column.data_type == DataType::Counter || is_undated {
         return vec![name.into()];
     }
     vec![name.to_string(), format!("writetime({name})"), format!("ttl({name})")]
@@ -87,6 +90,10 @@ pub fn split<'a>(
         }
         _ => types::elements(whole).map(|value| Some(content(0, &[], value?))).collect(),
     };
+    if values.len() == 1 {
+        cells.extend(parts.into_iter().flatten().map(|content| Cell { content, stamp: Stamp::UNDATED }));
+        return Ok(());
+    }
     let each = |list: Option<&'a [u8]>| types::elements(list.unwrap_or_default()).chain(iter::repeat(None));
     let mut with_times = parts.into_iter().zip(each(values[1]).zip(each(values[2])));
     with_times

@@ -13,7 +13,7 @@ use lastn::unstable::cql::quote_name;
 use lastn::unstable::ingest::{Role, Target};
 use lastn::unstable::types::DataType;
 
-use super::cells::{Cell, CellContent, EXPIRY_SLACK_SECONDS};
+use super::cells::{Cell, CellContent, EXPIRY_SLACK_SECONDS, Stamp};
 use super::scan::Page;
 use super::table::{RowPart, TableCopy, look_up};
 use crate::catalog::key_markers;
@@ -92,7 +92,8 @@ fn cells_gone<'a>(ours: &[Cell<'a>], theirs: &[Cell<'a>], columns: &[Target]) ->
 
 impl Deletion {
     fn of_row(copy: &TableCopy, part: &RowPart) -> Self {
-        let newest = part.cells.iter().map(|cell| cell.stamp.written_micros).max();
+        let is_dated = part.cells.iter().all(|cell| cell.stamp != Stamp::UNDATED);
+        let newest = part.cells.iter().map(|cell| cell.stamp.written_micros).max().filter(|_| is_dated);
         Self {
             description: format!("{} is here, and not in Cassandra", copy.describe(part)),
             statements: vec![statement(copy, part, "", None, newest)],
@@ -116,7 +117,7 @@ impl Deletion {
                 }
                 _ => (name.into(), None),
             };
-            statement(copy, part, &what, element, Some(stamp.written_micros))
+            statement(copy, part, &what, element, (stamp != Stamp::UNDATED).then_some(stamp.written_micros))
         };
         Some(Self {
             description: format!("{} has a value in {first} that Cassandra does not", copy.describe(part)),

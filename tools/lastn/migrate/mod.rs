@@ -3,6 +3,8 @@
 //! The *source* is Cassandra, and the *target* is the server that holds the copy. Copying a page twice does
 //! no harm, so progress needs no transaction: it is noted after each page. The comparison that follows always
 //! starts from the beginning, since the source may have changed after an earlier one.
+//!
+//! A table that cannot be created, read or written is set aside, and the run fails only once the others are done.
 
 mod cells;
 mod checkpoint;
@@ -11,19 +13,21 @@ mod scan;
 mod schema;
 mod table;
 
+use std::collections::BTreeMap;
 use std::env;
 use std::path::PathBuf;
+use std::time::Duration;
 
-use lastn::unstable::client::Consistency;
+use lastn::unstable::client::{Consistency, NO_ANSWER};
 use lastn::unstable::cql::{self, quote_name};
 use lastn::unstable::error;
-use lastn::{Error, Result};
+use lastn::{Error, ErrorKind, Result};
 
 use self::checkpoint::{Checkpoint, TableProgress};
 use self::deleted::SourceRows;
 use self::scan::{RANGES, Scan};
 use self::table::TableCopy;
-use crate::catalog::{TableName, list};
+use crate::catalog::{TableName, joined, list};
 use crate::connect::{Client, ConnectionArgs, with_message};
 use crate::display::{self, Screen, count};
 
@@ -52,6 +56,9 @@ pub struct Args {
     /// The rows in each read; fewer suit large rows
     #[arg(long, value_name = "ROWS", default_value_t = 2000, value_parser = clap::value_parser!(u32).range(1..))]
     page_size: u32,
+    /// How long to wait for an answer from Cassandra
+    #[arg(long, value_name = "SECONDS", default_value_t = 120, value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: u64,
     /// Where progress is kept until the end [default: lastn-migrate-KEYSPACE.json]
     #[arg(long, value_name = "FILE")]
     state: Option<PathBuf>,
@@ -83,6 +90,7 @@ pub fn run(args: Args) -> Result<()> {
         password_file: args.from_password_file.clone(),
         password: env::var("LASTN_FROM_PASSWORD").ok(),
         tls_ca: args.from_tls_ca.clone(),
+        timeout: Some(Duration::from_secs(args.timeout)),
         ..ConnectionArgs::default()
     };
     let mut source = from.open()?;
@@ -102,6 +110,7 @@ pub fn run(args: Args) -> Result<()> {
         .tables()
         .map(|table| TableName { keyspace: keyspace.clone(), table: table.into() })
         .collect();
+    let mut failures = Failures::default();
     if !args.verify_only {
         for table in &tables {
             // What the checkpoint says was copied is gone with the table.
@@ -109,22 +118,21 @@ pub fn run(args: Args) -> Result<()> {
                 checkpoint.save(&table.table, TableProgress::default())?;
             }
         }
-        definitions.create(&mut target, &keyspace)?;
+        failures.0 = definitions.create(&mut target, &keyspace)?;
     }
 
     let mut migration = Migration { source, target, checkpoint, args: &args };
-    let in_table = |table: &TableName, error: Error| {
-        let advice = if args.verify_only { "" } else { "\nRun the same command again to go on from here." };
-        with_message(&error, format_args!("{table}: {error}{advice}"))
-    };
-    if !args.verify_only {
-        tables.iter().try_for_each(|table| migration.copy(table).map_err(|error| in_table(table, error)))?;
+    for table in tables.iter().filter(|_| !args.verify_only) {
+        failures.attempt(table, || migration.copy(table)).map_err(|error| resumable(&error, &args))?;
     }
     let (mut screen, mut different, mut extra) = (Screen::new(), 0, 0);
     for table in &tables {
-        let mut compare = |pass| migration.compare(table, pass).map_err(|error| in_table(table, error));
-        let deleted = if args.delete { compare(Pass::Delete)?.extra } else { 0 };
-        let found = compare(if verifies { Pass::Verify } else { Pass::FindDeleted })?;
+        let compare = || {
+            let deleted = if args.delete { migration.compare(table, Pass::Delete)?.extra } else { 0 };
+            Ok((deleted, migration.compare(table, if verifies { Pass::Verify } else { Pass::FindDeleted })?))
+        };
+        let compared = failures.attempt(table, compare).map_err(|error| resumable(&error, &args))?;
+        let Some((deleted, found)) = compared else { continue };
         let copied = migration.checkpoint.progress(&table.table).copied;
         let results = [
             (!args.verify_only).then(|| format!("{} copied", count(copied, "row"))),
@@ -139,8 +147,45 @@ pub fn run(args: Args) -> Result<()> {
         screen.flush()?;
         (different, extra) = (different + found.different, extra + found.extra);
     }
-    migration.checkpoint.remove()?;
-    verdict(different, extra)
+    if failures.0.is_empty() {
+        migration.checkpoint.remove()?;
+        return verdict(different, extra);
+    }
+    let lines = failures
+        .0
+        .iter()
+        .map(|(table, error)| format!("{}.{}: {error}", quote_name(&keyspace), quote_name(table)));
+    let lines = lines.chain(verdict(different, extra).err().map(|error| error.to_string()));
+    let message =
+        format!("{} NOT MIGRATED\n{}", count(failures.0.len() as u64, "table"), joined(lines, "\n"));
+    Err(resumable(&error::invalid(message), &args))
+}
+
+fn resumable(error: &Error, args: &Args) -> Error {
+    let advice = if args.verify_only { "" } else { "\nRun the same command again to go on from here." };
+    with_message(error, format_args!("{error}{advice}"))
+}
+
+/// The tables that were set aside, by name, and why.
+#[derive(Default)]
+struct Failures(BTreeMap<String, Error>);
+
+impl Failures {
+    /// Does work on a table that has not been set aside. Only a server that has gone is an error, since that stops all
+    /// tables. A read that took too long may be the fault of its table.
+    fn attempt<T>(&mut self, table: &TableName, work: impl FnOnce() -> Result<T>) -> Result<Option<T>> {
+        match (!self.0.contains_key(&table.table)).then(work).transpose() {
+            Err(error) if error.kind() == ErrorKind::Io && !error.to_string().ends_with(NO_ANSWER) => {
+                Err(with_message(&error, format_args!("{table}: {error}")))
+            }
+            Err(error) => {
+                display::warn(format_args!("{table} is set aside: {error}"));
+                self.0.insert(table.table.clone(), error);
+                Ok(None)
+            }
+            done => done,
+        }
+    }
 }
 
 fn verdict(different: u64, extra: u64) -> Result<()> {
@@ -188,9 +233,26 @@ struct Findings {
 }
 
 impl Migration<'_> {
+    fn prepare(&mut self, table: &TableName) -> Result<TableCopy> {
+        // An earlier table may have failed with requests in flight.
+        for client in [&mut self.source, &mut self.target].into_iter().filter(|client| client.in_flight() > 0)
+        {
+            client.reconnect()?;
+        }
+        TableCopy::prepare(table, &mut self.source, &mut self.target)
+    }
+
     fn copy(&mut self, table: &TableName) -> Result<()> {
-        let Self { source, target, checkpoint, args } = self;
-        let copy = TableCopy::prepare(table, source, target)?;
+        let copy = self.prepare(table)?;
+        let Self { source, target, checkpoint, args, .. } = self;
+        if let Some(column) = copy.columns.iter().find(|column| copy.is_undated(column)) {
+            display::warn(format_args!(
+                "{table}: before 5.0, Cassandra shows no write times or TTLs within a collection or user type that is \
+                 not frozen, such as {}. Those take the present time, and the table's default TTL if all else in \
+                 their row expires",
+                quote_name(&column.name)
+            ));
+        }
         let mut progress = checkpoint.progress(&table.table);
         if progress != TableProgress::default() && progress.position.range < RANGES {
             display::note(format_args!("{table}: going on after {} copied", count(progress.copied, "row")));
@@ -221,8 +283,8 @@ impl Migration<'_> {
     }
 
     fn compare(&mut self, table: &TableName, pass: Pass) -> Result<Findings> {
+        let copy = self.prepare(table)?;
         let Self { source, target, args, .. } = self;
-        let copy = TableCopy::prepare(table, source, target)?;
         // One replica may lack a row that the others have, and a tombstone here would then hide that row for good.
         let needs_quorum = pass == Pass::Delete && args.consistency.needs_one_replica();
         source.consistency = if needs_quorum { Consistency::LOCAL_QUORUM } else { args.consistency };

@@ -12,7 +12,9 @@ use crate::connect::{Client, with_message};
 
 /// The token ring is read in this many equal ranges.
 pub const RANGES: u64 = 256;
-const ATTEMPTS: u32 = 4;
+const ATTEMPTS: u32 = 5;
+/// After a read that was too much for the server, pages are this many times smaller.
+const PAGE_SHRINKAGE: u32 = 8;
 /// A request that reads or sets a TTL is not sent this close to the end of a second. See `current_second`.
 const SECOND_END_MARGIN_MICROS: i64 = 80_000;
 
@@ -121,7 +123,7 @@ impl<'a> Scan<'a> {
         Ok(Some((page, self.position.clone())))
     }
 
-    /// Receives the requested page, and requests it again if the server is busy or times out.
+    /// Receives the requested page, and requests it again if the server is busy or gives the read up.
     fn receive(&mut self) -> Result<Reply> {
         let mut attempt = 1;
         loop {
@@ -133,7 +135,13 @@ impl<'a> Scan<'a> {
                     ) =>
                 {
                     if attempt == ATTEMPTS {
-                        let advice = "a smaller --page-size or a lower --consistency may help";
+                        let advice = match error.to_string().contains("TOMBSTONES") {
+                            true => {
+                                "a read met too many tombstones, even with the smallest pages; compact the table \
+                                     there, or raise its tombstone_failure_threshold"
+                            }
+                            false => "smaller pages did not help, but a lower --consistency may",
+                        };
                         return Err(with_message(
                             &error,
                             format_args!("{} says: {error}; {advice}", self.server.address),
@@ -141,6 +149,9 @@ impl<'a> Scan<'a> {
                     }
                     thread::sleep(Duration::from_millis(100 << attempt));
                     attempt += 1;
+                    if error.kind() == ErrorKind::Timeout {
+                        self.page_rows = self.page_rows.div_ceil(PAGE_SHRINKAGE);
+                    }
                     self.request_page()?;
                 }
                 outcome => return outcome,

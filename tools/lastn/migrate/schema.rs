@@ -1,9 +1,11 @@
 //! Reads a keyspace's definitions from Cassandra's `DESCRIBE`, and creates them on the target.
 
+use std::collections::BTreeMap;
+
 use lastn::unstable::cql::{self, quote_name};
 use lastn::unstable::query::ONE_REPLICA;
 use lastn::unstable::{error, types};
-use lastn::{ErrorKind, Result};
+use lastn::{Error, ErrorKind, Result};
 
 use crate::connect::{Client, with_message};
 use crate::display;
@@ -21,7 +23,7 @@ pub fn read(source: &mut Client, keyspace: &str) -> Result<Definitions> {
     let described = source.select(&format!("DESCRIBE KEYSPACE {}", quote_name(keyspace)), |row| Definition {
         kind: row.text(1),
         name: row.text(2),
-        statement: row.text(3),
+        statement: runnable(&row.text(3)),
     });
     described.map(Definitions).map_err(|error| match error.kind() {
         ErrorKind::Syntax => {
@@ -29,6 +31,17 @@ pub fn read(source: &mut Client, keyspace: &str) -> Result<Definitions> {
         }
         _ => with_message(&error, format_args!("{}: {error}", source.address)),
     })
+}
+
+/// Cassandra describes a table with COMPACT STORAGE inside a comment. If it has no clustering column, the description
+/// still gives the order of a hidden one.
+fn runnable(described: &str) -> String {
+    let commented = described.strip_prefix("/*").and_then(|rest| rest.strip_suffix("*/"));
+    let Some(statement) = commented.and_then(|it| Some(&it[it.find("CREATE TABLE")?..])) else {
+        return described.into();
+    };
+    let has_column = statement.lines().any(|line| line.trim_start().starts_with("column1 "));
+    if has_column { statement.into() } else { statement.replace("AND CLUSTERING ORDER BY (column1 ASC)", "") }
 }
 
 /// Fails unless the source uses the same tokens as lastn, and is another server than the target.
@@ -74,9 +87,10 @@ impl Definitions {
         self.0.iter().filter(|definition| definition.kind == "table").map(|definition| &*definition.name)
     }
 
-    /// Creates what the target lacks. The rows need only the keyspace, its types and its tables, so a failure
-    /// to create anything else is a warning.
-    pub fn create(&self, target: &mut Client, keyspace: &str) -> Result<()> {
+    /// Creates what the target lacks, and returns the tables that it refused. Rows need only their table, so a failure
+    /// to create anything else in the keyspace is a warning.
+    pub fn create(&self, target: &mut Client, keyspace: &str) -> Result<BTreeMap<String, Error>> {
+        let mut refused = BTreeMap::new();
         if target.is_lastn() {
             create_keyspace(target, keyspace).map_err(|error| {
                 with_message(&error, format_args!("cannot give the keyspace {keyspace} one replica: {error}"))
@@ -88,19 +102,19 @@ impl Definitions {
             let guard = if noun.is_some() { " IF NOT EXISTS" } else { "" };
             match target.run(&format!("{start}{guard}{rest}")) {
                 Ok(_) => {}
-                Err(error)
-                    if ["keyspace", "type", "table"].contains(&&**kind) || error.kind() == ErrorKind::Io =>
-                {
-                    return Err(with_message(
-                        &error,
-                        format_args!("cannot create the {kind} {name}: {error}"),
-                    ));
+                Err(error) if matches!(&**kind, "keyspace" | "table") || error.kind() == ErrorKind::Io => {
+                    let error =
+                        with_message(&error, format_args!("cannot create the {kind} {name}: {error}"));
+                    if kind != "table" || error.kind() == ErrorKind::Io {
+                        return Err(error);
+                    }
+                    refused.insert(name.clone(), error);
                 }
                 Err(error) => {
                     display::warn(format_args!("the {} {name} is left out: {error}", kind.replace('_', " ")))
                 }
             }
         }
-        Ok(())
+        Ok(refused)
     }
 }

@@ -10,19 +10,20 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 
-use lastn::Result;
 use lastn::unstable::client::{
     BatchItem, BatchKind, Bound, Command, Parameters, Reply, Statement, StatementRef, ValueBuffer,
 };
 use lastn::unstable::cql::quote_name;
+use lastn::unstable::env::{Clock, SystemClock};
 use lastn::unstable::error;
 use lastn::unstable::ingest::{Role, Target};
 use lastn::unstable::types::{self, DataType};
+use lastn::{ErrorKind, Result};
 
 use super::cells::{self, Cell, CellContent, EXPIRY_SLACK_SECONDS, Stamp};
 use super::scan::{Page, current_second};
 use crate::catalog::{TableName, insert_statement, joined, key_markers, list};
-use crate::connect::{Client, with_message};
+use crate::connect::Client;
 
 const IN_FLIGHT: usize = 128;
 const BATCH_STATEMENTS_MAX: usize = 1000;
@@ -58,12 +59,14 @@ pub struct TableCopy {
     spans: Vec<Range<usize>>,
     plans: Vec<PartPlan>,
     pub has_counters: bool,
+    /// Whether the source shows the times of the cells in a collection, as Cassandra does from 5.0 on.
+    shows_all_times: bool,
 }
 
 impl TableCopy {
     pub fn prepare(table: &TableName, source: &mut Client, target: &mut Client) -> Result<Self> {
-        let columns = table.columns(source, "")?;
         let existing = table.columns(target, " to compare")?;
+        let columns = table.columns(source, "")?;
         let keys =
             |columns: &[Target]| columns.iter().filter(|column| column.is_key()).cloned().collect::<Vec<_>>();
         if keys(&columns) != keys(&existing) || !columns.iter().all(|column| existing.contains(column)) {
@@ -71,7 +74,10 @@ impl TableCopy {
                 "the table exists here with other columns or another key; drop it first",
             ));
         }
-        let selectors: Vec<_> = columns.iter().map(cells::selectors).collect();
+        let shows_all_times = shows_all_times(table, &columns, source)?;
+        let selectors =
+            |column: &Target| cells::selectors(column, !shows_all_times && column.data_type.is_multi_cell());
+        let selectors: Vec<_> = columns.iter().map(selectors).collect();
         let spans = selectors
             .iter()
             .scan(0, |end, own| Some(std::mem::replace(end, *end + own.len())..*end))
@@ -81,12 +87,7 @@ impl TableCopy {
         let token =
             format!("token({})", list(having(Role::PartitionKey).map(|column| quote_name(&column.name))));
         let scan = format!("{select} WHERE {token} >= ? AND {token} <= ?");
-        let source_scan = source.prepare(&scan).map_err(|error| {
-            with_message(
-                &error,
-                format_args!("{error} (the write times in a collection can be read from Cassandra 5.0 on)"),
-            )
-        })?;
+        let source_scan = source.prepare(&scan)?;
         let has_counters = columns.iter().any(|column| column.data_type == DataType::Counter);
 
         let mut plans = Vec::new();
@@ -126,7 +127,20 @@ impl TableCopy {
             }
         }
         let target_scan = target.prepare(&scan)?;
-        Ok(Self { table: table.clone(), source_scan, target_scan, columns, spans, plans, has_counters })
+        Ok(Self {
+            table: table.clone(),
+            source_scan,
+            target_scan,
+            columns,
+            spans,
+            plans,
+            has_counters,
+            shows_all_times,
+        })
+    }
+
+    pub fn is_undated(&self, column: &Target) -> bool {
+        !self.shows_all_times && column.data_type.is_multi_cell()
     }
 
     /// Writes a page of the source to the target. Returns how many rows had no cell to take a write time
@@ -196,7 +210,13 @@ impl TableCopy {
             for plan in &self.plans {
                 // A partition with only statics comes as a row with no clustering key.
                 let Some(key) = row[..plan.key_columns].iter().copied().collect::<Option<Vec<_>>>() else {
-                    continue;
+                    if self.plans.iter().any(|plan| plan.role == Role::Static) {
+                        continue;
+                    }
+                    return Err(error::invalid(
+                        "a row has only the first of its clustering columns, which COMPACT STORAGE allows in Cassandra and not \
+                         in lastn; write it there with a whole key",
+                    ));
                 };
                 if plan.role == Role::Static && std::mem::replace(&mut partition, key.clone()) == key {
                     continue;
@@ -231,11 +251,32 @@ impl TableCopy {
     fn writes<'a>(
         &self,
         part: &RowPart<'a>,
-        stored: Option<&[Cell]>,
+        stored: Option<&[Cell<'a>]>,
         now: i64,
     ) -> Vec<(&'a Statement, ValueBuffer)> {
-        let mut lacking =
-            stored.map_or_else(|| part.cells.clone(), |stored| cells::lacking(&part.cells, stored));
+        // An undated column that differs is replaced whole, at the present time.
+        let of_column = |cells: &'_ [Cell<'a>], column| {
+            Vec::from_iter(cells.iter().map(|it| it.content).filter(|it| it.column == column))
+        };
+        let is_replaced = |column: usize| {
+            self.is_undated(&self.columns[column])
+                && of_column(&part.cells, column) != of_column(stored.unwrap_or_default(), column)
+                && !of_column(&part.cells, column).is_empty()
+        };
+        let replaced =
+            Vec::from_iter(part.plan.deletes.iter().map(|it| it.0).filter(|column| is_replaced(*column)));
+        let kept = stored.into_iter().flatten().filter(|cell| !replaced.contains(&cell.content.column));
+        let mut lacking = cells::lacking(&part.cells, &Vec::from_iter(kept.copied()));
+        let present_micros = SystemClock.now().0;
+        let all_else_expires =
+            part.cells.iter().all(|it| it.stamp == Stamp::UNDATED || it.stamp.expires_seconds.is_some());
+        let push_stamp = |stamp: Option<Stamp>, values: &mut ValueBuffer| match stamp {
+            Some(Stamp::UNDATED) => {
+                values.push(Bound::Value(&present_micros.to_be_bytes()));
+                values.push(if all_else_expires { Bound::Unset } else { Bound::Value(&[0; 4]) });
+            }
+            _ => push_stamp(stamp, now, values),
+        };
         lacking.retain(|cell| cell.stamp.lasts_past(now));
         let mut groups = cells::groups(&lacking, &self.columns);
         let push_key =
@@ -252,18 +293,26 @@ impl TableCopy {
                     .collect()
             };
             let oldest = times(&part.cells).into_iter().min();
-            if let Some(replaced) =
-                times(stored.unwrap_or_default()).into_iter().filter(|&time| Some(time) < oldest).max()
-            {
-                let mut values = ValueBuffer::of(&[&replaced.to_be_bytes()]);
+            let stored_times = times(stored.unwrap_or_default());
+            let through = match replaced.contains(column) {
+                true => (!stored_times.is_empty()).then_some(present_micros - 1),
+                false => stored_times.into_iter().filter(|&time| Some(time) < oldest).max(),
+            };
+            if let Some(through) = through {
+                let mut values = ValueBuffer::of(&[&through.to_be_bytes()]);
                 push_key(&mut values);
                 writes.push((delete, values));
             }
         }
 
         // CQL does not show the row marker. It is given the stamp of the cells that last longest.
-        let lifetime =
-            |stamp: &Stamp| (stamp.expires_seconds.unwrap_or(i64::MAX), Reverse(stamp.written_micros));
+        let lifetime = |stamp: &Stamp| {
+            (
+                *stamp != Stamp::UNDATED,
+                stamp.expires_seconds.unwrap_or(i64::MAX),
+                Reverse(stamp.written_micros),
+            )
+        };
         let marked = groups.iter_mut().max_by_key(|(stamp, _)| lifetime(stamp));
         if let Some(insert) = part
             .plan
@@ -279,7 +328,7 @@ impl TableCopy {
             {
                 push_column(index, column, contents, &[], &mut values);
             }
-            push_stamp(marked.as_ref().map(|group| group.0), now, &mut values);
+            push_stamp(marked.as_ref().map(|group| group.0), &mut values);
             writes.push((insert, values));
             if let Some((_, contents)) = marked {
                 contents.retain(|content| self.columns[content.column].data_type.is_multi_cell());
@@ -288,7 +337,7 @@ impl TableCopy {
         for (stamp, contents) in groups.iter().filter(|(_, contents)| !contents.is_empty()) {
             let mut values = ValueBuffer::default();
             if !self.has_counters {
-                push_stamp(Some(*stamp), now, &mut values);
+                push_stamp(Some(*stamp), &mut values);
             }
             for (index, column) in self.own_columns(part.plan) {
                 push_column(index, column, contents, stored.unwrap_or_default(), &mut values);
@@ -297,6 +346,18 @@ impl TableCopy {
             writes.extend(part.plan.update.as_ref().map(|update| (update, values)));
         }
         writes
+    }
+}
+
+fn shows_all_times(table: &TableName, columns: &[Target], source: &mut Client) -> Result<bool> {
+    let Some(column) = columns.iter().find(|column| column.data_type.is_multi_cell()) else {
+        return Ok(true);
+    };
+    match source.prepare(&format!("SELECT writetime({}) FROM {table}", quote_name(&column.name))) {
+        // Cassandra 4.1 takes a user type, and gives one time for the whole of it.
+        Ok(statement) => Ok(statement.result.specs.iter().all(|spec| spec.data_type.is_collection())),
+        Err(error) if error.kind() == ErrorKind::Invalid => Ok(false),
+        Err(error) => Err(error),
     }
 }
 

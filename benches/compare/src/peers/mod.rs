@@ -18,7 +18,7 @@ use crate::workload::{Reading, Row};
 use crate::{Plan, in_repository};
 
 /// Gives a job to one of the Python scripts, and returns what it printed.
-fn run_python(plan: &Plan, script: &str, job: &Value) -> Result<Value> {
+pub fn run_python(plan: &Plan, script: &str, job: &Value) -> Result<Value> {
     let mut input = tempfile::tempfile()?;
     input.write_all(job.to_string().as_bytes())?;
     input.rewind()?;

@@ -9,10 +9,12 @@ pub mod import;
 pub mod kafka;
 pub mod live;
 pub mod orders;
+pub mod protocol;
 pub mod rollup;
 pub mod shapes;
 pub mod sizing;
 pub mod stress;
+pub mod vectors;
 pub mod wire;
 
 use crate::report::{Goal, Section};

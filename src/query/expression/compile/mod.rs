@@ -160,7 +160,8 @@ impl<'a, 'p> Compiler<'a, 'p> {
             Expr::Field(..) | Expr::Element(..) | Expr::Range(..) => self.part(expr),
             Expr::CellTime(kind, of) => self.cell_times(*kind, of),
             _ => {
-                let natural = if self.selecting { self.natural_type(expr) } else { None };
+                let is_vector = matches!((expr, wanted), (Expr::List(_), Some(DataType::Vector { .. })));
+                let natural = if self.selecting && !is_vector { self.natural_type(expr) } else { None };
                 let Some(data_type) = natural.as_ref().or(wanted) else {
                     // If the expression holds an unknown column, that is the more likely mistake, so it is
                     // reported first.
@@ -191,7 +192,10 @@ impl<'a, 'p> Compiler<'a, 'p> {
             (Expr::Literal(literal), _) if literal_can_be(literal.kind, data_type) => {
                 return self.literal(literal, data_type, name);
             }
-            (Expr::List(all), DataType::List { element: of, .. })
+            (Expr::List(all), DataType::Vector { dimension, .. }) if all.len() != *dimension as usize => {
+                refuse!("{name} is {data_type}, so it takes {dimension} elements, and not {}", all.len())
+            }
+            (Expr::List(all), DataType::List { element: of, .. } | DataType::Vector { element: of, .. })
             | (Expr::Set(all), DataType::Set { element: of, .. }) => {
                 all.iter().map(|one| element(one, "value", of)).collect()
             }
@@ -251,10 +255,12 @@ impl<'a, 'p> Compiler<'a, 'p> {
         let given = if counts_rows(expr) { Vec::new() } else { expr.children() };
         let mut arguments = Vec::new();
         for (at, (argument, parameter)) in given.into_iter().zip(&function.parameters).enumerate() {
+            let name = format_args!("arg{at}(system.{})", function.name);
+            let is_selected_marker = self.selecting && matches!(argument, Expr::Marker(..));
             arguments.push(self.value(
                 argument,
                 parameter,
-                &format_args!("arg{at}(system.{})", function.name),
+                if is_selected_marker { &"[selection]" } else { &name },
             )?);
         }
         let result = function.result.clone();

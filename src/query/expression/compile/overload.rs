@@ -13,7 +13,7 @@ use crate::cql::ast::{Expr, Literal, LiteralKind};
 use crate::error::Result;
 use crate::query::expression::label::{brief, counts_rows};
 use crate::query::expression::{CellTimes, Term};
-use crate::query::function::{self, Function};
+use crate::query::function::{self, Function, Similarity};
 use crate::query::lookup::column_index;
 use crate::query::typing::{Assignability, is_assignable, resolve_type, type_assignability};
 use crate::types::{DataType, number};
@@ -162,6 +162,16 @@ impl Compiler<'_, '_> {
         assignability
     }
 
+    /// The type that the vectors among these arguments share. Literals alone are taken as floats.
+    fn vector_type(&mut self, arguments: &[&Expr]) -> Option<DataType> {
+        let listed = |argument: &&Expr| match argument {
+            Expr::List(all) if !all.is_empty() => Some(DataType::vector(DataType::Float, all.len() as u32)),
+            _ => None,
+        };
+        let mut others = arguments.iter().filter(|argument| listed(argument).is_none());
+        others.find_map(|argument| self.natural_type(argument)).or_else(|| arguments.iter().find_map(listed))
+    }
+
     /// Resolves a call, cast or operator to one overload, or says why there is none.
     pub(super) fn resolve_overload(&mut self, call: &Expr, wanted: Option<&DataType>) -> Result<Function> {
         if counts_rows(call) {
@@ -169,6 +179,9 @@ impl Compiler<'_, '_> {
         }
         let arguments = call.children();
         let first = match (call, arguments.first()) {
+            (Expr::Call(name, _), _) if Similarity::of_function(&name.name).is_some() => {
+                self.vector_type(&arguments)
+            }
             (Expr::Call(..), Some(first)) => self.likely_type(first),
             (Expr::Arithmetic(..), Some(first @ (Expr::Call(..) | Expr::Column(_)))) => {
                 self.natural_type(first)
@@ -216,6 +229,12 @@ impl Compiler<'_, '_> {
         let uniform = |function: &&&Function| function.parameters.iter().all(|it| Some(it) == wanted);
         if let (Expr::Arithmetic(..), false, Some(function)) =
             (call, has_marker, possible.iter().find(uniform))
+        {
+            return Ok(Function::clone(function));
+        }
+        if let (Expr::Negate(_), Some(DataType::Counter), false) = (call, wanted, has_marker)
+            && let Some(function) =
+                possible.iter().find(|function| function.parameters[0] == DataType::BigInt)
         {
             return Ok(Function::clone(function));
         }

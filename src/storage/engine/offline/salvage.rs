@@ -110,6 +110,7 @@ fn adopt(opening: &mut Opening, path: &Path) -> Result<()> {
             .map(|(name, value)| (name.to_owned(), value.to_owned()))
             .into(),
             durable_writes: true,
+            tablets: Default::default(),
             tables: Default::default(),
             types: Default::default(),
         });
@@ -129,16 +130,8 @@ fn adopt(opening: &mut Opening, path: &Path) -> Result<()> {
 }
 
 fn declare_types(keyspace: &mut Keyspace, data_type: &DataType) {
-    match data_type {
-        DataType::List { element, .. } | DataType::Set { element, .. } => declare_types(keyspace, element),
-        DataType::Map { key, value, .. } => {
-            [key, value].iter().for_each(|part| declare_types(keyspace, part))
-        }
-        DataType::Tuple(parts) => parts.iter().for_each(|part| declare_types(keyspace, part)),
-        DataType::User { definition, .. } => {
-            keyspace.types.insert(definition.name.clone(), definition.clone());
-            definition.fields.iter().for_each(|(_, part)| declare_types(keyspace, part));
-        }
-        _ => {}
+    if let DataType::User { definition, .. } = data_type {
+        keyspace.types.insert(definition.name.clone(), definition.clone());
     }
+    data_type.inner_types().for_each(|part| declare_types(keyspace, part));
 }

@@ -6,6 +6,8 @@ use super::{ReadIntegers, integers};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 
 const MAX_PREFIX_BYTES: usize = 255;
+/// Strings of this mean length are *long*. They are stored whole, so that they can be read where they lie.
+pub(super) const LONG_BYTES: usize = 512;
 
 #[derive(Clone, Debug, Default)]
 pub struct Strings {
@@ -79,7 +81,7 @@ impl Strings {
     /// Appends `common prefix: bytes | lengths of the suffixes: integers | suffixes, end to end`. The caller
     /// stores the number of strings.
     pub fn encode(&self, out: &mut Vec<u8>) {
-        let prefix = self.common_prefix();
+        let prefix = if self.bytes.len() >= self.len() * LONG_BYTES { &[] } else { self.common_prefix() };
         out.put_bytes(prefix);
         integers::encode(
             &self.iter().map(|string| (string.len() - prefix.len()) as i64).collect::<Vec<_>>(),
@@ -90,6 +92,16 @@ impl Strings {
 
     pub fn decode(count: usize, input: &mut Decoder, integers: impl ReadIntegers) -> Decoded<Self> {
         Self::decode_some(count, 0..count, input, integers)
+    }
+
+    /// If encoded strings are stored whole, returns them end to end, and the offsets that bound them.
+    pub(super) fn locate<'a>(count: usize, input: &mut Decoder<'a>) -> Option<(&'a [u8], Vec<u32>)> {
+        input.bytes().ok().filter(|prefix| prefix.is_empty())?;
+        let mut bounds = vec![0u32];
+        for length in integers::decode(count, input).ok()? {
+            bounds.push(bounds.last()?.checked_add(length.try_into().ok()?)?);
+        }
+        Some((input.take(*bounds.last()? as usize).ok()?, bounds))
     }
 
     /// Decodes the `wanted` range of `count` strings. It leaves the input after the last wanted string, which

@@ -12,6 +12,9 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use bytes::Bytes;
+
+use super::strings::LONG_BYTES;
 use super::{NumberType, ReadIntegers, Strings, integers};
 use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed, ensure};
 use crate::storage::row::compare_keys;
@@ -25,6 +28,8 @@ pub enum Values {
     /// The wire bytes of all values, end to end.
     Numbers(NumberType, Vec<u8>),
     Strings(Strings),
+    /// Long values, which stay in their block's bytes. With them are the offsets that bound them.
+    InPlace(Bytes, Vec<u32>),
     /// The distinct values, and an index into them for each value.
     Dictionary(Strings, Vec<u16>),
 }
@@ -36,6 +41,7 @@ impl Values {
         match self {
             Self::Numbers(number_type, wire) => &wire[index * number_type.width()..][..number_type.width()],
             Self::Strings(strings) => strings.get(index),
+            Self::InPlace(bytes, bounds) => &bytes[bounds[index] as usize..bounds[index + 1] as usize],
             Self::Dictionary(strings, codes) => strings.get(codes[index].into()),
         }
     }
@@ -44,8 +50,16 @@ impl Values {
         match self {
             Self::Numbers(_, wire) => wire.len(),
             Self::Strings(strings) => strings.heap_bytes(),
+            Self::InPlace(_, bounds) => size_of_val(&bounds[..]),
             Self::Dictionary(strings, codes) => strings.heap_bytes() + size_of_val(&codes[..]),
         }
+    }
+
+    /// Takes `count` encoded values without a copy, if they are long strings. `encoded` must be a part of `block`.
+    pub fn in_place(count: usize, encoded: &[u8], block: &Bytes) -> Option<Self> {
+        let strings = encoded.strip_prefix(&[STRINGS]).filter(|it| it.len() >= count * LONG_BYTES)?;
+        Strings::locate(count, &mut Decoder(strings))
+            .map(|(bytes, bounds)| Self::InPlace(block.slice_ref(bytes), bounds))
     }
 
     /// Decodes the `wanted` range of `count` values. `numbers` decodes a column of numbers, and must itself

@@ -13,6 +13,7 @@ import com.datastax.oss.driver.api.core.cql.PreparedStatement;
 import com.datastax.oss.driver.api.core.cql.ResultSet;
 import com.datastax.oss.driver.api.core.cql.SimpleStatement;
 import com.datastax.oss.driver.api.core.data.CqlDuration;
+import com.datastax.oss.driver.api.core.data.CqlVector;
 import com.datastax.oss.driver.api.core.metadata.schema.ClusteringOrder;
 import com.datastax.oss.driver.api.core.metadata.schema.KeyspaceMetadata;
 import com.datastax.oss.driver.api.core.metadata.schema.TableMetadata;
@@ -44,11 +45,15 @@ import org.junit.jupiter.api.TestMethodOrder;
 @TestMethodOrder(MethodOrderer.OrderAnnotation.class)
 class DriverTest {
   private static final String INSERT = "INSERT INTO events (sensor, seq, value) VALUES (?, ?, ?)";
+  private static final String PINNED_PROTOCOL = System.getenv("INTEROP_PINNED_PROTOCOL");
   private static CqlSession session;
 
   @BeforeAll
   static void connect() {
     int port = Integer.parseInt(System.getenv("INTEROP_PORT"));
+    if (PINNED_PROTOCOL != null) {
+      System.setProperty("datastax-java-driver.advanced.protocol.version", "V" + PINNED_PROTOCOL);
+    }
     session =
         CqlSession.builder()
             .addContactPoint(new InetSocketAddress("127.0.0.1", port))
@@ -103,6 +108,25 @@ class DriverTest {
           }
           return true;
         });
+  }
+
+  @Test
+  void protocolVersion() {
+    int expected = PINNED_PROTOCOL == null ? 5 : Integer.parseInt(PINNED_PROTOCOL);
+    assertEquals(expected, session.getContext().getProtocolVersion().getCode());
+  }
+
+  @Test
+  void vectorAndValueOfManySegments() {
+    changeSchema("CREATE TABLE large (id int PRIMARY KEY, v vector<float, 2>, value text)");
+    assertEquals(
+        DataTypes.vectorOf(DataTypes.FLOAT, 2),
+        keyspace().getTable("large").orElseThrow().getColumn("v").orElseThrow().getType());
+    List<Object> values = List.of(CqlVector.newInstance(1f, 2.5f), "lastn".repeat(140_000));
+    String insert = "INSERT INTO large (id, v, value) VALUES (1, ?, ?)";
+    session.execute(session.prepare(insert).bind(values.toArray()));
+    ResultSet rows = session.execute("SELECT v, value FROM large");
+    assertEquals(values, rows.map(row -> List.of(row.getObject(0), row.getObject(1))).one());
   }
 
   @Test

@@ -56,6 +56,7 @@ impl UserTypes {
             Type::Set(element) => DataType::set(part(element)?, false),
             Type::Map(key, value) => DataType::map(part(key)?, part(value)?, false),
             Type::Tuple(fields) => DataType::Tuple(fields.iter().map(part).collect::<Result<_>>()?),
+            Type::Vector(element, dimension) => DataType::vector(part(element)?, (*dimension).max(0) as u32),
             Type::User(name) => {
                 let missing = || error::invalid(format_args!("{} has no type {}", self.keyspace, name.name));
                 self.find(&name.name)?.ok_or_else(missing)?

@@ -14,8 +14,8 @@ use crate::connect::{Client, with_message};
 /// The server moves a request of over 64 KiB to its thread pool, so batches of this size run on all its
 /// cores.
 const BATCH_BYTES: usize = 96 << 10;
-/// Cassandra refuses a batch of over 50 KiB.
-const CASSANDRA_BATCH_BYTES: usize = 24 << 10;
+/// Cassandra refuses a batch of over 50 KiB. It counts some dozens of bytes for each cell, however small the value is.
+const CASSANDRA_BATCH_BYTES: usize = 4 << 10;
 /// Batches of counters go one at a time, so each must be worth an fsync.
 const COUNTER_BATCH_BYTES: usize = 256 << 10;
 const BATCH_STATEMENTS_MAX: usize = u16::MAX as usize - 1;

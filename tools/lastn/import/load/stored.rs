@@ -47,8 +47,11 @@ impl StoredRows {
         let RowLayout { columns, parts, .. } = layout;
         let mut lookups = Vec::new();
         for part in parts {
-            let selector =
-                |&column: &usize| format!("{0}, maxwritetime({0})", quote_name(&columns[column].name));
+            let selector = |&column: &usize| {
+                let time =
+                    if columns[column].data_type.is_multi_cell() { "maxwritetime" } else { "writetime" };
+                format!("{0}, {time}({0})", quote_name(&columns[column].name))
+            };
             let (selectors, key) =
                 (list(part.columns.iter().map(selector)), key_markers(&columns[..part.key_columns]));
             let selectors =
