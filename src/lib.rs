@@ -1,6 +1,7 @@
 //! A wide-column store that speaks Cassandra's protocol, where a query for the latest N rows costs N.
 
 mod client;
+mod cluster;
 mod cql;
 mod env;
 mod error;
@@ -30,6 +31,9 @@ pub mod unstable {
             Consistency, Interrupter, NO_ANSWER, Outcome, Parameters, Refusal, Reply, Statement,
             StatementRef, ValueBuffer, Values, Version,
         };
+    }
+    pub mod cluster {
+        pub use crate::cluster::{Body, Event, Offset, Owner, Record, Replay};
     }
     pub mod cql {
         pub use crate::cql::{
