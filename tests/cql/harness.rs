@@ -245,3 +245,14 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
     });
     asked.unwrap_or(0..usual)
 }
+
+/// The statements in the `sql` blocks of a page of the manual.
+pub fn examples(page: &str) -> Vec<String> {
+    let blocks = page.split("```sql").skip(1);
+    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
+    lastn::unstable::cql::split(&script)
+        .statements
+        .into_iter()
+        .map(|(_, statement)| statement.into())
+        .collect()
+}

@@ -3,7 +3,7 @@
 use lastn::ErrorKind::Invalid;
 use lastn::Value;
 
-use crate::harness::{Cql, Db, HOUR, HOURLY, seeds};
+use crate::harness::{Cql, Db, HOUR, HOURLY, examples, seeds};
 
 const SIMILARITIES: [&str; 3] = ["cosine", "dot_product", "euclidean"];
 
@@ -130,11 +130,9 @@ fn a_vector_with_no_score_is_left_out_and_cannot_be_searched_for() {
 
 #[test]
 fn the_examples_of_the_manual_run() {
-    let (db, blocks) = (Db::tiny(), include_str!("../../docs/vectors.md").split("```sql").skip(1));
-    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
-    let statements = lastn::unstable::cql::split(&script).statements;
-    for (_, statement) in &statements {
+    let (db, statements) = (Db::tiny(), examples(include_str!("../../docs/vectors.md")));
+    for statement in &statements {
         db.run(statement);
     }
-    assert_eq!(db.rows(statements[2].1).len(), 1);
+    assert_eq!(db.rows(&statements[2]).len(), 1);
 }

@@ -3,6 +3,7 @@
 use std::sync::mpsc;
 
 use lastn::unstable::env::SimDisk;
+use lastn::unstable::server::Server;
 use lastn::unstable::session::Settings;
 use lastn::unstable::storage::{EngineOptions, SyncMode};
 
@@ -15,17 +16,22 @@ fn empty_buckets(end: &str) -> String {
     )
 }
 
-#[test]
-fn more_scans_than_the_pool_has_seats_leave_room_and_stop_with_their_clients() {
+/// A server with one thread, and so many clients that have each sent it eight queries that do not end.
+fn serve_endless_queries(clients: usize) -> (Server, Vec<Socket>) {
     let settings = Settings { query_timeout: PATIENCE, ..Settings::default() };
     let database = open_with(on_disk(&SimDisk::default()), EngineOptions::default(), settings);
     let server = serve_database(&database, |config| config.threads = 1);
+    connect(&server).run("CREATE TABLE k.e (p int, ts timestamp, PRIMARY KEY (p, ts))").unwrap();
+    let mut scanners = Vec::from_iter((0..clients).map(|_| Socket::started(&server)));
+    let endless = frame(1, &query(&empty_buckets("'2100-01-01'"))).repeat(8);
+    scanners.iter_mut().for_each(|socket| socket.send_bytes(&endless));
+    (server, scanners)
+}
+
+#[test]
+fn more_scans_than_the_pool_has_seats_leave_room_and_stop_with_their_clients() {
+    let (server, scanners) = serve_endless_queries(5);
     let mut connection = connect(&server);
-    connection.run("CREATE TABLE k.e (p int, ts timestamp, PRIMARY KEY (p, ts))").unwrap();
-    let mut scanners = Vec::from_iter((0..5).map(|_| Socket::started(&server)));
-    scanners
-        .iter_mut()
-        .for_each(|socket| socket.send_bytes(&frame(1, &query(&empty_buckets("'2100-01-01'"))).repeat(8)));
     // This query needs a seat too, and counts itself.
     let mut running = || integers(&connection.run("SELECT count(*) FROM system_views.queries").unwrap())[0];
     eventually(|| running() == 41);
@@ -35,14 +41,8 @@ fn more_scans_than_the_pool_has_seats_leave_room_and_stop_with_their_clients() {
 
 #[test]
 fn a_long_request_that_finds_no_place_waits_for_one() {
-    let settings = Settings { query_timeout: PATIENCE, ..Settings::default() };
-    let database = open_with(on_disk(&SimDisk::default()), EngineOptions::default(), settings);
-    let server = serve_database(&database, |config| config.threads = 1);
+    let (server, scanners) = serve_endless_queries(8);
     let mut connection = connect(&server);
-    connection.run("CREATE TABLE k.e (p int, ts timestamp, PRIMARY KEY (p, ts))").unwrap();
-    let mut scanners = Vec::from_iter((0..8).map(|_| Socket::started(&server)));
-    let endless = frame(1, &query(&empty_buckets("'2100-01-01'"))).repeat(8);
-    scanners.iter_mut().for_each(|socket| socket.send_bytes(&endless));
     let mut running = || integers(&connection.run("SELECT count(*) FROM system_views.queries").unwrap())[0];
     eventually(|| running() == 65);
     let mut late = Socket::started(&server);

@@ -1,5 +1,6 @@
 //! Creating, describing, changing and dropping rollups, and who may do that.
 
+use crate::harness::examples;
 use lastn::ErrorKind::{AlreadyExists, Invalid, Unauthorized};
 
 use super::*;
@@ -15,10 +16,8 @@ fn statements(db: &Db, describe: &str) -> Vec<String> {
 
 #[test]
 fn the_examples_of_the_manual_run() {
-    let (db, blocks) = (Db::new(), include_str!("../../../docs/rollups.md").split("```sql").skip(1));
-    let script: String = blocks.map(|block| block.split("```").next().unwrap()).collect();
-    let statements = lastn::unstable::cql::split(&script).statements;
-    for (_, statement) in &statements {
+    let (db, statements) = (Db::new(), examples(include_str!("../../../docs/rollups.md")));
+    for statement in &statements {
         db.run(statement);
         catch_up(&db);
     }
