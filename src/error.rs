@@ -4,6 +4,8 @@ use std::fmt::{self, Display};
 use std::io;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
+
 /// The result of anything in lastn that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -31,9 +33,9 @@ pub enum ErrorKind {
     Protocol,
     /// Back off, then retry.
     Overloaded,
-    /// The write's consistency level needs more copies than exist. Nothing was written.
+    /// The write's consistency level needs more copies than exist, or a shard has no owner. Nothing was written.
     Unavailable,
-    /// The query ran past its time limit.
+    /// The query ran past its time limit, or a write was not confirmed in time and may still take effect.
     Timeout,
     /// The file named in the message is damaged, or comes from a newer release.
     Corrupt,
@@ -44,7 +46,7 @@ pub enum ErrorKind {
 }
 
 /// What the protocol or a caller needs to know beside the message.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Detail {
     None,
     /// Where in the statement the fault lies. Both count from 1, and columns count characters.
@@ -77,6 +79,10 @@ pub enum Detail {
     /// The request had no effect, and can be run again once `query_memory` has this many bytes for it.
     NeedsMemory(usize),
     DiskFull,
+    /// The request had no effect, and can be run again once a shard has an owner that answers.
+    NoOwner,
+    /// A write that has timed out, and may still take effect.
+    InDoubt,
 }
 
 /// A failure, with a message for people and a [kind](Error::kind) for programs.
@@ -161,4 +167,41 @@ pub fn would_run_long() -> Error {
 
 pub fn is_would_block(error: &Error) -> bool {
     matches!(error.0.detail, Detail::WouldBlock | Detail::WouldRunLong)
+}
+
+/// An error on its way from one node to another.
+#[derive(Serialize, Deserialize)]
+pub struct SentError(u8, String, Detail);
+
+/// A kind is sent as its place in this list.
+const SENT_KINDS: [ErrorKind; 15] = {
+    use ErrorKind::*;
+    [
+        Internal,
+        Syntax,
+        Invalid,
+        Config,
+        AlreadyExists,
+        FunctionFailure,
+        Unauthorized,
+        BadCredentials,
+        Unprepared,
+        Protocol,
+        Overloaded,
+        Unavailable,
+        Timeout,
+        Corrupt,
+        Io,
+    ]
+};
+
+impl SentError {
+    pub fn new(error: Error) -> Self {
+        let Failure { kind, message, detail } = *error.0;
+        Self(SENT_KINDS.iter().position(|it| *it == kind).unwrap_or(0) as u8, message, detail)
+    }
+
+    pub fn into_error(self) -> Error {
+        detailed(*SENT_KINDS.get(usize::from(self.0)).unwrap_or(&ErrorKind::Internal), self.1, self.2)
+    }
 }

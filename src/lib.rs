@@ -33,7 +33,11 @@ pub mod unstable {
         };
     }
     pub mod cluster {
-        pub use crate::cluster::{Body, Event, Offset, Owner, Record, Replay};
+        pub use crate::cluster::{
+            Acknowledge, Assignee, Broker, Claim, Cluster, ClusterOptions, Confirmation, Host, Introduction,
+            Offset, Participant, Partition, Reader, Ring, Shard, ShardId, Surroundings, claim, convert,
+            kafka,
+        };
     }
     pub mod cql {
         pub use crate::cql::{
@@ -71,30 +75,31 @@ pub mod unstable {
     }
     pub mod schema {
         pub use crate::schema::{
-            Column, ColumnId, ColumnKind, Index, IndexTarget, Keyspace, Retention, RetentionClock, Table,
-            TableId, TimeWindows,
+            Column, ColumnId, ColumnKind, Index, IndexTarget, Keyspace, Retention, RetentionClock, Schema,
+            Table, TableId, TimeWindows,
         };
     }
     pub mod server {
         pub use crate::server::{
-            Config, Limits, Server, TlsFiles, http_address, log_panics, metrics_address, start,
+            Config, Limits, Server, TlsFiles, http_address, let_clients_in, log_panics, metrics_address,
+            start,
         };
     }
     pub mod session {
         pub use crate::session::{
             BatchEntry, BatchKind, Bound, Change, ColumnSpec, ColumnSpecs, Database, Outcome, Page,
-            RawSession, Request, Response, SchemaChange, Settings, StatementRef, Store, Target, open_with,
-            store,
+            RawSession, Receipt, Request, Response, SchemaChange, Settings, StatementRef, Store, Target,
+            open_in_cluster, open_with, store,
         };
     }
     pub mod storage {
         pub use crate::storage::{
-            AggregateInput, Allowance, ArchiveOptions, ArchiveRole, Batch, Budget, Cell, ColumnBatch,
-            Columns, Comparison, Cut, Delay, Engine, EngineOptions, Entry, Filter, Found, Inspection,
-            MANIFEST_FILE, NOTABLE_CLOCK_ERROR, Operand, Order, Pace, PartitionKey, Partitions, Pattern,
-            Read, ReadStats, Reservation, Row, Sizes, Slice, SortColumn, SstableInfo, Stamp, Statistic,
-            StoredNode, SyncMode, Test, Totalling, Visit, WriteTime, archive_url, clustering_key, collection,
-            salvage, verify, verify_with_archive,
+            AggregateInput, Allowance, ArchiveOptions, ArchiveRole, Batch, Budget, CLUSTER_DIRECTORY, Cell,
+            ColumnBatch, Columns, Comparison, Cut, Delay, Engine, EngineGroup, EngineOptions, Entry, Filter,
+            Found, Inspection, MANIFEST_FILE, NOTABLE_CLOCK_ERROR, Operand, Order, Pace, PartitionKey,
+            Partitions, Pattern, Read, ReadStats, Reservation, Row, Sizes, Slice, SortColumn, SstableInfo,
+            Stamp, Statistic, StoredNode, SyncMode, Test, Totalling, Visit, WriteTime, archive_url,
+            clustering_key, collection, salvage, verify, verify_with_archive,
         };
     }
     pub mod stream {

@@ -8,3 +8,10 @@ use tokio_rustls::rustls::crypto::{CryptoProvider, ring};
 pub(crate) fn crypto_provider() -> Arc<CryptoProvider> {
     ring::default_provider().into()
 }
+
+/// Bytes that nobody can guess.
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    crypto_provider().secure_random.fill(&mut bytes).expect("the system has a source of randomness");
+    bytes
+}

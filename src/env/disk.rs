@@ -23,6 +23,9 @@ pub trait Disk: Send + Sync {
     /// Makes a hard link. Fails with `AlreadyExists` if `to` exists.
     fn link(&self, from: &Path, to: &Path) -> io::Result<()>;
     fn remove(&self, path: &Path) -> io::Result<()>;
+    /// Removes a directory with all that is in it. It is no error if there is none.
+    fn remove_directory(&self, path: &Path) -> io::Result<()>;
+
     /// Copies a file that will never change again, and syncs the copy's bytes.
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Holds an exclusive lock until the result is dropped. Fails with `WouldBlock` if it is taken.

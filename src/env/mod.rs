@@ -9,22 +9,28 @@ mod clock;
 mod crypto;
 mod directory_bucket;
 mod disk;
+#[cfg(feature = "kafka")]
+pub mod kafka;
 #[cfg(target_os = "linux")]
 mod mapping;
 mod real_disk;
 mod s3;
+mod scratch_disk;
 mod sim_disk;
+mod threads;
 
 use std::sync::Arc;
 
 pub use bucket::Bucket;
 pub use clock::{BootId, Clock, SimClock, SystemClock, UnixMicros, UnixSeconds};
-pub(crate) use crypto::crypto_provider;
+pub(crate) use crypto::{crypto_provider, random_bytes};
 pub use directory_bucket::DirectoryBucket;
 pub use disk::{Disk, DiskFile, Mapping};
 pub use real_disk::RealDisk;
 pub use s3::{S3Access, S3Credentials};
+pub use scratch_disk::ScratchDisk;
 pub use sim_disk::{Fault, SimDisk};
+pub use threads::{block_on, spawn};
 
 /// The file system and the clocks that a store runs on.
 #[derive(Clone)]

@@ -72,6 +72,10 @@ impl Disk for RealDisk {
         fs::remove_file(path)
     }
 
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        if path.exists() { fs::remove_dir_all(path) } else { Ok(()) }
+    }
+
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
         let (mut original, mut copy) = (File::open(from)?, create(to, true)?);
         io::copy(&mut original, &mut copy)?;

@@ -260,6 +260,11 @@ impl Disk for SimDisk {
         self.step(0)?.names.remove(path).map(drop).ok_or(ErrorKind::NotFound.into())
     }
 
+    fn remove_directory(&self, path: &Path) -> io::Result<()> {
+        self.step(0)?.names.retain(|name, _| !name.starts_with(path));
+        Ok(())
+    }
+
     fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
         let bytes = self.read(from)?;
         let copy = self.create(to)?;

@@ -10,6 +10,7 @@ use super::{Consistency, Version};
 use crate::error::{self, Detail, Error, ErrorKind};
 
 const SERVER_ERROR: i32 = 0x0000;
+const WRITE_TIMEOUT: i32 = 0x1100;
 const UNPREPARED: i32 = 0x2500;
 
 /// A kind is sent as the first code listed for it.
@@ -20,7 +21,7 @@ const CODES: [(i32, ErrorKind); 15] = [
     (0x1000, ErrorKind::Unavailable),
     (0x1002, ErrorKind::Overloaded), // Bootstrapping
     (0x1200, ErrorKind::Timeout),
-    (0x1100, ErrorKind::Timeout), // of a write
+    (WRITE_TIMEOUT, ErrorKind::Timeout),
     (0x1300, ErrorKind::Timeout), // A replica gave up a read, as for too many tombstones.
     (0x1400, ErrorKind::FunctionFailure),
     (0x2000, ErrorKind::Syntax),
@@ -41,7 +42,8 @@ pub(super) fn put_error(out: &mut Vec<u8>, error: &Error, version: Version) {
         ErrorKind::FunctionFailure if version == Version::V3 => ErrorKind::Invalid,
         kind => kind,
     };
-    out.put_i32(error_code(kind));
+    let is_in_doubt = kind == ErrorKind::Timeout && *error::detail(error) == Detail::InDoubt;
+    out.put_i32(if is_in_doubt { WRITE_TIMEOUT } else { error_code(kind) });
     put_string(out, &error.to_string());
     // Drivers read these fields whenever they see the code, so they are written even if nothing is known.
     match (kind, error::detail(error)) {
@@ -71,7 +73,7 @@ pub(super) fn put_error(out: &mut Vec<u8>, error: &Error, version: Version) {
             out.put_u16(Consistency::ONE.code());
             out.put_i32(0);
             out.put_i32(1);
-            out.put_u8(0);
+            if is_in_doubt { put_string(out, "SIMPLE") } else { out.put_u8(0) }
         }
         _ => {}
     }

@@ -2,6 +2,7 @@
 //!
 //! It works on byte slices and knows no sockets or sessions. Any bytes give either a message or an error.
 
+mod event;
 mod failure;
 mod frame;
 mod metadata;
@@ -13,6 +14,7 @@ mod segment;
 mod tests;
 mod values;
 
+pub use event::{Event, EventKind, NodeChange};
 pub use failure::Refusal;
 pub use frame::{Compression, HEADER_BYTES, Header, Link, MAX_STREAM, Version};
 pub use reply::{Answer, Reply, Statement};

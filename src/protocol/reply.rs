@@ -10,6 +10,7 @@ use nom::bytes::complete::take;
 use nom::combinator::cond;
 use nom::number::complete::{be_u16, be_u32};
 
+use super::event::Event;
 use super::failure::put_error;
 use super::frame::{flag, opcode};
 use super::metadata::{
@@ -19,6 +20,7 @@ use super::notation::*;
 use super::{Compression, Header, Link, Parameters, Refusal, Version};
 use crate::error::{self, Error, Result};
 use crate::query::{Change, ColumnSpecs, Outcome, Page, Response, SchemaChange, StatementMetadata, Target};
+use crate::types::inet_to_wire;
 use crate::types::{self, put_value};
 
 const VOID: u32 = 1;
@@ -72,10 +74,19 @@ impl Link {
         self.write_reply(out, stream, opcode::ERROR, |out| put_error(out, error, self.version));
     }
 
-    pub fn write_event(self, out: &mut Vec<u8>, change: &SchemaChange) {
+    pub fn write_event(self, out: &mut Vec<u8>, event: &Event) {
         self.write_reply(out, EVENT_STREAM, opcode::EVENT, |out| {
-            put_string(out, "SCHEMA_CHANGE");
-            put_schema_change(out, change);
+            put_string(out, event.kind().name());
+            match event {
+                Event::Schema(change) => put_schema_change(out, change),
+                Event::Node(change, address) => {
+                    let ip = inet_to_wire(address.ip());
+                    put_string(out, change.name());
+                    out.push(ip.len() as u8);
+                    out.extend_from_slice(&ip);
+                    out.put_i32(address.port().into());
+                }
+            }
         });
     }
 

@@ -85,7 +85,7 @@ fn rows() -> Response {
         warnings: vec!["careful".into()],
         trace_id: Some([7; 16]),
         outcome: Outcome::Rows(page),
-        log_position: None,
+        receipt: None,
         counters: None,
         memory: Default::default(),
         next_write: None,

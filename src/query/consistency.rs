@@ -1,7 +1,8 @@
-//! Consistency levels, and whether the one copy that a node keeps can meet them.
+//! Consistency levels, and whether the copies of a write can meet them. A single node keeps one, and a cluster has as
+//! many as Kafka requires.
 //!
 //! A write is acknowledged only if its level asks for no more copies than were made. A read is answered at any
-//! level, because the one copy has every acknowledged write.
+//! level, because the one node that answers it has every acknowledged write.
 
 use super::Context;
 use crate::error::{self, Detail, Error, ErrorKind, Result};
@@ -38,6 +39,7 @@ impl Consistency {
     const ALL: Self = Self(5);
     pub const LOCAL_QUORUM: Self = Self(6);
     const EACH_QUORUM: Self = Self(7);
+    const SERIAL: Self = Self(8);
     const LOCAL_SERIAL: Self = Self(9);
     const LOCAL_ONE: Self = Self(10);
 
@@ -56,6 +58,10 @@ impl Consistency {
     /// Whether one replica's answer is enough, whatever the keyspace.
     pub fn needs_one_replica(self) -> bool {
         matches!(self, Self::ANY | Self::ONE | Self::LOCAL_ONE)
+    }
+
+    pub fn is_serial(self) -> bool {
+        matches!(self, Self::SERIAL | Self::LOCAL_SERIAL)
     }
 
     pub fn code(self) -> u16 {
@@ -78,7 +84,7 @@ pub struct Levels {
 }
 
 impl Levels {
-    /// Fails with `Unavailable` unless one copy is enough for a write to this keyspace.
+    /// Fails with `Unavailable` unless the copies are enough for a write to this keyspace.
     #[inline]
     pub(super) fn check_write(self, context: &Context, keyspace: &str, is_conditional: bool) -> Result<()> {
         if self.consistency.needs_one_replica() && !is_conditional {
@@ -92,7 +98,8 @@ impl Levels {
         });
         for (level, is_condition) in [(for_condition, true), (Some(self.consistency), false)] {
             let Some(level) = level else { continue };
-            let (required, alive) = replicas(level, keyspace, &context.node.settings.data_center);
+            let (required, alive) =
+                replicas(level, keyspace, &context.node.settings.data_center, context.node.copies());
             if required > alive {
                 return Err(unavailable(keyspace, level, is_condition, required, alive));
             }
@@ -113,7 +120,7 @@ pub(super) fn replication_factor(keyspace: &Keyspace) -> u32 {
 }
 
 /// How many replicas the level requires, and how many of those are alive.
-fn replicas(level: Consistency, keyspace: &Keyspace, data_center: &str) -> (u32, u32) {
+fn replicas(level: Consistency, keyspace: &Keyspace, data_center: &str, copies: u32) -> (u32, u32) {
     let quorum = |factor: u32| factor / 2 + 1;
     // A schema from another cluster does not name this node's data centre. The node then stands for the largest
     // one, so that LOCAL_QUORUM promises no less than it did there.
@@ -122,19 +129,19 @@ fn replicas(level: Consistency, keyspace: &Keyspace, data_center: &str) -> (u32,
         named.max_by_key(|(name, factor)| (*name == data_center, *factor)).unwrap_or_default()
     };
     match level {
-        _ if level.needs_one_replica() => (1, 1),
-        Consistency::TWO => (2, 1),
-        Consistency::THREE => (3, 1),
-        Consistency::ALL => (replication_factor(keyspace), 1),
-        Consistency::LOCAL_QUORUM | Consistency::LOCAL_SERIAL => (quorum(local().1), 1),
+        _ if level.needs_one_replica() => (1, copies),
+        Consistency::TWO => (2, copies),
+        Consistency::THREE => (3, copies),
+        Consistency::ALL => (replication_factor(keyspace), copies),
+        Consistency::LOCAL_QUORUM | Consistency::LOCAL_SERIAL => (quorum(local().1), copies),
         Consistency::EACH_QUORUM => {
             let (here, factor) = local();
             match factors(keyspace).find(|(name, factor)| *name != here && *factor > 0) {
-                Some((_, elsewhere)) if quorum(factor) == 1 => (quorum(elsewhere), 0),
-                _ => (quorum(factor), 1),
+                Some((_, elsewhere)) if quorum(factor) <= copies => (quorum(elsewhere), 0),
+                _ => (quorum(factor), copies),
             }
         }
-        _ => (quorum(replication_factor(keyspace)), 1),
+        _ => (quorum(replication_factor(keyspace)), copies),
     }
 }
 
@@ -147,6 +154,10 @@ fn unavailable(
     alive: u32,
 ) -> Error {
     let alter = format!("ALTER KEYSPACE {} WITH replication = {ONE_REPLICA}", quote_name(&keyspace.name));
+    let (kept, accepted) = match alive {
+        ..=1 => ("one".into(), "one copy".into()),
+        _ => (alive.to_string(), format!("{alive} copies")),
+    };
     let (write, remedy) = match level {
         Consistency::TWO | Consistency::THREE => ("a write at", "write at ONE".into()),
         _ if is_condition => ("a write with a condition, at", format!("run: {alter}")),
@@ -160,7 +171,7 @@ fn unavailable(
         ErrorKind::Unavailable,
         format_args!(
             "Cannot achieve consistency level {0}: in the keyspace {1}, {write} {0} needs {need}, and lastn keeps \
-             one. Nothing was written. To accept one copy, {remedy}",
+             {kept}. Nothing was written. To accept {accepted}, {remedy}",
             level.name(),
             keyspace.name
         ),

@@ -1,14 +1,18 @@
 //! The state that a statement runs against: the node, the schema, the caller, the time and the work budget.
 
+use std::any::Any;
 use std::cell::Cell;
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::StreamStatus;
 use super::activity::{Activity, Caller};
 use super::trace_log::TraceLog;
+use crate::cluster::{Cluster, Shard};
 use crate::env::{UnixMicros, UnixSeconds};
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::{Permission, Resource, Schema};
@@ -45,21 +49,29 @@ impl Default for Settings {
     }
 }
 
+type SentPlan = Arc<dyn Any + Send + Sync>;
+
 /// The state that all sessions of one store share.
 pub struct Node {
-    pub engine: Engine,
+    /// In a cluster this is the home engine, which has the schema and the clocks, and no rows.
+    pub engine: Arc<Engine>,
+    pub cluster: Option<Arc<Cluster>>,
     pub settings: Settings,
     pub streams: Mutex<Vec<Arc<Mutex<StreamStatus>>>>,
     pub activity: Activity,
     pub(super) traces: TraceLog,
     pub memory: Arc<QueryMemory>,
+    /// The plans of statements that other nodes have sent, by the revision of the schema and the statement.
+    pub(super) sent_plans: Mutex<HashMap<(u64, Bytes), SentPlan>>,
 }
 
 impl Node {
-    pub fn new(engine: Engine, settings: Settings) -> Self {
+    pub fn new(engine: Arc<Engine>, cluster: Option<Arc<Cluster>>, settings: Settings) -> Self {
         let memory = QueryMemory::new(settings.query_memory_bytes);
         Self {
             engine,
+            cluster,
+            sent_plans: Mutex::default(),
             settings,
             memory,
             streams: Mutex::default(),
@@ -67,12 +79,51 @@ impl Node {
             traces: TraceLog::default(),
         }
     }
+
+    /// The reach of a statement that may touch any row.
+    #[inline]
+    pub fn reach(&self, is_serial: bool) -> Reach<'_> {
+        self.cluster.as_ref().map_or(Reach::Store, |cluster| Reach::Cluster { cluster, is_serial })
+    }
+
+    /// How many copies a write has when it is acknowledged.
+    pub(super) fn copies(&self) -> u32 {
+        self.cluster.as_ref().map_or(1, |cluster| cluster.copies)
+    }
+
+    /// See [`Engine::alter_schema`]. In a cluster, `change` runs again if another node's change comes first.
+    pub fn alter_schema<T>(&self, change: impl FnMut(&mut Schema) -> Result<T>) -> Result<T> {
+        match &self.cluster {
+            None => self.engine.alter_schema(change),
+            Some(cluster) => cluster.alter_schema(change),
+        }
+    }
+}
+
+/// Which rows a statement, or a part of one, reads and writes.
+#[derive(Clone, Copy)]
+pub enum Reach<'a> {
+    /// Those of the node's own engine.
+    Store,
+    /// Those of one shard that this node owns. Whoever has chosen it [vouches](Shard::vouch) for what is read.
+    Shard(&'a Shard),
+    /// Those of all shards. A serial read trusts no clock.
+    Cluster { cluster: &'a Arc<Cluster>, is_serial: bool },
+}
+
+impl<'a> Reach<'a> {
+    /// For a whole cluster, this has only the schema and the clocks.
+    #[inline]
+    pub(super) fn engine(self, node: &'a Node) -> &'a Engine {
+        if let Self::Shard(shard) = self { &shard.engine } else { &node.engine }
+    }
 }
 
 /// Everything that one run of a statement depends on, other than its bound values.
 #[derive(Clone, Copy)]
 pub struct Context<'a> {
     pub node: &'a Node,
+    pub reach: Reach<'a>,
     pub schema: &'a Schema,
     pub caller: &'a Caller,
     /// The time of the statement. It is read once, so all its parts agree on what has expired.
@@ -84,7 +135,33 @@ pub struct Context<'a> {
     pub steps: &'a Cell<u64>,
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
+    /// See [`Reach::engine`]. Rows are read and written through [`shards`](super::shards).
+    #[inline]
+    pub(super) fn engine(&self) -> &'a Engine {
+        self.reach.engine(self.node)
+    }
+
+    /// The cluster, unless the rows in reach are all in one engine.
+    #[inline]
+    pub(super) fn cluster(&self) -> Option<&'a Arc<Cluster>> {
+        if let Reach::Cluster { cluster, .. } = self.reach { Some(cluster) } else { None }
+    }
+
+    /// Does work that has no effect if a shard has no owner, and then again until it has one.
+    #[inline]
+    pub fn waiting_for_owners<T>(&self, work: &mut dyn FnMut() -> Result<T>) -> Result<T> {
+        match self.cluster() {
+            None => work(),
+            Some(cluster) => cluster.waiting_for_owners(self.budget, work),
+        }
+    }
+
+    /// For work that takes as long as its table is large.
+    pub(super) fn without_deadline(&self) -> Self {
+        Self { budget: Budget { deadline: None, ..self.budget }, ..*self }
+    }
+
     /// The time from which the TTLs of a write count, and by which a read judges what has expired.
     #[inline]
     pub(super) fn expiry_time(&self) -> UnixSeconds {

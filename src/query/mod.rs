@@ -7,6 +7,7 @@
 //! | modules | job |
 //! |---|---|
 //! | `plan` | the entry point, which passes each kind of statement to its module |
+//! | `peer` | the same, for the parts of statements that other nodes send |
 //! | `write`, `admin`, `truncate`, `describe`, `roles` | plan and run one kind of statement each |
 //! | `rollup` | checks the queries of rollups, and keeps their tables current |
 //! | `select` | plans and runs SELECT |
@@ -15,6 +16,7 @@
 //! | `planner` | collects the bind markers and permissions of the statement being planned |
 //! | `system` | the system tables |
 //! | `define` | CREATE, ALTER and DROP |
+//! | `shards` | reads and writes rows, in this node's engine or in the shards of a cluster |
 //! | `lookup`, `typing` | resolve names and types against the schema |
 //! | `request`, `response`, `statement`, `consistency`, `trace` | what a client sends and receives |
 //! | `context`, `activity`, `trace_log`, `stream_status` | the state that statements share |
@@ -45,6 +47,7 @@ mod describe;
 mod expression;
 mod function;
 mod lookup;
+mod peer;
 mod plan;
 mod planner;
 mod request;
@@ -53,6 +56,7 @@ mod restriction;
 mod roles;
 mod rollup;
 mod select;
+mod shards;
 mod statement;
 mod stream_status;
 mod system;
@@ -66,14 +70,17 @@ mod write;
 pub use activity::{Caller, Driver, shown_statement};
 pub use consistency::{Consistency, Levels, ONE_REPLICA};
 pub use context::{Context, Node, Settings};
+pub use peer::answer_peer;
 pub use plan::Plan;
 pub use planner::find_table;
 pub use request::{Bound, Request};
-pub use response::{Change, ColumnSpec, ColumnSpecs, Outcome, Page, Response, SchemaChange, Target};
+pub use response::{
+    Change, ColumnSpec, ColumnSpecs, NextWrite, Outcome, Page, Receipt, Response, SchemaChange, Target,
+};
 pub use roles::{check_password, ensure_superuser};
 pub use rollup::{catch_up_rollups, work_on_rollups};
 pub use select::{TAIL_WAIT, visit_words};
 pub use statement::{StatementMetadata, StatementRef};
-pub use stream_status::StreamStatus;
+pub use stream_status::{STREAM_OFFSETS_TABLE, STREAMS_KEYSPACE, StreamStatus};
 pub use trace::{Trace, read_summary};
 pub use write::{BulkInsert, Inserts};

@@ -83,7 +83,7 @@ impl Plan {
             "[timeout]",
         )?;
         let action = match statement {
-            Statement::Select(select) => Action::Select(Select::plan(&mut planner, &select)?.into()),
+            Statement::Select(select) => Action::Select(Select::plan_whole(&mut planner, *select)?.into()),
             Statement::Tail(select, latest) => {
                 Action::Tail(Tail::plan(&mut planner, &select, &latest)?.into())
             }
@@ -91,9 +91,9 @@ impl Plan {
                 ast::Action::InsertSelect { columns, query } => {
                     Action::InsertSelect(InsertSelect::plan(&mut planner, &write, columns, query)?.into())
                 }
-                _ => Action::Write(Write::plan(&mut planner, &write)?.into()),
+                _ => Action::Write(Write::plan(&mut planner, *write)?.into()),
             },
-            Statement::Batch(batch) => Action::Batch(Batch::plan(&mut planner, &batch)?),
+            Statement::Batch(batch) => Action::Batch(Batch::plan(&mut planner, batch)?),
             Statement::Truncate { table, cut, .. } => {
                 Action::Admin(Admin::truncate(&mut planner, &table, cut.as_ref())?)
             }
@@ -190,7 +190,7 @@ impl Plan {
             Action::Tail(tail) => return tail.page(&scope, request, trace),
             Action::Write(write) => {
                 write.check_replicas(context, request)?;
-                return write::execute(&[(write, scope)], request.timestamp, false);
+                return write::execute(&[(write, scope)], request.timestamp, None);
             }
             Action::Batch(batch) => {
                 batch.writes.iter().try_for_each(|write| write.check_replicas(context, request))?;
@@ -235,7 +235,7 @@ impl Plan {
         bound.iter().try_for_each(|(write, _)| write.check_replicas(context, request))?;
         let writes: Vec<_> =
             bound.iter().map(|(write, values)| (*write, Scope { context, values, row: None })).collect();
-        write::execute(&writes, request.timestamp, true)
+        write::execute(&writes, request.timestamp, Some(kind))
     }
 
     /// Checks the caller's permissions and validates the bound values. Returns the values in the order of the

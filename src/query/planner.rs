@@ -1,18 +1,27 @@
 //! The state that is collected while one statement is planned: its bind markers and the permissions it needs.
 
+use std::any::Any;
 use std::cell::Cell;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use jiff::tz::TimeZone;
+use serde::de::DeserializeOwned;
 
+use super::Context;
 use super::lookup::{check_not_system, is_system, keyspace_of, no_such_keyspace, table_in};
+use super::shards::{self, Origin};
 use super::{ColumnSpec, system};
 use crate::cql::ast::{Expr, Marker, Name};
 use crate::error::Result;
 use crate::schema::{Keyspace, Permission, Resource, Schema, Table};
 use crate::storage::Budget;
 use crate::types::DataType;
+
+const SENT_PLANS_MAX: usize = 512;
+/// A longer statement has its values written out, and will not come again.
+const SENT_PLAN_BYTES_MAX: usize = 16 << 10;
 
 pub struct Planner<'a> {
     pub schema: &'a Schema,
@@ -31,7 +40,50 @@ pub struct Planner<'a> {
     pub steps: Cell<u64>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    /// For a statement that lastn has made, or that another node has checked. It needs no ALLOW FILTERING.
+    pub fn trusting(schema: &'a Schema, keyspace: &'a str, zone: &'a TimeZone, markers: usize) -> Self {
+        Self {
+            schema,
+            zone,
+            current_keyspace: Some(keyspace),
+            used_current_keyspace: false,
+            variables: vec![None; markers],
+            permissions: Vec::new(),
+            is_extension: true,
+            budget: Budget::UNLIMITED,
+            steps: Default::default(),
+        }
+    }
+
+    /// Keeps the statement that has been planned, for other nodes to plan too.
+    pub fn origin<T>(&self, statement: T) -> Origin<T> {
+        Origin::new(statement, self.zone.clone(), self.variables.len())
+    }
+
+    /// Plans what another node has sent, unless that has been done lately.
+    pub fn plan_sent<T: DeserializeOwned, P: Any + Send + Sync>(
+        context: &Context,
+        origin: &Bytes,
+        plan: impl FnOnce(&mut Planner, T) -> Result<P>,
+    ) -> Result<Arc<P>> {
+        let (plans, key) = (&context.node.sent_plans, (context.schema.revision, origin.clone()));
+        if let Some(known) = plans.lock().get(&key).cloned().and_then(|known| known.downcast().ok()) {
+            return Ok(known);
+        }
+        let (statement, keyspace, zone, markers) = shards::decode_origin(context, origin)?;
+        let planned =
+            Arc::new(plan(&mut Planner::trusting(context.schema, &keyspace, &zone, markers), statement)?);
+        if origin.len() <= SENT_PLAN_BYTES_MAX {
+            let mut plans = plans.lock();
+            if plans.len() >= SENT_PLANS_MAX {
+                plans.clear();
+            }
+            plans.insert(key, planned.clone());
+        }
+        Ok(planned)
+    }
+
     /// Charges one expression on this table to the budget. To find a column takes a pass over them.
     pub fn charge(&self, table: &Table) -> Result<()> {
         self.budget.charge(&self.steps, 2 + table.columns.len() as u64 / 64)

@@ -2,14 +2,17 @@
 
 use std::sync::{Arc, OnceLock};
 
+use serde::{Deserialize, Serialize};
+
+use crate::cluster::{AwaitedWrite, Replication};
 use crate::schema::Table;
-use crate::storage::{LogPosition, NextWrite, ReadStats, Reservation};
+use crate::storage::{self, LogPosition, ReadStats, Reservation};
 use crate::types::{self, DataType};
 
 pub struct Response {
     pub outcome: Outcome,
-    /// The commit log position that the caller must wait for before it reports the outcome to the client.
-    pub log_position: Option<LogPosition>,
+    /// What the caller must wait for before it reports the outcome to the client.
+    pub receipt: Option<Receipt>,
     /// How much a SELECT read.
     pub counters: Option<ReadStats>,
     pub warnings: Vec<String>,
@@ -19,6 +22,19 @@ pub struct Response {
     pub memory: Reservation,
     /// For an empty page of a tail. The caller should wait for this, and ask for the next page, before it answers.
     pub next_write: Option<NextWrite>,
+}
+
+/// Stands for a write that is not yet known to be durable.
+pub enum Receipt {
+    /// It is durable when the commit log is, up to here.
+    Logged(LogPosition),
+    Replicating(Replication),
+}
+
+/// What a tail that has got no rows waits for.
+pub enum NextWrite {
+    Logged(storage::NextWrite),
+    InShards(Vec<AwaitedWrite>),
 }
 
 #[derive(Debug)]
@@ -40,7 +56,7 @@ pub struct Page {
     pub paging_state: Option<Vec<u8>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnSpec {
     pub keyspace: String,
     pub table: String,
@@ -83,7 +99,7 @@ impl From<Outcome> for Response {
     fn from(outcome: Outcome) -> Self {
         Self {
             outcome,
-            log_position: None,
+            receipt: None,
             counters: None,
             warnings: Vec::new(),
             trace_id: None,

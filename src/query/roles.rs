@@ -48,8 +48,8 @@ pub fn ensure_superuser(node: &Node, name: &str, password: &str) -> Result<()> {
         return Ok(());
     }
     let role = Role { password_hash: Some(hash(password)?), login: true, superuser: true, ..Role::fresh() };
-    node.engine.alter_schema(|schema| {
-        schema.roles.0.entry(name.to_owned()).or_insert(role);
+    node.alter_schema(|schema| {
+        schema.roles.0.entry(name.to_owned()).or_insert_with(|| role.clone());
         Ok(())
     })
 }
@@ -64,7 +64,7 @@ pub fn run(context: &Context, access: &Access, keyspace: Option<&str>) -> Result
         }
         _ => context.require_blocking()?,
     }
-    context.node.engine.alter_schema(|schema| {
+    context.node.alter_schema(|schema| {
         let mut roles = schema.roles.clone();
         change(&Context { schema, ..*context }, &mut roles, access, keyspace)?;
         schema.roles = roles;

@@ -3,6 +3,10 @@
 
 use std::collections::BTreeMap;
 
+/// Where streams keep how far they have read.
+pub const STREAMS_KEYSPACE: &str = "lastn_streams";
+pub const STREAM_OFFSETS_TABLE: &str = "offsets";
+
 /// The progress of one stream. The maps are keyed by the topic's partition, and the counts are since the
 /// server started.
 #[derive(Clone, Debug, Default)]

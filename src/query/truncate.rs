@@ -23,13 +23,13 @@ use super::lookup::column_index;
 use super::planner::Planner;
 use super::restriction::inequality;
 use super::rollup::{self, Removal};
+use super::shards::{self, IsReachedBy};
 use super::{Context, Outcome, Response, function};
 use crate::cql::ast::{self, Expr, LiteralKind};
 use crate::error::Result;
 use crate::schema::{Permission, RetentionClock, Table};
 use crate::storage::{
-    Budget, Comparison, Cut, NOTABLE_CLOCK_ERROR, Order, Partitions, Read, ReadStats, Slice, WriteTime,
-    misdated,
+    Comparison, Cut, NOTABLE_CLOCK_ERROR, Order, Partitions, Read, ReadStats, Slice, WriteTime, misdated,
 };
 use crate::types::{self, DataType, time};
 
@@ -97,10 +97,10 @@ impl Truncate {
     }
 
     pub fn run(&self, scope: &Scope) -> Result<Response> {
-        let (table, engine) = (&*self.table, &scope.context.node.engine);
+        let (table, scope) = (&*self.table, &Scope { context: &scope.context.without_deadline(), ..*scope });
         // A bound such as `currentTimestamp() - 30d` must not follow a wall clock that has jumped ahead. A
         // cut of old rows therefore evaluates it at the horizon, which does not follow such a jump at once.
-        let at_horizon = Context { now: engine.clocks().horizon, ..*scope.context };
+        let at_horizon = Context { now: shards::clocks(scope.context)?.horizon, ..*scope.context };
         let context = if self.removes_older() { &at_horizon } else { scope.context };
         let bound = self.bound.evaluate(&Scope { context, ..*scope })?;
         let bound = bound.required("the point of a cut")?;
@@ -126,9 +126,11 @@ impl Truncate {
             Outcome::rows(&table.keyspace, &table.name, &columns, &[vec![Some(rows.to_be_bytes().into())]])
         } else {
             let removal = sparing.map_or(Removal::Deletion, |limit| self.removal(&cut, &bound, limit));
-            rollup::truncate(scope.context.node, table.id, &cuts, removal).map(|()| Outcome::Void)?
+            rollup::truncate(scope.context, table.id, &cuts, removal).map(|()| Outcome::Void)?
         });
-        if let Some((_, by)) = spared.filter(|(spared, _)| engine.is_reached_by(table.id, spared)) {
+        if let Some((spared, by)) = spared
+            && shards::in_all_shards(scope.context, &IsReachedBy(table.id, spared))?.contains(&true)
+        {
             response.warnings.push(format!("The cut spares {}", misdated::explanation(table, by)));
         }
         Ok(response)
@@ -150,23 +152,24 @@ impl Truncate {
         }
     }
 
-    /// A read of all partitions without a deadline. A cut has no timeout, so the reads that check it have
-    /// none either.
+    /// A read of all partitions. A cut has no timeout, so the reads that check it have none either.
     fn read<'a>(&'a self, context: &Context<'a>, slices: &'a [Slice]) -> Read<'a> {
-        let budget = Budget { deadline: None, ..context.budget };
-        Read { budget, ..Read::new(&self.table, Partitions::ALL, slices, context.now.seconds()) }
+        Read {
+            budget: context.budget,
+            ..Read::new(&self.table, Partitions::ALL, slices, context.now.seconds())
+        }
     }
 
     /// Counts the rows that a cut would remove entirely.
     fn count(&self, context: &Context, cut: &Cut) -> Result<u64> {
-        let (engine, stats, mut rows) = (&context.node.engine, &mut ReadStats::default(), 0);
+        let (stats, mut rows) = (&mut ReadStats::default(), 0);
         match cut {
             Cut::Rows(slice) if slice.is_empty() => {}
             Cut::Rows(slice) => {
-                rows = engine.count(&self.read(context, std::slice::from_ref(slice)), stats)?
+                rows = shards::count(context, None, &self.read(context, std::slice::from_ref(slice)), stats)?
             }
             Cut::Written(times) => {
-                engine.read(&self.read(context, &[Slice::all()]), stats, &mut |found| {
+                shards::read(context, None, &self.read(context, &[Slice::all()]), stats, &mut |found| {
                     rows += u64::from(
                         found.write_times().is_some_and(|own| own.iter().all(|it| times.contains(it))),
                     );
@@ -274,7 +277,7 @@ impl Truncate {
         let Cut::Rows(slice) = cut else { return Ok(false) };
         let (removed, kept_slices) = (self.count(context, cut)?, slice.remove_from(&[Slice::all()]));
         let kept = Read { limit: removed, ..self.read(context, &kept_slices) };
-        Ok(context.node.engine.count(&kept, &mut ReadStats::default())? < removed)
+        Ok(shards::count(context, None, &kept, &mut ReadStats::default())? < removed)
     }
 
     /// The greatest value of the first clustering column in any partition.
@@ -283,7 +286,7 @@ impl Truncate {
         let order = Order::Clustering { reversed: !column.is_descending(), columns: 1 };
         let read = Read { order, limit: 1, ..self.read(context, &all) };
         let mut key = None;
-        context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {
+        shards::read(context, None, &read, &mut ReadStats::default(), &mut |found| {
             key = found.value(column, &mut Vec::new()).map(<[u8]>::to_vec);
             Ok(ControlFlow::Break(()))
         })?;

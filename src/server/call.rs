@@ -2,13 +2,13 @@
 
 use super::metrics::Stopwatch;
 use crate::protocol::Link;
-use crate::storage::{LogPosition, NextWrite};
+use crate::session::{NextWrite, Receipt};
 
 /// What became of a request.
 pub enum Completion {
     Answered,
-    /// Its answer is written, but must not be sent until the log is durable up to this position.
-    AnsweredAfter(LogPosition),
+    /// Its answer is written, but must not be sent until the write is durable.
+    AnsweredAfter(Receipt),
     /// It had no effect, and must run again in this lane.
     MovesTo(Lane),
     /// It is a tail that has no rows yet. It must run again after this write, from this paging state.

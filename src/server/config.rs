@@ -31,6 +31,8 @@ pub struct Config {
     /// Allows an address other than loopback without a log-in.
     pub allow_remote_without_login: bool,
     pub tls: Option<TlsFiles>,
+    /// Whether clients wait until they are [let in](super::let_clients_in).
+    pub holds_clients: bool,
     /// The threads that read, run and answer short requests.
     pub threads: usize,
     pub limits: Limits,
@@ -78,6 +80,7 @@ impl Config {
             private_password: None,
             allow_remote_without_login: false,
             tls: None,
+            holds_clients: false,
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             limits: Limits::default(),
         }

@@ -1,10 +1,47 @@
 //! Tells clients of each change of the schema, whether a client, the embedding program or a follower's writer made it.
+//! In a cluster it also tells them of nodes that come and go.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::state::ServerState;
+use crate::cluster::Members;
+use crate::protocol::{Event, NodeChange};
 use crate::schema::{Schema, SchemaEdit};
 use crate::session::{Change, SchemaChange, Target};
+
+/// Shards move in steps, and a driver reads the tokens only once for each event. So it is told when they have stood still.
+const SETTLING_TIME: Duration = Duration::from_millis(500);
+
+pub async fn tell_node_changes(server: Arc<ServerState>) {
+    let Some(cluster) = server.store.cluster() else { return };
+    let mut members = cluster.watch_members();
+    let mut told = members.borrow_and_update().clone();
+    while members.changed().await.is_ok() {
+        while tokio::time::timeout(SETTLING_TIME, members.changed())
+            .await
+            .is_ok_and(|changed| changed.is_ok())
+        {}
+        let now = members.borrow_and_update().clone();
+        let shards = |members: &Members, address| {
+            let member = members.all().find(|member| member.address == address)?;
+            Some(Vec::from_iter(member.shards.iter().map(|(shard, _)| *shard)))
+        };
+        for address in BTreeSet::from_iter(told.all().chain(now.all()).map(|member| member.address)) {
+            let changes: &[_] = match (shards(&told, address), shards(&now, address)) {
+                // The node that the client is talking to has not gone, whatever it owns.
+                (_, None) if Some(address) == cluster.address() => &[],
+                (_, None) => &[NodeChange::Down, NodeChange::Removed],
+                (None, _) => &[NodeChange::New, NodeChange::Up],
+                (before, after) if before != after => &[NodeChange::Moved],
+                _ => &[],
+            };
+            changes.iter().for_each(|change| server.tell(Event::Node(*change, address)));
+        }
+        told = now;
+    }
+}
 
 /// Changes that follow each other closely are told as their sum.
 pub fn tell_schema_changes(server: Arc<ServerState>) -> impl Future<Output = ()> {
@@ -13,9 +50,7 @@ pub fn tell_schema_changes(server: Arc<ServerState>) -> impl Future<Output = ()>
     async move {
         while schemas.changed().await.is_ok() {
             let schema = schemas.borrow_and_update().clone();
-            for change in changes(&told, &schema).into_iter().map(Arc::new) {
-                server.tell_schema_change(&change);
-            }
+            changes(&told, &schema).into_iter().for_each(|change| server.tell(Event::Schema(change)));
             told = schema;
         }
     }

@@ -5,6 +5,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::io::AsyncBufReadExt;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
@@ -13,16 +14,22 @@ use tokio_rustls::TlsAcceptor;
 
 use super::connection::Connection;
 use super::http::{self, Api};
+use super::peers;
 use super::runner::Runner;
 use super::socket::{accept, listen};
 use super::state::{Notice, ServerState};
 use super::{Config, events, monitoring};
+use crate::cluster;
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::Link;
 use crate::session::{self, Database};
 
 /// How long connections have to finish once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+/// The connections beyond the limit that a node takes, in case they are from other nodes.
+const PEER_ROOM: usize = 64;
+const PEER_GREETING_TIME: Duration = Duration::from_secs(2);
 
 pub struct Listener {
     pub server: Arc<ServerState>,
@@ -37,7 +44,10 @@ impl Listener {
         let store = session::store(database).clone();
         config.require_login |= store.requires_login() && config.private_password.is_none();
         config.check_exposure()?;
-        config.limits.connections = config.limits.connections.min(store.engine().spare_descriptors());
+        config.limits.connections = config
+            .limits
+            .connections
+            .min(store.engine().spare_descriptors().saturating_sub(peer_room(&store)));
         if config.require_login && !store.has_login() {
             return Err(error::config(
                 "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first, or \
@@ -71,6 +81,7 @@ impl Listener {
         let Self { server, tls, socket, metrics_socket, http_socket } = self;
         let monitoring = metrics_socket.map(|socket| tokio::spawn(monitoring::serve(socket, server.clone())));
         tokio::spawn(events::tell_schema_changes(server.clone()));
+        tokio::spawn(events::tell_node_changes(server.clone()));
         let (mut tasks, http) =
             (JoinSet::new(), http_socket.map(|socket| (socket, Api::new(server.clone()))));
         for id in 0.. {
@@ -84,7 +95,8 @@ impl Listener {
                 _ = &mut stopped => break,
             };
             while tasks.try_join_next().is_some() {}
-            if server.connection_count() >= server.config.limits.connections {
+            let surplus = server.connection_count().checked_sub(server.config.limits.connections);
+            if surplus.is_some_and(|surplus| api.is_some() || surplus >= peer_room(&server.store)) {
                 turn_away(&server, stream, tls.is_some(), api.is_some());
                 continue;
             }
@@ -95,8 +107,14 @@ impl Listener {
                 let served = match api {
                     Some(api) => Box::pin(serve_http(server, tls, stream, client, api, notices)).await,
                     None => {
-                        let runner = Runner::new(server.clone(), id, client, stream.local_addr().ok());
-                        serve_connection(server, tls, stream, Connection::new(runner, sender, notices)).await
+                        serve_connection(
+                            server,
+                            tls,
+                            stream,
+                            (id, client, surplus.is_some()),
+                            (sender, notices),
+                        )
+                        .await
                     }
                 };
                 if let Err(cause) = served {
@@ -111,6 +129,10 @@ impl Listener {
             tracing::warn!(connections = tasks.len(), "closing connections that did not finish in time");
         }
     }
+}
+
+fn peer_room(store: &session::Store) -> usize {
+    store.cluster().map_or(0, |_| PEER_ROOM)
 }
 
 /// Tells the client why, if that can be done without a handshake or a wait.
@@ -132,19 +154,53 @@ fn turn_away(server: &ServerState, stream: TcpStream, uses_tls: bool, is_http: b
 }
 
 async fn serve_connection(
-    server: &ServerState,
+    server: &Arc<ServerState>,
     tls: Option<TlsAcceptor>,
     stream: TcpStream,
-    connection: Connection,
+    (id, client, is_over_limit): (usize, SocketAddr, bool),
+    (sender, notices): (mpsc::UnboundedSender<Notice>, mpsc::UnboundedReceiver<Notice>),
 ) -> io::Result<()> {
+    let stall = if is_over_limit { PEER_GREETING_TIME } else { server.config.limits.stall };
+    let (local, has_peers) = (stream.local_addr().ok(), server.store.cluster().is_some());
+    let connection = async |notices| {
+        server.until_open().await;
+        Connection::new(Runner::new(server.clone(), id, client, local), sender, notices)
+    };
     stream.set_nodelay(true)?;
+    // The boxes keep a plain connection of a client from carrying the room for the others.
     match tls {
         Some(tls) => {
-            let stream = timeout(server.config.limits.stall, tls.accept(stream)).await??;
-            // Boxed, so that a connection without TLS does not carry the room for it.
-            Box::pin(connection.serve(tokio::io::split(stream))).await
+            let secured = async move {
+                let mut stream = timeout(stall, tls.accept(stream)).await??;
+                if has_peers && timeout(stall, stream.fill_buf()).await??.starts_with(&[cluster::FIRST_BYTE])
+                {
+                    let binding = cluster::channel_binding(stream.get_ref().1)?;
+                    return peers::serve(server, stream, binding, notices).await;
+                }
+                if is_over_limit {
+                    server.metrics.as_ref().inspect(|metrics| metrics.count_refused_connection());
+                    return Ok(());
+                }
+                connection(notices).await.serve(tokio::io::split(stream)).await
+            };
+            Box::pin(secured).await
         }
-        None => connection.serve(stream.into_split()).await,
+        None => {
+            let mut first = [0];
+            if has_peers
+                && timeout(stall, stream.peek(&mut first)).await?? == 1
+                && first == [cluster::FIRST_BYTE]
+            {
+                return Box::pin(peers::serve(server, stream, Default::default(), notices)).await;
+            }
+            if is_over_limit {
+                // Closing with the request unread would reset the connection, and the refusal could be lost.
+                let _ = stream.try_read(&mut vec![0; 1024]);
+                turn_away(server, stream, false, false);
+                return Ok(());
+            }
+            connection(notices).await.serve(stream.into_split()).await
+        }
     }
 }
 
@@ -157,6 +213,7 @@ async fn serve_http(
     notices: mpsc::UnboundedReceiver<Notice>,
 ) -> io::Result<()> {
     let stall = server.config.limits.stall;
+    server.until_open().await;
     stream.set_nodelay(true)?;
     // This ends a connection whose client has read nothing of an answer for so long.
     #[cfg(target_os = "linux")]

@@ -13,6 +13,7 @@ mod listener;
 mod metrics;
 mod monitoring;
 mod panics;
+mod peers;
 mod pool;
 mod runner;
 mod socket;
@@ -50,6 +51,7 @@ pub struct Server {
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
+    is_open: tokio::sync::watch::Sender<bool>,
     running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
 }
 
@@ -96,7 +98,7 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
             .map_err(failed)?;
         let threads = runtime.block_on(async {
             let listener = Listener::bind(&database, config)?;
-            let _ = report.send(listener.addresses()?);
+            let _ = report.send((listener.addresses()?, listener.server.is_open.clone()));
             let threads = listener.server.pool.threads.clone();
             listener.serve(stopped).await;
             Ok::<_, Error>(threads)
@@ -107,14 +109,19 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
     };
     let thread = thread::Builder::new().name("lastn-listener".into()).spawn(serve).map_err(failed)?;
     match started.recv() {
-        Ok((address, [metrics_address, http_address])) => {
-            Ok(Server { address, metrics_address, http_address, running: Some((stop, thread)) })
+        Ok(((address, [metrics_address, http_address]), is_open)) => {
+            Ok(Server { address, metrics_address, http_address, is_open, running: Some((stop, thread)) })
         }
         Err(_) => {
             let failure = thread.join().ok().and_then(Result::err);
             Err(failure.unwrap_or_else(|| error::new(ErrorKind::Internal, "the server ended as it started")))
         }
     }
+}
+
+/// Ends the wait of the clients that the server was told to hold.
+pub fn let_clients_in(server: &Server) {
+    server.is_open.send_replace(true);
 }
 
 /// Where metrics and the health check are served, if they are.

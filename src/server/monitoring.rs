@@ -21,6 +21,8 @@ use tokio::time::timeout;
 
 use super::socket::accept;
 use super::state::ServerState;
+use crate::cluster::ClusterMetrics;
+use crate::storage::EngineMetrics;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
@@ -49,9 +51,11 @@ pub async fn serve(socket: TcpListener, server: Arc<ServerState>) {
 async fn metrics(State(server): State<Arc<ServerState>>) -> Response {
     let Some(metrics) = &server.metrics else { return StatusCode::NOT_FOUND.into_response() };
     let streams: Vec<_> = server.store.streams().lock().iter().map(|it| it.lock().clone()).collect();
+    let (engine, cluster) = engine_metrics(&server);
     match metrics.render(
         server.connection_count(),
-        (&server.store.engine().metrics(), server.store.memory().in_use()),
+        (&engine, server.store.memory().in_use()),
+        cluster.as_ref(),
         &streams,
     ) {
         Ok(page) => ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page).into_response(),
@@ -60,8 +64,14 @@ async fn metrics(State(server): State<Arc<ServerState>>) -> Response {
 }
 
 async fn health(State(server): State<Arc<ServerState>>) -> (StatusCode, String) {
-    match server.store.engine().metrics().failure {
+    let starting = (!*server.is_open.borrow()).then(|| "the node is starting".into());
+    match engine_metrics(&server).0.failure.or(starting) {
         None => (StatusCode::OK, "ok\n".into()),
         Some(failure) => (StatusCode::SERVICE_UNAVAILABLE, format!("{failure}\n")),
     }
+}
+
+fn engine_metrics(server: &ServerState) -> (EngineMetrics, Option<ClusterMetrics>) {
+    let cluster = server.store.cluster().map(|cluster| cluster.metrics());
+    (cluster.as_ref().map_or_else(|| server.store.engine().metrics(), |it| it.engines.clone()), cluster)
 }

@@ -35,7 +35,7 @@ pub struct Pool {
     /// Half as many, for [`Lane::Busy`].
     busy_seats: Arc<Semaphore>,
     long_work: Arc<Semaphore>,
-    flush_waits: Arc<Semaphore>,
+    waits: Arc<Semaphore>,
     turns: Turns,
 }
 
@@ -43,7 +43,7 @@ impl Pool {
     pub fn new(cores: usize) -> Self {
         let seat_count = (4 * cores).max(16);
         let [seats, archive_seats] = [(); 2].map(|()| Semaphore::new(seat_count).into());
-        let [long_work, flush_waits] = [(); 2].map(|()| Semaphore::new(PLACES_PER_SEAT * seat_count).into());
+        let [long_work, waits] = [(); 2].map(|()| Semaphore::new(PLACES_PER_SEAT * seat_count).into());
         let (busy_seats, turns) = (Semaphore::new(seat_count / 2).into(), Turns::new(cores));
         Self {
             threads: Arc::default(),
@@ -52,7 +52,7 @@ impl Pool {
             archive_seats,
             busy_seats,
             long_work,
-            flush_waits,
+            waits,
             turns,
         }
     }
@@ -90,10 +90,11 @@ impl Pool {
         let (seat, place) = match admission {
             Admission::Seat(seat) => (Some(seat), None),
             Admission::Place(place) => (None, Some(place)),
+            Admission::Peer => (None, None),
         };
-        let (flush_place, slice_start, has_turn, is_turned_away) = Default::default();
+        let (wait_place, slice_start, has_turn, is_turned_away) = Default::default();
         let (seat, work_place) = (seat.into(), place.into());
-        PooledRequest { pool: self, seat, work_place, flush_place, slice_start, has_turn, is_turned_away }
+        PooledRequest { pool: self, seat, work_place, wait_place, slice_start, has_turn, is_turned_away }
     }
 }
 
@@ -101,13 +102,16 @@ impl Pool {
 pub enum Admission {
     Seat(OwnedSemaphorePermit),
     Place(OwnedSemaphorePermit),
+    /// It is a part of a request that has been admitted on another node. If it waited for a seat, two nodes could wait
+    /// for each other.
+    Peer,
 }
 
 pub struct PooledRequest<'a> {
     pool: &'a Pool,
     seat: RefCell<Option<OwnedSemaphorePermit>>,
     work_place: RefCell<Option<OwnedSemaphorePermit>>,
-    flush_place: RefCell<Option<OwnedSemaphorePermit>>,
+    wait_place: RefCell<Option<OwnedSemaphorePermit>>,
     /// By the thread's own clock, which stands still while it waits.
     slice_start: Cell<Option<Duration>>,
     has_turn: Cell<bool>,
@@ -125,7 +129,7 @@ impl PooledRequest<'_> {
     fn leave_seat(&self, delay: Delay) -> bool {
         let (mut place, places) = match delay {
             Delay::Work => (self.work_place.borrow_mut(), &self.pool.long_work),
-            Delay::Flush => (self.flush_place.borrow_mut(), &self.pool.flush_waits),
+            Delay::Wait => (self.wait_place.borrow_mut(), &self.pool.waits),
         };
         *place = place.take().or_else(|| places.clone().try_acquire_owned().ok());
         self.seat.borrow_mut().take_if(|_| place.is_some());
@@ -173,8 +177,8 @@ impl Pace for PooledRequest<'_> {
 
     fn step_aside(&self, delay: Delay) -> Result<()> {
         self.end_turn();
-        // If too many writes wait already, this one keeps its seat, which holds back the next.
-        if self.leave_seat(delay) || delay == Delay::Flush { Ok(()) } else { self.turn_away() }
+        // If too many requests wait already, this one keeps its seat, which holds back the next.
+        if self.leave_seat(delay) || delay == Delay::Wait { Ok(()) } else { self.turn_away() }
     }
 }
 

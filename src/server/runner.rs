@@ -137,11 +137,11 @@ impl Runner {
         if let (Some(metrics), Some(read)) = (self.metrics(), &response.counters) {
             metrics.record_read(read);
         }
-        let Some(log_position) = response.log_position else {
+        let Some(receipt) = response.receipt else {
             self.record(if response.counters.is_some() { Kind::Read } else { Kind::Other }, stopwatch);
             return Completion::Answered;
         };
-        Completion::AnsweredAfter(log_position)
+        Completion::AnsweredAfter(receipt)
     }
 
     pub fn record(&self, kind: Kind, stopwatch: Stopwatch) {

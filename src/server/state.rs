@@ -8,13 +8,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::watch;
 
 use super::Config;
 use super::call::{Call, Completion};
 use super::metrics::Metrics;
 use super::pool::Pool;
 use crate::error::{self, ErrorKind, Result};
-use crate::session::{RawSession, SchemaChange, Store};
+use crate::protocol::{Event, EventKind};
+use crate::session::{RawSession, Store};
 use crate::storage::BufferCharge;
 
 /// Each check of a password takes 19 MiB and a core.
@@ -28,11 +30,13 @@ pub struct ServerState {
     pub pool: Pool,
     logins: Arc<Semaphore>,
     is_stopping: AtomicBool,
+    /// Whether clients are served. Other nodes always are.
+    pub is_open: watch::Sender<bool>,
     /// While buffers are over their share of memory, only the connection that has this reads a large frame at full speed.
     pub overdraft: Arc<Semaphore>,
     connections: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
     /// Those of them that have asked for events. Thousands of others are not woken for each.
-    listeners: Mutex<HashMap<usize, UnboundedSender<Notice>>>,
+    listeners: Mutex<HashMap<(EventKind, usize), UnboundedSender<Notice>>>,
 }
 
 /// Starts a request on the pool. It is told whether its connection has a backlog.
@@ -46,7 +50,7 @@ pub enum Notice {
     Waiting,
     /// Its wait is over, and this starts it again.
     Woken(Start),
-    SchemaChanged(Arc<SchemaChange>),
+    Event(Arc<Event>),
     /// The server is stopping, so the connection is to answer what has arrived and then close.
     Drain,
 }
@@ -60,7 +64,8 @@ pub struct Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         self.server.connections.lock().remove(&self.id);
-        self.server.listeners.lock().remove(&self.id);
+        let listeners = &mut *self.server.listeners.lock();
+        EventKind::ALL.into_iter().for_each(|kind| drop(listeners.remove(&(kind, self.id))));
     }
 }
 
@@ -72,6 +77,7 @@ impl ServerState {
             pool: Pool::new(config.threads),
             logins: Semaphore::new(LOGINS_AT_ONCE).into(),
             is_stopping: AtomicBool::new(false),
+            is_open: watch::Sender::new(!config.holds_clients),
             overdraft: Semaphore::new(1).into(),
             connections: Mutex::default(),
             listeners: Mutex::default(),
@@ -123,14 +129,22 @@ impl ServerState {
         Registration { server: self.clone(), id }
     }
 
-    pub fn listen_for_schema_changes(&self, id: usize) {
+    pub fn listen_for(&self, kind: EventKind, id: usize) {
         let notices = self.connections.lock().get(&id).cloned();
-        self.listeners.lock().extend(notices.map(|notices| (id, notices)));
+        self.listeners.lock().extend(notices.map(|notices| ((kind, id), notices)));
     }
 
-    pub fn tell_schema_change(&self, change: &Arc<SchemaChange>) {
+    pub fn tell(&self, event: Event) {
+        let (event, listeners) = (Arc::new(event), self.listeners.lock());
+        let concerned = listeners.iter().filter(|((kind, _), _)| *kind == event.kind());
         // A connection that is ending has no use for a notice.
-        self.listeners.lock().values().for_each(|it| drop(it.send(Notice::SchemaChanged(change.clone()))));
+        concerned.for_each(|(_, notices)| drop(notices.send(Notice::Event(event.clone()))));
+    }
+
+    pub async fn until_open(&self) {
+        if !*self.is_open.borrow() {
+            drop(Box::pin(self.is_open.subscribe().wait_for(|is_open| *is_open)).await);
+        }
     }
 
     pub fn is_stopping(&self) -> bool {

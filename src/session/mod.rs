@@ -9,13 +9,13 @@ mod raw;
 mod rollup_worker;
 mod store;
 
-pub use database::{Database, Options, Row, Rows, Session, Tail, open_with, store};
+pub use database::{Database, Options, Row, Rows, Session, Tail, open_in_cluster, open_with, store};
 pub use prepared::Prepared;
 pub use raw::{BatchEntry, RawSession};
 pub use store::Store;
 
 pub use crate::cql::BatchKind;
 pub use crate::query::{
-    Bound, Change, ColumnSpec, ColumnSpecs, Driver, Outcome, Page, Request, Response, SchemaChange, Settings,
-    StatementRef, TAIL_WAIT, Target,
+    Bound, Change, ColumnSpec, ColumnSpecs, Driver, NextWrite, Outcome, Page, Receipt, Request, Response,
+    SchemaChange, Settings, StatementRef, TAIL_WAIT, Target,
 };

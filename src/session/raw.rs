@@ -268,19 +268,21 @@ impl RawSession {
         let result = self.with_budget(text, request, started, |budget| {
             let steps = &Cell::new(0);
             let (now, stated_now) = (node.engine.now(), request.now);
-            let context = Context { node, schema, caller: &self.caller, now, stated_now, budget, steps };
+            let reach = node.reach(request.levels.is_some_and(|levels| levels.consistency.is_serial()));
+            let context =
+                Context { node, reach, schema, caller: &self.caller, now, stated_now, budget, steps };
             context.check_caller()?;
             let _copies = reserve_for_copies(request.values, budget)?;
             if !request.tracing {
-                return work(&context, None);
+                return context.waiting_for_owners(&mut || work(&context, None));
             }
             let page_size = request.page_size.map(|size| ("page_size", size.to_string()));
             let parameters =
                 [("query", shown_statement(text).to_owned())].into_iter().chain(page_size).collect();
             let mut trace = Trace::begin(&context, kind, parameters);
-            let response = work(&context, Some(&mut trace))?;
+            let response = context.waiting_for_owners(&mut || work(&context, Some(&mut trace)))?;
             if response.counters.is_none() {
-                trace.add(if response.log_position.is_some() { "Logged and applied" } else { "Done" }.into());
+                trace.add(if response.receipt.is_some() { "Logged and applied" } else { "Done" }.into());
             }
             Ok(Response { trace_id: Some(trace.publish(&context)), ..response })
         });

@@ -6,7 +6,8 @@ use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
-use crate::error::{self, ErrorKind, Result};
+use crate::env;
+use crate::error::Result;
 use crate::query::{self, Node};
 
 /// The pause after a round that leaves no work. All the writes that a group gets within it share one computation.
@@ -34,10 +35,7 @@ impl RollupWorker {
                 }
             }
         };
-        let thread = std::thread::Builder::new().name("lastn-rollup".into()).spawn(work);
-        let thread = thread
-            .map_err(|cause| error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}")))?;
-        Ok(Self { stop, thread: Some(thread) })
+        Ok(Self { stop, thread: Some(env::spawn("lastn-rollup", work)?) })
     }
 }
 

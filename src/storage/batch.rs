@@ -27,7 +27,7 @@ const DELETION: u8 = 2;
 
 impl Batch {
     /// Takes what [`Self::bytes`] gave.
-    pub(super) fn from_bytes(bytes: Vec<u8>) -> Self {
+    pub fn from_bytes(bytes: Vec<u8>) -> Self {
         Self { bytes }
     }
 
@@ -41,6 +41,20 @@ impl Batch {
 
     pub fn bytes(&self) -> &[u8] {
         &self.bytes
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.bytes
+    }
+
+    /// The table and the token of each change, with its bytes. Any of those make a batch when they are joined.
+    pub fn changes(bytes: &[u8]) -> impl Iterator<Item = (TableId, i64, &[u8])> {
+        let mut input = Decoder(bytes);
+        std::iter::from_fn(move || {
+            let before = input.0;
+            let change = Change::decode(&mut input).ok()?;
+            Some((change.table, change.token, &before[..before.len() - input.0.len()]))
+        })
     }
 
     /// Adds a row on which `Row::reconcile` has been called. A row with no cells is skipped.
@@ -128,17 +142,22 @@ impl<'a> Change<'a> {
         let mut input = Decoder(batch);
         let mut changes = Changes::new();
         while !input.is_empty() {
-            let (kind, table) = (input.byte()?, TableId(input.number()?));
-            let (token, partition) = (i64::from_le_bytes(input.array()?), input.bytes()?);
-            let len = u32::from_le_bytes(input.array()?);
-            let body = match (kind, input.take(len as usize)?) {
-                (ROW, body) => Body::Row(body),
-                (STATICS, body) => Body::Statics(body),
-                (DELETION, body) => Body::Deletion(body),
-                _ => return Err(Malformed),
-            };
-            changes.push(Change { table, token, partition, body });
+            changes.push(Self::decode(&mut input)?);
         }
         Ok(changes)
+    }
+
+    #[inline(always)]
+    fn decode(input: &mut Decoder<'a>) -> Decoded<Self> {
+        let (kind, table) = (input.byte()?, TableId(input.number()?));
+        let (token, partition) = (i64::from_le_bytes(input.array()?), input.bytes()?);
+        let len = u32::from_le_bytes(input.array()?);
+        let body = match (kind, input.take(len as usize)?) {
+            (ROW, body) => Body::Row(body),
+            (STATICS, body) => Body::Statics(body),
+            (DELETION, body) => Body::Deletion(body),
+            _ => return Err(Malformed),
+        };
+        Ok(Change { table, token, partition, body })
     }
 }

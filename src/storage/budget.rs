@@ -25,8 +25,8 @@ pub trait Pace: Debug {
 pub enum Delay {
     /// The request's own work, or a wait for the memory to do it.
     Work,
-    /// A write waits for a flush.
-    Flush,
+    /// A wait for a flush, for Kafka or for another node. The request may have had an effect, so it is never refused.
+    Wait,
 }
 
 /// One request's access to what all share.

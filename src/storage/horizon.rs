@@ -27,6 +27,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::codec::{Decoded, Decoder, Encoder};
 use super::files::Format;
@@ -66,7 +67,7 @@ pub struct Horizon {
 }
 
 /// The clocks, as they stood at one moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct ClockReading {
     pub wall: UnixMicros,
     pub horizon: UnixMicros,
@@ -282,6 +283,24 @@ impl Horizon {
         let latest = self.latest_believed_micros.fetch_max(state.greatest_steady_micros, Ordering::Relaxed);
         state.greatest_steady_micros = state.greatest_steady_micros.max(latest);
         state.reading(wall)
+    }
+
+    /// Goes on from the horizon that an earlier owner of the shard had reached, if that is later.
+    pub fn resume_from(&self, reached: UnixMicros) {
+        let mut state = self.state.lock();
+        let boot = state.boot;
+        let ClockReading { wall, horizon, .. } = self.advance(&mut state, boot);
+        if horizon < reached.min(wall) {
+            *state = ClockState::starting_at(&self.env, reached.min(wall));
+            self.advance(&mut state, boot);
+        }
+    }
+
+    /// Makes later write times exceed one that another node has given out, unless that node's clock was far ahead.
+    pub fn follow_write_time(&self, time: UnixMicros) {
+        if !is_far_ahead(time.0, self.now().0) {
+            self.last_write_micros.fetch_max(time.0, Ordering::Relaxed);
+        }
     }
 
     /// Believes the wall clock at once, whichever way it has jumped. The operator asks for this with

@@ -23,6 +23,7 @@ mod memtable;
 mod number_type;
 mod predicate;
 mod read;
+mod replicated_log;
 mod rollup;
 mod row;
 mod sizes;
@@ -33,21 +34,26 @@ mod view;
 pub use archive::{ArchiveOptions, ArchiveRole};
 pub use batch::Batch;
 pub use budget::{Allowance, Budget, Delay, Pace};
-pub use commitlog::LogPosition;
+pub use codec::{Decoded, Decoder, Encoder, Malformed, from_json};
+pub use commitlog::{LogPosition, fell_behind};
 pub use compaction::misdated;
 pub use engine::{
-    Claim, Engine, EngineMetrics, EngineOptions, Inspection, NextWrite, SstableInfo, StoredNode, SyncMode,
-    TailPosition, Wanted, archive_url, salvage, verify, verify_with_archive,
+    CLUSTER_DIRECTORY, Claim, Engine, EngineGroup, EngineMetrics, EngineOptions, Inspection, NextWrite,
+    ScratchDirectory, SstableInfo, StoredNode, SyncMode, TailPosition, Wanted, archive_url, salvage, verify,
+    verify_with_archive,
 };
 pub use horizon::{ClockReading, NOTABLE_CLOCK_ERROR};
-pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, TimeRange, Watermarks};
+pub use manifest::{Cut, FILE_NAME as MANIFEST_FILE, RollupProgress, TimeRange, Watermarks};
 pub use memory::{BufferCharge, MemoryUse, QueryMemory, Reservation, Ticket};
 pub use predicate::{Comparison, Filter, NarrowingTest, Operand, Pattern, Predicate, Test};
 pub use read::{
-    AggregateInput, ColumnBatch, Columns, Found, Order, Partitions, Read, ReadStats, SortColumn,
-    TotalledRows, Totalling, Visit,
+    AggregateInput, ColumnBatch, Columns, Found, MergeOrder, MergeSink, MergeStep, Order, OwnedRow,
+    Partitions, Read, ReadStats, SortColumn, TotalledRows, Totalling, Visit,
 };
-pub use rollup::{GroupFailure, Groups, LISTED_PARTITIONS_MAX, RollupTracker, bucket_of};
+pub use replicated_log::{Checkpoint, ReplicatedLog, VisitBatch};
+pub use rollup::{
+    GroupFailure, Groups, LISTED_PARTITIONS_MAX, RollupStatus, RollupTracker, SharedWork, bucket_of,
+};
 pub use row::{
     Cell, PartitionKey, Row, Slice, Stamp, WriteTime, clustering_key, collection, compare_keys,
     write_clustering,

@@ -13,58 +13,17 @@ use parking_lot::Mutex;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::{ClientConfig, ClientContext, Message, Offset, TopicPartitionList};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use super::topic::topic_id_changed;
 use super::{Event, OffsetRanges, StreamConfig, Topic};
+use crate::env::kafka::{Secrets, consumer_config};
 use crate::error::{self, Error, ErrorKind, Result};
 
 const REQUEST_TIME: Duration = Duration::from_secs(3);
 
-/// A stream's own client settings override these.
-const DEFAULTS: [(&str, &str); 7] = [
-    ("client.id", "lastn"),
-    ("check.crcs", "true"),
-    ("enable.metrics.push", "false"),
-    // By default a full queue stops fetches for a second, in which a fast reader runs dry.
-    ("fetch.queue.backoff.ms", "10"),
-    ("reconnect.backoff.max.ms", "1000"),
-    // With no group to join, this is only how long a commit waits for a broker, and so holds up a stop.
-    ("session.timeout.ms", "3000"),
-    ("socket.keepalive.enable", "true"),
-];
-
 /// How librdkafka writes the id of a topic that has none.
 const NO_TOPIC_ID: &str = "AAAAAAAAAAAAAAAAAAAAAA";
-
-/// A client setting holds a secret if its name has one of these.
-const SECRET_NAMES: [&str; 5] = ["password", "passphrase", "secret", "key.pem", ".config"];
-/// Shorter words of a secret are not redacted, because they would match much harmless text.
-const SECRET_WORD_BYTES_MIN: usize = 4;
-
-/// The words of a stream's secret settings, which must be removed from librdkafka's messages. It quotes parts
-/// of a value that it cannot use.
-#[derive(Default)]
-struct Secrets(Vec<String>);
-
-impl Secrets {
-    fn of(config: &StreamConfig) -> Self {
-        let secrets =
-            config.client.iter().filter(|(key, _)| SECRET_NAMES.iter().any(|name| key.contains(name)));
-        let words = secrets.flat_map(|(_, value)| value.split([' ', '\n', '"']));
-        let values =
-            words.flat_map(|word| word.split_once('=').map(|(_, value)| value).into_iter().chain([word]));
-        let mut words: Vec<_> = values.filter(|word| word.len() >= SECRET_WORD_BYTES_MIN).collect();
-        // Longer words are redacted first. Cutting a short word out of a longer one would leave the rest of
-        // that one readable.
-        words.sort_by_key(|word| std::cmp::Reverse(word.len()));
-        Self(words.into_iter().map(String::from).collect())
-    }
-
-    fn redact(&self, text: &str) -> String {
-        self.0.iter().fold(text.into(), |text, word| text.replace(word, "…"))
-    }
-}
 
 /// Receives librdkafka's log lines, errors and commit results.
 #[derive(Default)]
@@ -121,8 +80,9 @@ impl ConsumerContext for Callbacks {
 }
 
 fn connect(config: &StreamConfig, is_reader: bool) -> Result<BaseConsumer<Callbacks>> {
-    let mut settings = ClientConfig::new();
-    settings.extend(DEFAULTS.map(|(key, value)| (key.into(), value.into())));
+    let mut settings = consumer_config();
+    // With no group to join, this is only how long a commit waits for a broker, and so holds up a stop.
+    settings.set("session.timeout.ms", "3000");
     settings.set("group.id", format!("lastn.{}", config.name)).extend(config.client.clone());
     if !is_reader {
         settings.remove("group.id").remove("group.instance.id");
@@ -133,7 +93,7 @@ fn connect(config: &StreamConfig, is_reader: bool) -> Result<BaseConsumer<Callba
     let debug = config.client.get("debug").filter(|contexts| !contexts.is_empty());
     let callbacks = Callbacks {
         stream: config.name.clone(),
-        secrets: Secrets::of(config),
+        secrets: Secrets::of(&config.client),
         is_debugged: debug.is_some(),
         ..Callbacks::default()
     };
@@ -146,10 +106,11 @@ fn connect(config: &StreamConfig, is_reader: bool) -> Result<BaseConsumer<Callba
         .set_log_level(RDKafkaLogLevel::Debug)
         .create_with_context(callbacks);
     created.map_err(|cause| {
-        // That error's own text has the value, which may be a password.
-        let cause =
-            if let KafkaError::ClientConfig(_, cause, ..) = cause { cause } else { cause.to_string() };
-        error::config(format_args!("stream {:?}: {}", config.name, Secrets::of(config).redact(&cause)))
+        error::config(format_args!(
+            "stream {:?}: {}",
+            config.name,
+            Secrets::of(&config.client).explain(cause)
+        ))
     })
 }
 

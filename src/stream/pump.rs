@@ -27,6 +27,7 @@ const BATCH_BYTES: usize = 512 << 10;
 /// stored offsets.
 pub struct Pump<T> {
     database: Database,
+    name: String,
     topic: T,
     sink: Sink,
     status: Arc<Mutex<StreamStatus>>,
@@ -47,6 +48,7 @@ impl<T: Topic> Pump<T> {
         let sink = Sink::open(database, config)?;
         Ok(Self {
             database: database.clone(),
+            name: config.name.clone(),
             topic: connect()?,
             sink,
             status,
@@ -55,12 +57,28 @@ impl<T: Topic> Pump<T> {
         })
     }
 
+    /// Whether this node is to read a partition. In a cluster, the nodes that have the stream share them.
+    fn is_own(&self, partition: i32) -> bool {
+        let cluster = session::store(&self.database).cluster();
+        cluster.is_none_or(|it| {
+            it.members().reader_of(&self.name, partition).is_some_and(|node| Some(node) == it.address())
+        })
+    }
+
+    /// Whether it reads a partition that has passed to another node. It must then be dropped and opened again.
+    pub fn has_lost_partitions(&self) -> bool {
+        self.sink.next_offsets().any(|(partition, _)| !self.is_own(partition))
+    }
+
     /// Whether there may be a partition for [`admit`](Self::admit) to start.
     pub fn has_unread_partitions(&self) -> bool {
         let status = self.status.lock();
         self.last_write.is_none()
             || !status.gaps.is_empty()
-            || status.end_offsets.keys().any(|partition| !self.sink.is_reading(*partition))
+            || status
+                .end_offsets
+                .keys()
+                .any(|partition| !self.sink.is_reading(*partition) && self.is_own(*partition))
     }
 
     /// Starts the partitions that are not being read, each at its stored offset unless a gap lies there.
@@ -70,6 +88,7 @@ impl<T: Topic> Pump<T> {
         if self.sink.tables.topic_id.get_or_insert_with(|| topic_id.into()) != topic_id {
             return Err(topic_id_changed());
         }
+        let now = session::store(&self.database).engine().now();
         let stored = self.sink.tables.read()?;
         // A new stream waits until it can start all partitions at once. A partition with no stored offset is
         // then known to have been added later.
@@ -79,6 +98,15 @@ impl<T: Topic> Pump<T> {
         let state = TopicState { stored: &stored, extents: &extents, topic_id };
         let mut unread: BTreeSet<i32> = extents.keys().chain(stored.keys()).copied().collect();
         unread.retain(|partition| !self.sink.is_reading(*partition));
+        // That holds in a cluster too, where the first node stores the starts of all. Its time is from before its read, so
+        // it loses to any node that has come further since.
+        let others = Vec::from_iter(unread.extract_if(.., |partition| !self.is_own(*partition)));
+        if stored.is_empty() && !others.is_empty() {
+            let start = |partition: &i32| {
+                if let Start::At(at) = state.start(*partition) { Some((*partition, at, None)) } else { None }
+            };
+            self.sink.tables.store(others.iter().chain(&unread).filter_map(start), now)?;
+        }
         let (mut starts, mut gaps) = (Vec::new(), BTreeMap::new());
         for partition in unread {
             match state.start(partition) {
@@ -93,7 +121,7 @@ impl<T: Topic> Pump<T> {
         let new_gaps = gaps.iter().filter(|(_, gap)| !gap.is_stored);
         self.sink
             .tables
-            .store_gaps(new_gaps.map(|(partition, gap)| (*partition, gap.progress, &*gap.problem)))?;
+            .store(new_gaps.map(|(partition, gap)| (*partition, gap.progress, Some(&*gap.problem))), now)?;
         self.update_status(&gaps, &extents);
         self.write()?;
         if starts.is_empty() { Ok(()) } else { self.topic.assign(&starts) }
@@ -103,6 +131,7 @@ impl<T: Topic> Pump<T> {
     fn update_status(&self, gaps: &BTreeMap<i32, Gap>, extents: &OffsetRanges) {
         let mut status = self.status.lock();
         let shown = mem::take(&mut status.gaps);
+        status.next_offsets.retain(|partition, _| self.is_own(*partition));
         for (&partition, gap) in gaps {
             let message = gap.message(partition, &self.sink.tables);
             if shown.get(&partition) != Some(&message) {

@@ -8,6 +8,9 @@
 //! offset 8, timestamp 4 ms    is written at 5001 µs
 //! ```
 //!
+//! In a cluster the rows spread over shards, so they are durable before the offsets are written. A failure in between
+//! leads to such a replay.
+//!
 //! With `write_time_from`, the time that the event states is used instead.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -197,6 +200,10 @@ impl Sink {
             return Ok(None);
         }
         let engine = self.store.engine();
+        if self.store.cluster().is_some() && !self.inserts.batch.is_empty() {
+            self.store.write(&self.inserts.batch)?;
+            self.inserts.batch.clear();
+        }
         for partition in mem::take(&mut self.changed_partitions) {
             self.tables.add_progress(
                 &mut self.inserts,
@@ -206,7 +213,7 @@ impl Sink {
                 engine.now(),
             )?;
         }
-        let log_position = engine.write(&self.inserts.batch, Budget::UNLIMITED)?;
+        let log_position = self.store.write(&self.inserts.batch)?;
         self.inserts.batch.clear();
         Ok(Some((log_position, mem::take(&mut self.counts))))
     }

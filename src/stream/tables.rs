@@ -10,11 +10,12 @@ use super::{Event, StreamConfig};
 use crate::env::UnixMicros;
 use crate::error::{self, Result};
 use crate::query::Inserts;
+use crate::query::{STREAM_OFFSETS_TABLE, STREAMS_KEYSPACE};
 use crate::schema::{Schema, Table};
 use crate::session::{self, Database};
-use crate::storage::{Budget, WriteTime};
+use crate::storage::WriteTime;
 
-pub const KEYSPACE: &str = "lastn_streams";
+const KEYSPACE: &str = STREAMS_KEYSPACE;
 const REASON_BYTES_MAX: usize = 1000;
 /// A dead letter keeps at most this much of the record's key, and as much of its value.
 const KEPT_BYTES_MAX: usize = 4 << 20;
@@ -27,7 +28,7 @@ struct TableDefinition {
 }
 
 const OFFSETS: TableDefinition = TableDefinition {
-    name: "offsets",
+    name: STREAM_OFFSETS_TABLE,
     key_len: 3,
     columns: &[
         ("stream", "text"),
@@ -214,17 +215,20 @@ impl StreamTables {
         format!("DELETE FROM {KEYSPACE}.offsets WHERE {}", self.condition())
     }
 
-    /// Stores the gaps of these partitions, all or none, and returns once they are durable.
-    pub fn store_gaps<'a>(&mut self, gaps: impl Iterator<Item = (i32, Progress, &'a str)>) -> Result<()> {
+    /// Stores the progress of these partitions and their gaps, all or none, and returns once they are durable.
+    pub fn store<'a>(
+        &mut self,
+        rows: impl Iterator<Item = (i32, Progress, Option<&'a str>)>,
+        now: UnixMicros,
+    ) -> Result<()> {
         let (store, mut inserts) = (session::store(&self.database).clone(), Inserts::default());
-        let engine = store.engine();
-        for (partition, progress, problem) in gaps {
-            self.add_progress(&mut inserts, partition, progress, Some(problem), engine.now())?;
+        for (partition, progress, problem) in rows {
+            self.add_progress(&mut inserts, partition, progress, problem, now)?;
         }
         if inserts.batch.is_empty() {
             return Ok(());
         }
-        engine.wait(engine.write(&inserts.batch, Budget::UNLIMITED)?)
+        store.engine().wait(store.write(&inserts.batch)?)
     }
 
     /// Adds a partition's row of `offsets` to the batch. The row never expires, whatever the table's default

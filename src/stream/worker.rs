@@ -3,13 +3,13 @@
 
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
-use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
 use super::kafka::{KafkaTopic, MetadataClient};
 use super::{Pump, StopSignal, StreamConfig, Streams};
+use crate::env;
 use crate::error::{self, ErrorKind, Result};
 use crate::query::StreamStatus;
 use crate::session::{self, Database};
@@ -52,9 +52,7 @@ pub fn start(database: &Database, configs: &[StreamConfig]) -> Result<Streams> {
         });
         for (name, job) in [("lastn-stream", Worker::run as fn(&Worker)), ("lastn-lag", Worker::watch)] {
             let worker = worker.clone();
-            let thread = thread::Builder::new().name(name.into()).spawn(move || job(&worker));
-            let failed = |cause| error::new(ErrorKind::Io, format_args!("cannot start a thread: {cause}"));
-            streams.threads.push(thread.map_err(failed)?);
+            streams.threads.push(env::spawn(name, move || job(&worker))?);
         }
     }
     Ok(streams)
@@ -77,12 +75,12 @@ impl Worker {
         }
     }
 
-    /// Runs until a stop or a failure.
+    /// Runs until a stop or a failure, or until a partition passes to another node.
     fn pump(&self) -> Result<()> {
         let connect = || KafkaTopic::new(&self.config, self.metadata_client.clone());
         let mut pump = Pump::open(&self.database, &self.config, self.status.clone(), connect)?;
         let (mut admit_at, mut commit_at) = (Instant::now(), Instant::now() + COMMIT_INTERVAL);
-        while !*self.stop.is_asked.lock() {
+        while !*self.stop.is_asked.lock() && !pump.has_lost_partitions() {
             if Instant::now() >= admit_at {
                 // In an outage, asking for metadata would block the partitions that can still be read.
                 if pump.has_unread_partitions() && self.status.lock().outage.is_none() {

@@ -100,8 +100,13 @@ impl<'a> Kafka<'a> {
     }
 
     pub fn create_topic(&self, topic: &str, partitions: i32) {
+        self.create_topic_with(topic, partitions, &[]);
+    }
+
+    pub fn create_topic_with(&self, topic: &str, partitions: i32, settings: &[(&str, &str)]) {
         let ((admin, options), new) =
             (self.admin(), NewTopic::new(topic, partitions, TopicReplication::Fixed(1)));
+        let new = settings.iter().fold(new, |new, (key, value)| new.set(key, value));
         eventually(|| wait(admin.create_topics([&new], &options)).unwrap().remove(0));
         self.await_partition(topic, partitions - 1);
     }

@@ -3,10 +3,13 @@
 mod bench;
 mod broker;
 mod kafka;
+mod load;
 mod node;
+mod nodes;
 mod s3;
 mod site;
 mod takeover;
+mod tool;
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -1,5 +1,6 @@
 //! A `lastn serve`, with a connection to it.
 
+use std::ffi::OsString;
 use std::process::Command;
 
 use lastn::unstable::client::{Connection, Parameters, Reply};
@@ -16,6 +17,17 @@ pub fn stream(name: &str, topic: &str, port: u16) -> String {
     )
 }
 
+pub fn binary() -> OsString {
+    std::env::var_os("CLUSTER_LASTN").unwrap_or(env!("CARGO_BIN_EXE_lastn").into())
+}
+
+pub fn command(site: &Site, name: &str, settings: &str) -> Command {
+    let mut command = Command::new(binary());
+    command.env_clear().args(["serve", "--data-dir"]).arg(site.path(name));
+    command.arg("--config").arg(site.write(&format!("{name}.toml"), settings));
+    command
+}
+
 /// Dropping it kills it.
 pub struct Node {
     pub connection: Connection,
@@ -25,19 +37,15 @@ pub struct Node {
 impl Node {
     /// Its data directory and its log have this name.
     pub fn start(site: &Site, name: &str, settings: &str) -> Self {
-        Self::start_with(site, name, settings, &[])
+        Self::start_with(site, name, settings, &["--listen", "127.0.0.1:0"])
     }
 
     pub fn take_over(site: &Site, name: &str, settings: &str) -> Self {
-        Self::start_with(site, name, settings, &["--take-over"])
+        Self::start_with(site, name, settings, &["--listen", "127.0.0.1:0", "--take-over"])
     }
 
-    fn start_with(site: &Site, name: &str, settings: &str, flags: &[&str]) -> Self {
-        let binary = std::env::var_os("CLUSTER_LASTN").unwrap_or(env!("CARGO_BIN_EXE_lastn").into());
-        let mut command = Command::new(binary);
-        command.env_clear().args(["serve", "--listen", "127.0.0.1:0", "--data-dir"]).arg(site.path(name));
-        command.arg("--config").arg(site.write(&format!("{name}.toml"), settings)).stderr(site.log(name));
-        let served = Served::spawn(command.args(flags));
+    pub fn start_with(site: &Site, name: &str, settings: &str, flags: &[&str]) -> Self {
+        let served = Served::spawn(command(site, name, settings).args(flags).stderr(site.log(name)));
         Self { connection: served.connect(), served }
     }
 

@@ -49,27 +49,37 @@ fn generated_statements_get_the_same_answers() {
 /// The generator's own test, which needs no Cassandra: where the data lies changes no answer.
 #[test]
 fn generated_statements_get_the_same_answers_from_memtables_and_sstables() {
-    for seed in 0..4 {
-        let mut generator = Generator::new(seed);
-        let [mut memory, mut disk] = [Local::start(), Local::start()];
-        for server in [&mut memory, &mut disk] {
-            server.peer.enter_new_keyspace("generated");
-            generator.table.definitions().iter().for_each(|definition| drop(server.peer.run(definition)));
-        }
-        let mut rows = 0;
-        for _ in 0..ROUND_STATEMENTS {
-            let question = generator.statement();
-            generator.maintenance().into_iter().for_each(|command| drop(disk.peer.run(command)));
-            let (expected, found) = (memory.ask(&question), disk.ask(&question));
-            assert_eq!(
-                judge(&question, &expected.lines, &found.lines),
-                Verdict::Same,
-                "seed {seed}: {question}"
-            );
-            rows += found.rows;
-        }
-        assert!(rows > 0, "seed {seed} read nothing");
+    (0..4).for_each(|seed| compare_with_memtables(seed, Local::start()));
+}
+
+#[test]
+fn generated_statements_get_the_same_answers_from_one_node_and_three() {
+    let rounds = env::var("LASTN_SEEDS").map_or(4, |count| count.parse().unwrap());
+    (4..4 + rounds).for_each(|seed| compare_with_memtables(seed, Local::three_nodes()));
+}
+
+fn compare_with_memtables(seed: u64, mut other: Local) {
+    let (mut generator, mut memory) = (Generator::new(seed), Local::start());
+    for server in [&mut memory, &mut other] {
+        server.enter_new_keyspace("generated");
+        generator.table.definitions().iter().for_each(|definition| drop(server.peer.run(definition)));
     }
+    let mut rows = 0;
+    for _ in 0..ROUND_STATEMENTS {
+        let question = generator.statement();
+        generator.maintenance().into_iter().for_each(|command| drop(other.peer.run(command)));
+        let (expected, found) = (memory.ask(&question), other.ask(&question));
+        assert_eq!(
+            judge(&question, &expected.lines, &found.lines),
+            Verdict::Same,
+            "seed {seed}: {question}{}{}{}",
+            marked('>', &expected.lines),
+            marked('<', &found.lines),
+            found.message
+        );
+        rows += found.rows;
+    }
+    assert!(rows > 0, "seed {seed} read nothing");
 }
 
 #[derive(Default)]

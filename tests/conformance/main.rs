@@ -9,6 +9,8 @@
 mod generator;
 mod live;
 mod local;
+#[path = "../common/nodes.rs"]
+mod nodes;
 mod peer;
 mod record;
 mod replay;

@@ -7,17 +7,27 @@ use crate::verdict::{Verdict, is_addition, judge};
 
 #[test]
 fn from_the_memtable() {
-    replay(&[], None);
+    replay(Local::start, &[], None);
 }
 
 #[test]
 fn flushed_after_every_write_and_read_a_row_at_a_time() {
-    replay(&["FLUSH"], Some(1));
+    replay(Local::start, &["FLUSH"], Some(1));
 }
 
 #[test]
 fn compacted_after_every_write() {
-    replay(&["FLUSH", "COMPACT"], None);
+    replay(Local::start, &["FLUSH", "COMPACT"], None);
+}
+
+#[test]
+fn on_three_nodes() {
+    replay(Local::three_nodes, &[], None);
+}
+
+#[test]
+fn on_three_nodes_flushed_and_read_a_row_at_a_time() {
+    replay(Local::three_nodes, &["FLUSH"], Some(1));
 }
 
 #[test]
@@ -36,10 +46,10 @@ fn deliberate_differences_are_documented() {
     }
 }
 
-fn replay(after_each_write: &[&str], page_size: Option<u32>) {
+fn replay(start: fn() -> Local, after_each_write: &[&str], page_size: Option<u32>) {
     let scripts = script::load();
     let failures: Vec<_> =
-        scripts.iter().flat_map(|script| run(script, after_each_write, page_size)).collect();
+        scripts.iter().flat_map(|script| run(start(), script, after_each_write, page_size)).collect();
     assert!(
         failures.is_empty(),
         "{}\n{} answers differ (> expected, < lastn)",
@@ -48,15 +58,18 @@ fn replay(after_each_write: &[&str], page_size: Option<u32>) {
     );
 }
 
-fn run(script: &Script, after_each_write: &[&str], page_size: Option<u32>) -> Vec<String> {
-    let mut lastn = Local::start();
-    lastn.peer.enter_new_keyspace(&script.keyspace);
+fn run(mut lastn: Local, script: &Script, after_each_write: &[&str], page_size: Option<u32>) -> Vec<String> {
+    lastn.enter_new_keyspace(&script.keyspace);
     let mut failures = Vec::new();
     for step in &script.steps {
         lastn.wait(step.delay);
         let answer = lastn
             .ask(&Question { page_size: step.question.page_size.or(page_size), ..step.question.clone() });
-        if let Some(expected) = unmet_expectation(step, &answer.lines) {
+        let unmet = match describing_a_cluster(step, &answer.lines).filter(|_| lastn.is_cluster()) {
+            Some(is_right) => (!is_right).then_some(&step.recorded[..]),
+            None => unmet_expectation(step, &answer.lines),
+        };
+        if let Some(expected) = unmet {
             let (expected, found) = (marked('>', expected), marked('<', &answer.lines));
             let place = format!("{}.script:{}", script.keyspace, step.line);
             failures.push(format!("{place}\n{}{expected}{found}{}", step.question, answer.message));
@@ -66,6 +79,20 @@ fn run(script: &Script, after_each_write: &[&str], page_size: Option<u32>) -> Ve
         }
     }
     failures
+}
+
+/// The recordings are of a single node. Three have two peers each, and tell drivers of one replica for each range.
+/// Returns whether the answer is right, if the statement asks for either.
+fn describing_a_cluster(step: &Step, answer: &[String]) -> Option<bool> {
+    let (text, recorded) = (&step.question.text, &step.recorded);
+    if text.starts_with("SELECT * FROM system.peers") {
+        // The older table is keyed by the address alone, which these nodes share.
+        let peers = if text.ends_with("_v2") { 2 } else { 1 };
+        return Some(answer.len() == 1 + peers && answer[..1] == recorded[..]);
+    }
+    let with_one_replica = |line: &String| line.replace("'3'}", "'1'}").replace("'2'}", "'1'}");
+    let is_of_keyspaces = text.starts_with("SELECT * FROM system_schema.keyspaces");
+    is_of_keyspaces.then(|| recorded.iter().map(with_one_replica).eq(answer.iter().cloned()))
 }
 
 fn unmet_expectation<'a>(step: &'a Step, answer: &[String]) -> Option<&'a [String]> {

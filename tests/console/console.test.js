@@ -263,3 +263,23 @@ test("the live view filters, pauses, and outlasts the server, with no gap and no
   assert.deepEqual(await column(page, 3), ["after the restart", "while paused", HTML, "first"]);
   await screenshot(page, "live");
 });
+
+test("a cluster's owners and their lag are listed, and a single node has none", async (context) => {
+  const page = await open(context, server.url);
+  await logIn(page);
+  await page.getByRole("button", { name: /^logs/ }).waitFor();
+  const cluster = page.getByRole("region", { name: "Cluster" });
+  assert.equal(await cluster.count(), 0);
+
+  const rows = [[0, HTML, "serving", 10, 2048], [1, HTML, "waiting", 0, 1024], [2, null, "unowned", null, null]];
+  await page.route("**/v1/query", (route) =>
+    route.request().postData().includes("system_views.shards") ? route.fulfill({ json: { columns: [], rows } }) : route.continue(),
+  );
+  await page.getByLabel("Query").fill("DESCRIBE app.logs");
+  await page.keyboard.press("Control+Enter");
+  await cluster.waitFor();
+  assert.deepEqual(await cluster.getByRole("listitem").allTextContents(), [
+    "No owner1 shard, 1 not serving",
+    `${HTML}2 shards, 1 not serving10 B unconfirmed, 3 KiB unpublished`,
+  ]);
+});

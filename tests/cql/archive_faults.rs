@@ -25,7 +25,7 @@ fn create_tables(writer: &Db) {
 fn write(writer: &Db, n: usize) -> lastn::Result<()> {
     let insert = |table| format!("INSERT INTO {table} (p, n, v) VALUES ({}, {n}, {n})", n % 3);
     let response = writer.attempt(&format!("BEGIN BATCH {} {} APPLY BATCH", insert("a"), insert("b")))?;
-    writer.store.engine().wait(response.log_position.unwrap())
+    writer.store.wait(response.receipt.unwrap())
 }
 
 /// How many numbers a store has. They must be the first ones, in both tables and in the index.

@@ -157,8 +157,8 @@ fn write() {
                 writer.maintain();
             }
             _ => (0..std::mem::replace(&mut times, 1)).for_each(|number| {
-                let log_position = writer.run(&line.replace('#', &number.to_string())).log_position;
-                log_position.into_iter().for_each(|log_position| engine.wait(log_position).unwrap());
+                let receipt = writer.run(&line.replace('#', &number.to_string())).receipt;
+                receipt.into_iter().for_each(|receipt| writer.store.wait(receipt).unwrap());
             }),
         }
     }

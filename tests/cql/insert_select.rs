@@ -27,7 +27,7 @@ fn it_writes_the_rows_of_any_query_with_markers_and_times() {
                      USING TTL ? AND TIMESTAMP 77";
     let (id, values) = (db.session.prepare(statement).unwrap().metadata.id, [7, 60].map(i32::to_be_bytes));
     let response = db.session.execute(&id, &request(&values.each_ref().map(|it| Bound::Value(it)))).unwrap();
-    assert!(response.log_position.is_some());
+    assert!(response.receipt.is_some());
     let written = db.rows("SELECT c, v, tags, ttl(v), writetime(v) FROM target");
     assert_eq!(written, ["8,8,null,60,77", "9,null,{'a', 'b'},null,null"]);
 

@@ -21,7 +21,7 @@ fn open(disk: SimDisk, clock: &Arc<SimClock>) -> Db {
 fn run(db: &Db, statement: impl Fn(usize) -> String) -> usize {
     for round in 0..ROUNDS {
         let write = db.attempt(&statement(round));
-        if write.and_then(|response| db.store.engine().wait(response.log_position.unwrap())).is_err() {
+        if write.and_then(|response| db.store.wait(response.receipt.unwrap())).is_err() {
             return round;
         }
         if round % 2 == 1 && db.attempt(if round == 5 { "COMPACT a" } else { "FLUSH a" }).is_err() {

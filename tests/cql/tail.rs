@@ -31,7 +31,7 @@ impl Follower {
             Request { page_size: Some(rows), paging_state: self.position.as_deref(), ..request(&[]) };
         let response = session.query(&self.query, &request)?;
         if let Some(next_write) = response.next_write.as_ref().filter(|_| syncs) {
-            db.store.engine().wait_for_write(next_write, Duration::ZERO)?;
+            db.store.wait_for_write(next_write, Duration::ZERO)?;
         }
         self.last_cost = response.counters.clone().unwrap();
         let page = page(response);

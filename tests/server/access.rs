@@ -83,7 +83,7 @@ fn only_loopback_is_served_without_a_log_in() {
     }
 }
 
-fn certify(directory: &Path, name: &str) -> TlsFiles {
+pub fn certify(directory: &Path, name: &str) -> TlsFiles {
     let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     let files = TlsFiles {
         certificates: directory.join(format!("{name}.pem")),

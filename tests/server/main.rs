@@ -2,6 +2,7 @@
 
 mod access;
 mod activity;
+mod cluster;
 #[path = "../common/mod.rs"]
 mod common;
 mod consistency;

@@ -1,32 +1,40 @@
 //! A seeded simulation of the nodes of one shard, with its log and its bucket.
 //!
-//! [`world`] has the log, the bucket, the clients and the faults. [`node`] is a small store around the real
-//! [`Owner`], and [`history`] judges what the clients saw.
+//! [`world`] has the time, the clients and the faults, and [`link`] the log and the bucket as a machine sees them.
+//! [`node`] runs the real shard, with its engine and its publications. [`history`] judges what the clients saw.
 
+#[allow(dead_code, reason = "the engine's tests use the rest")]
+#[path = "../engine/harness.rs"]
+mod harness;
 mod history;
+mod link;
 mod node;
 mod world;
 
 use std::collections::BTreeMap;
-use std::env;
-use std::time::Duration;
+use std::thread;
 
-use lastn::unstable::cluster::{Event, Offset, Owner, Replay};
 use world::{Sabotage, World};
 
 #[test]
 fn no_acknowledged_write_is_lost_and_each_partition_is_linearizable() {
-    let count = env::var("LASTN_SEEDS").map_or(500, |count| count.parse().unwrap());
-    let only = env::var("LASTN_SEED").ok().map(|seed| seed.parse().unwrap());
-    let mut seen = BTreeMap::<_, u64>::new();
-    for seed in only.map_or(0..count, |seed| seed..seed + 1) {
+    let (seeds, lanes) = (harness::seeds(300), thread::available_parallelism().map_or(1, usize::from));
+    let seen = parking_lot::Mutex::new(BTreeMap::<_, u64>::new());
+    let run = |seed| {
         let (history, counts) = World::run(seed, None);
         history.check().unwrap_or_else(|fault| panic!("seed {seed}: {fault}"));
-        counts.into_iter().for_each(|(what, count)| *seen.entry(what).or_default() += count);
-    }
+        counts.into_iter().for_each(|(what, count)| *seen.lock().entry(what).or_default() += count);
+    };
+    thread::scope(|scope| {
+        for own in (0..lanes).map(|lane| seeds.clone().skip(lane).step_by(lanes)) {
+            scope.spawn(|| own.for_each(run));
+        }
+    });
+    let seen = seen.into_inner();
     println!("{seen:#?}");
-    for what in world::WORTH_SEEING.into_iter().filter(|_| only.is_none()) {
-        assert!(seen.get(what).is_some_and(|times| *times >= count / 20), "too few histories had: {what}");
+    for what in world::WORTH_SEEING {
+        let times = seen.get(what).copied().unwrap_or(0);
+        assert!(times >= (seeds.end - seeds.start) / 20, "too few histories had: {what}");
     }
 }
 
@@ -46,26 +54,11 @@ fn without_the_lease_or_the_wait_for_it_reads_are_stale() {
 }
 
 #[test]
-fn a_log_that_is_trimmed_before_its_publication_loses_writes() {
-    assert!(is_caught(Sabotage::EarlyTrim, "cannot be recovered"));
+fn a_read_that_does_not_wait_for_confirmation_sees_writes_that_do_not_last() {
+    assert!(is_caught(Sabotage::HastyReads, "did not last"));
 }
 
 #[test]
-fn a_record_that_overtakes_another_is_replayed_once() {
-    let (mut owner, now) = (Owner::claim(Replay::default(), 10), Duration::ZERO);
-    owner.next_to_send(now);
-    owner.acknowledge(Offset(0), now);
-    let sequences = ["a", "b"].map(|write| owner.write(write.into(), now));
-    let [a, b] = [(); 2].map(|()| owner.next_to_send(now).unwrap());
-    // The log has a, b and a again, and acknowledges that second copy.
-    [3, 2].into_iter().for_each(|offset| owner.acknowledge(Offset(offset), now));
-    owner.fetched(Offset(1), a);
-    owner.fetched(Offset(2), b);
-    let events = Vec::from_iter(std::iter::from_fn(|| owner.next_event()));
-    assert_eq!(sequences, [Some(0), Some(1)]);
-    assert_eq!(
-        events,
-        [Event::Apply("a".into()), Event::Confirmed(0), Event::Apply("b".into()), Event::Confirmed(1)]
-    );
-    assert_eq!(owner.replay().next_offset(), Offset(4));
+fn a_log_that_is_trimmed_before_its_publication_loses_writes() {
+    assert!(is_caught(Sabotage::EarlyTrim, "cannot be recovered"));
 }

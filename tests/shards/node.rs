@@ -1,81 +1,149 @@
-//! A store of lists that uses an [`Owner`] as a server must. It holds nothing that outlives a crash.
+//! One claim of the shard by one machine. It uses a real [`Shard`] as the server does, to keep a list in each partition.
 
-use std::collections::VecDeque;
+use std::ops::ControlFlow;
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use lastn::unstable::cluster::{Event, Owner, Replay};
+use crossbeam_utils::sync::Parker;
+use lastn::Result;
+use lastn::unstable::cluster::{Claim, Confirmation, Host, Shard, ShardId, Surroundings};
+use lastn::unstable::env::{Clock, Env, SimDisk, UnixMicros};
+use lastn::unstable::schema::{Schema, Table};
+use lastn::unstable::storage::*;
+use lastn::unstable::types::integer;
+use parking_lot::Mutex;
 
-use crate::history::{Answer, Lists, Request};
+use crate::harness::{self, START, partition, point};
+use crate::history::{Answer, Request};
+use crate::link::Link;
+use crate::world::Sabotage;
 
-/// A write has 3 bytes, or sometimes several times this.
-const RECORD_BYTES_MAX: usize = 4;
+/// A group of one write fits in a record, and larger ones go in pieces.
+const RECORD_BYTES_MAX: usize = 100;
 
-#[derive(Clone, Default)]
-pub struct Publication {
-    pub replay: Replay,
-    pub lists: Lists,
+static TABLE: LazyLock<Table> = LazyLock::new(|| harness::series(1));
+static SCHEMA: LazyLock<Arc<Schema>> =
+    LazyLock::new(|| harness::Store::new(harness::options(Sizes::default()), &TABLE).engine.schema());
+
+struct OneSchema;
+
+impl Surroundings for OneSchema {
+    fn schema(&self, _: u64) -> Result<Arc<Schema>> {
+        Ok(SCHEMA.clone())
+    }
+
+    fn follow_time(&self, _: UnixMicros) {}
+
+    fn time(&self) -> UnixMicros {
+        START.micros()
+    }
 }
 
 pub struct Node {
-    pub owner: Owner,
-    pub lists: Lists,
-    /// The requests that await a sequence, each with its number, its partition and its answer.
-    waiting: VecDeque<(u64, usize, usize, Answer)>,
+    pub shard: Shard,
+    pub link: Arc<Link>,
+    waiting: Mutex<Vec<Waiting>>,
+    _engines: EngineGroup,
+}
+
+/// A request whose answer stands once the log has confirmed a position.
+struct Waiting {
+    number: usize,
+    position: Position,
+    answer: Answer,
+}
+
+enum Position {
+    Seen(u64),
+    Written(Confirmation),
 }
 
 impl Node {
-    pub fn claim(Publication { replay, lists }: Publication) -> Self {
-        Self { owner: Owner::claim(replay, RECORD_BYTES_MAX), lists, waiting: VecDeque::new() }
+    pub fn open(link: Arc<Link>, claim: Claim) -> Result<Self> {
+        let archive = Some(ArchiveOptions::new(link.clone(), ArchiveRole::Writer));
+        let sizes = Sizes { reserve_bytes: 0, ..Sizes::default() };
+        let options = EngineOptions { archive, cache_bytes: 64 << 10, ..harness::options(sizes) };
+        let env = Env { disk: Arc::new(SimDisk::default()), clock: link.clone() };
+        let engines = EngineGroup::new(&env, Path::new("/shards"), &options, 1)?;
+        let host = Arc::new(Host {
+            broker: link.clone(),
+            clock: link.clone(),
+            generation: 1,
+            // Nothing may wait, since the whole world has one thread.
+            patience: Duration::ZERO,
+            record_bytes_max: RECORD_BYTES_MAX,
+            sender: Parker::new().unparker().clone(),
+        });
+        let shard = Shard::open((&host, &engines), ShardId(0), claim, &OneSchema)?;
+        Ok(Self { shard, link, waiting: Mutex::default(), _engines: engines })
     }
 
-    pub fn claim_again(self, now: Duration) -> Self {
-        Self { owner: self.owner.claim_again(now), waiting: VecDeque::new(), ..self }
+    pub fn send(&self) {
+        self.shard.send(&OneSchema);
     }
 
-    pub fn publication(&self) -> Publication {
-        Publication { replay: self.owner.replay().clone(), lists: self.lists.clone() }
+    pub fn list(&self, number: usize) -> Result<Vec<usize>> {
+        let (keys, slices, mut list) = ([partition(number as i32)], [Slice::all()], Vec::new());
+        let read = Read::new(&TABLE, Partitions::Listed(&keys), &slices, START);
+        self.shard.engine.read(&read, &mut ReadStats::default(), &mut |found| {
+            list.extend(found.single(&TABLE.columns[2]).and_then(integer).map(|it| it as usize));
+            Ok(ControlFlow::Continue(()))
+        })?;
+        Ok(list)
     }
 
     /// Returns `None` if the answer must wait for the log.
-    pub fn ask(
-        &mut self,
-        number: usize,
-        partition: usize,
-        request: Request,
-        now: Duration,
-    ) -> Option<Answer> {
-        let mut list = self.lists[partition].clone();
-        if let Request::Read = request {
-            return Some(if self.owner.may_read(now) { Answer::Found(list) } else { Answer::Refused });
-        }
-        let in_flight = self.waiting.iter().filter(|it| it.2 == partition && matches!(it.3, Answer::Applied));
-        list.extend(in_flight.map(|it| it.1));
-        let (sequence, answer) = match request {
-            Request::Append(length) if length.is_none_or(|length| length == list.len()) => {
-                let padding = vec![0; if number.is_multiple_of(5) { 2 * RECORD_BYTES_MAX } else { 0 }];
-                let write = [&[partition as u8], &(number as u16).to_be_bytes()[..], &padding].concat();
-                (self.owner.write(write.into(), now), Answer::Applied)
+    pub fn ask(&self, number: usize, partition: usize, request: Request) -> Option<Answer> {
+        match (self.link.world.sabotage, request) {
+            (Some(Sabotage::EndlessLease), Request::Read) => {
+                return self.list(partition).ok().map(Answer::Found);
             }
-            _ => (self.owner.barrier(now), Answer::Found(list)),
-        };
-        self.waiting.extend(sequence.map(|sequence| (sequence, number, partition, answer)));
-        sequence.is_none().then_some(Answer::Refused)
+            (Some(Sabotage::HastyReads), Request::Read) if self.shard.check_serving().is_ok() => {
+                return self.list(partition).ok().map(Answer::Found);
+            }
+            _ => {}
+        }
+        let Ok(waiting) = self.begin(number, partition, request) else { return Some(Answer::Refused) };
+        self.waiting.lock().push(waiting);
+        None
     }
 
-    /// Takes the owner's events. Returns the answers that are due, and whether the node has been deposed.
-    pub fn settle(&mut self) -> (Vec<(usize, Answer)>, bool) {
-        let mut answers = Vec::new();
-        while let Some(event) = self.owner.next_event() {
-            match event {
-                Event::Apply(write) => {
-                    self.lists[usize::from(write[0])].push(u16::from_be_bytes([write[1], write[2]]).into())
-                }
-                Event::Confirmed(sequence) => {
-                    answers.extend(self.waiting.pop_front_if(|it| it.0 == sequence).map(|it| (it.1, it.3)))
-                }
-                Event::Deposed => return (answers, true),
-            }
+    fn begin(&self, number: usize, partition_number: usize, request: Request) -> Result<Waiting> {
+        self.shard.check_serving()?;
+        let (list, key, mut batch) =
+            (self.list(partition_number)?, partition(partition_number as i32), Batch::default());
+        let Request::Append(length) = request else {
+            let seen = self.shard.seen_by(Some(key.token()), matches!(request, Request::SerialRead))?;
+            return Ok(Waiting { number, position: Position::Seen(seen), answer: Answer::Found(list) });
+        };
+        if length.is_none_or(|length| length == list.len()) {
+            // The table has its greatest key first. Two writes to one place in the list would both be seen.
+            let place = -((list.len() << 16 | number) as i64);
+            let stamp = Stamp::live(WriteTime(self.link.now().0), 0, START);
+            batch.put_row(TABLE.id, &key, &point(&TABLE, place, number as i64, stamp));
         }
-        (answers, false)
+        let position = Position::Written(self.shard.write(&batch, Budget::UNLIMITED)?);
+        Ok(Waiting {
+            number,
+            position,
+            answer: if batch.is_empty() { Answer::Found(list) } else { Answer::Applied },
+        })
+    }
+
+    /// The answers that are due, each with the number of its request.
+    pub fn settle(&self) -> Vec<(usize, Answer)> {
+        let is_due = |waiting: &mut Waiting| match &mut waiting.position {
+            Position::Seen(seen) => self.shard.vouch(*seen, Budget::INLINE).is_ok(),
+            Position::Written(confirmation) => {
+                matches!(
+                    Pin::new(confirmation).poll(&mut Context::from_waker(Waker::noop())),
+                    Poll::Ready(Ok(()))
+                )
+            }
+        };
+        self.waiting.lock().extract_if(.., is_due).map(|waiting| (waiting.number, waiting.answer)).collect()
     }
 }

@@ -31,6 +31,11 @@ pub struct S3Settings {
 }
 
 impl S3Settings {
+    pub fn read_secrets_from_variables(&mut self) {
+        self.s3_secret_access_key = std::env::var("LASTN_S3_SECRET_ACCESS_KEY").ok();
+        self.s3_session_token = std::env::var("LASTN_S3_SESSION_TOKEN").ok();
+    }
+
     pub fn bucket(&self, url: &str) -> Result<Arc<dyn Bucket>> {
         let place = match url.split_once("://") {
             None if !url.starts_with("s3:") => {

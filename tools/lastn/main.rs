@@ -7,6 +7,7 @@ mod bucket;
 mod catalog;
 mod confirm;
 mod connect;
+mod convert;
 mod demo;
 mod display;
 mod export;
@@ -57,6 +58,8 @@ enum Command {
     Backup(operations::Backup),
     /// Check a backup, and make a data directory from it
     Restore(operations::Restore),
+    /// Copy a store or a backup into the bucket of a new cluster
+    Convert(convert::Args),
     /// Read every byte of a store and report damage, or salvage it
     Verify(operations::Verify),
     /// Print an SSTable's summaries and rows
@@ -101,6 +104,7 @@ fn run(command: Command) -> Result<()> {
         Command::Retention(args) => retention::run(args),
         Command::Backup(args) => operations::backup(args),
         Command::Restore(args) => operations::restore(args),
+        Command::Convert(args) => convert::run(args),
         Command::Verify(args) => operations::verify(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Completions { shell } => {

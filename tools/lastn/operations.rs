@@ -78,8 +78,7 @@ pub fn restore(args: Restore) -> Result<()> {
 }
 
 pub fn verify(mut args: Verify) -> Result<()> {
-    args.s3.s3_secret_access_key = std::env::var("LASTN_S3_SECRET_ACCESS_KEY").ok();
-    args.s3.s3_session_token = std::env::var("LASTN_S3_SESSION_TOKEN").ok();
+    args.s3.read_secrets_from_variables();
     let archive = Some(&args).filter(|args| !args.local_only);
     if check(&args.data_dir, archive)?.is_empty() {
         return Ok(());

@@ -1,8 +1,10 @@
 //! The syntax tree of the statements that read and write rows.
 
+use serde::{Deserialize, Serialize};
+
 use super::{ColumnPart, Condition, Expr, Name, Operator, Relation};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Select {
     pub json: bool,
     pub distinct: bool,
@@ -25,20 +27,20 @@ pub struct Select {
     pub timeout: Option<Expr>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Selector {
     pub expr: Expr,
     pub alias: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum From {
     Table(Name),
     Subquery(Box<Select>),
 }
 
 /// What FILL gives the aggregates of a bucket that has no rows.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Fill {
     Previous,
     Linear,
@@ -47,7 +49,7 @@ pub enum Fill {
 }
 
 /// One item of a SELECT's ORDER BY.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SortKey {
     pub expr: Expr,
     pub descending: bool,
@@ -61,7 +63,7 @@ pub struct Ordering {
 }
 
 /// An INSERT, UPDATE or DELETE.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Write {
     pub table: Name,
     pub action: Action,
@@ -70,7 +72,7 @@ pub struct Write {
     pub if_clause: IfClause,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     Insert {
         columns: Vec<String>,
@@ -90,7 +92,7 @@ pub enum Action {
     Delete(Vec<ColumnPart>),
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub target: ColumnPart,
     pub operation: Operation,
@@ -98,7 +100,7 @@ pub struct Assignment {
 }
 
 /// The form of an assignment: `c = v`, `c = c + v`, `c = c - v` or `c = v + c`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operation {
     Set,
     Add,
@@ -106,7 +108,7 @@ pub enum Operation {
     Prepend,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Using {
     pub ttl: Option<Expr>,
     pub timestamp: Option<Expr>,
@@ -114,7 +116,7 @@ pub struct Using {
 }
 
 /// The IF clause.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum IfClause {
     None,
     Exists,

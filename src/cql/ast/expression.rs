@@ -1,10 +1,12 @@
 //! The syntax tree of values, selectors, types and conditions.
 
+use serde::{Deserialize, Serialize};
+
 use super::Name;
 use crate::types::DataType;
 
 /// A value or a selector. Only selectors name columns.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Expr {
     Null,
     Literal(Literal),
@@ -44,7 +46,7 @@ pub enum Expr {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Case {
     /// In `CASE x WHEN 1 …`, the `x`. Without it, each WHEN has a condition.
     pub subject: Option<Expr>,
@@ -101,14 +103,14 @@ impl Expr {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Literal {
     pub kind: LiteralKind,
     /// The text as it was written, but a string is unquoted.
     pub text: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LiteralKind {
     String,
     Integer,
@@ -120,21 +122,21 @@ pub enum LiteralKind {
 }
 
 /// A bind marker: `?` or `:name`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marker {
     /// Markers are numbered in the order of the text, named ones too.
     pub index: usize,
     pub name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CellTime {
     WriteTime,
     MaxWriteTime,
     Ttl,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Arithmetic {
     Add,
     Subtract,
@@ -150,7 +152,7 @@ impl Arithmetic {
 }
 
 /// A type as it is written, before user types are looked up.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Type {
     Native(DataType),
     List(Box<Type>),
@@ -164,7 +166,7 @@ pub enum Type {
 }
 
 /// A relation, or an AND (`All`) or OR (`Any`) of conditions.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition {
     Relation(Relation),
     All(Vec<Condition>),
@@ -174,7 +176,7 @@ pub enum Condition {
 }
 
 /// One test in a WHERE or IF clause. `BETWEEN` is parsed into two.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Relation {
     pub left: LeftHandSide,
     pub operator: Operator,
@@ -184,7 +186,7 @@ pub struct Relation {
 }
 
 /// What a relation tests: a column or a part of one, a tuple of columns, or `token(…)`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum LeftHandSide {
     Column(ColumnPart),
     Tuple(Vec<String>),
@@ -192,21 +194,21 @@ pub enum LeftHandSide {
 }
 
 /// A column, or one element or field of it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ColumnPart {
     pub column: String,
     pub accessor: Accessor,
 }
 
 /// Which part of a column is meant: all of it, `column[key]` or `column.field`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Accessor {
     Whole,
     Element(Expr),
     Field(String),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operator {
     Equal,
     NotEqual,

@@ -3,6 +3,8 @@
 //! The tree records what was written, and has not been checked against any schema. Names are unquoted, and in
 //! lower case unless they were quoted.
 
+use serde::{Deserialize, Serialize};
+
 mod access;
 mod data;
 mod definition;
@@ -62,7 +64,7 @@ impl Statement {
 }
 
 /// The name of a table, type, index or function.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Name {
     pub keyspace: Option<String>,
     pub name: String,

@@ -6,9 +6,10 @@ use crate::cql::ast::{Alteration, ColumnDefinition};
 use crate::error::{self, ErrorKind, Result};
 use crate::query::Context;
 use crate::query::lookup::{column_index, find_user_table};
+use crate::query::shards::{self, DeleteDroppedCells};
 use crate::query::typing::is_assignable;
 use crate::schema::{DroppedColumn, Permission, Table};
-use crate::storage::Budget;
+use crate::storage::WriteTime;
 use crate::types::DataType;
 
 impl SchemaEditor<'_> {
@@ -35,9 +36,11 @@ impl SchemaEditor<'_> {
                         || (table.clustering_len == 0 && columns.len() < table.value_columns().len()),
                     "{name} has COMPACT STORAGE, so it must keep a column beside its key"
                 );
-                let newest = self.context.node.engine.newest_write(table.id)?;
+                let newest =
+                    through_micros.map(|_| shards::newest_write(self.context, table.id)).transpose()?;
                 let unix_millis = through_micros.unwrap_or(self.context.now.0) / 1000;
-                let kept_after = through_micros.filter(|micros| *micros < newest.0 && !table.has_counters());
+                let kept_after = through_micros
+                    .filter(|micros| Some(WriteTime(*micros)) < newest && !table.has_counters());
                 for column in columns {
                     if !lenient || table.column(column).is_some() {
                         drop_column(&mut table, column, unix_millis, kept_after)?;
@@ -113,10 +116,11 @@ pub(super) fn prepare(context: &Context, keyspace: &str, table: &str, alteration
         return Ok(());
     };
     context.require(Permission::Alter, &table.resource())?;
-    let budget = Budget { deadline: None, ..context.budget };
-    columns
-        .iter()
-        .try_for_each(|column| context.node.engine.delete_dropped_cells(table, &column.name, budget))
+    for column in columns.iter().filter(|column| table.suspended_column(&column.name).is_some()) {
+        let task = DeleteDroppedCells { table: table.id, column: column.name.clone() };
+        shards::in_all_shards(&context.without_deadline(), &task)?;
+    }
+    Ok(())
 }
 
 /// Whether Cassandra lets a column of type `new` take the name of a dropped column of type `old`.

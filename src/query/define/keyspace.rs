@@ -1,7 +1,7 @@
 //! CREATE, ALTER and DROP KEYSPACE.
 //!
-//! lastn keeps one copy whatever the replication setting says. The setting decides only which consistency
-//! levels a write can meet.
+//! The replication setting has no part in how many copies lastn keeps. It decides only how many a consistency level
+//! asks for.
 
 use std::collections::BTreeMap;
 
@@ -13,13 +13,14 @@ use crate::query::lookup::{find_user_keyspace, is_system};
 use crate::query::{Change, Target, consistency};
 use crate::schema::{Keyspace, Resource};
 
-/// The warning for a keyspace that asks for more than one copy.
-pub(super) fn replication_warning(keyspace: &Keyspace) -> Option<String> {
+/// The warning for a keyspace whose quorum is more than the copies that a write has.
+pub(super) fn replication_warning(keyspace: &Keyspace, copies: u32) -> Option<String> {
     let factor = consistency::replication_factor(keyspace);
-    (factor > 1).then(|| {
+    let kept = if copies == 1 { "one".into() } else { copies.to_string() };
+    (factor / 2 >= copies).then(|| {
         format!(
-            "the keyspace {} asks for {factor} copies, and lastn keeps one. Writes that need more, as at QUORUM or \
-             with a condition, will be refused; set replication_factor to 1",
+            "the keyspace {} asks for {factor} copies, and lastn keeps {kept}. Writes that need more, as at QUORUM or \
+             with a condition, will be refused; set replication_factor to {copies}",
             keyspace.name
         )
     })

@@ -73,7 +73,7 @@ pub fn run(
     if let AlterTable(name, alteration) = &definition.change {
         alter::prepare(context, &keyspace, &name.name, alteration)?;
     }
-    let changed = context.node.engine.alter_schema(|schema| {
+    let changed = context.node.alter_schema(|schema| {
         let table = |name: &str| Resource::Table(keyspace.clone(), name.to_owned());
         let tables = Resource::AllTables(keyspace.clone());
         let (permission, resource) = match &definition.change {
@@ -116,9 +116,13 @@ pub fn run(
         }
     })?;
     let warning = match changed {
-        Some((_, Target::Keyspace)) => {
-            context.node.engine.schema().keyspaces.get(&keyspace).and_then(keyspace::replication_warning)
-        }
+        Some((_, Target::Keyspace)) => context
+            .node
+            .engine
+            .schema()
+            .keyspaces
+            .get(&keyspace)
+            .and_then(|it| keyspace::replication_warning(it, context.node.copies())),
         _ => None,
     };
     let outcome =

@@ -166,3 +166,20 @@ pub fn log(number: &BigDecimal, base_ten: bool) -> Result<BigDecimal, Failure> {
     let natural = fixed.ln(mantissa) + &ln_ten * exponent;
     Ok(fixed.finish(if base_ten { natural * &fixed.one / ln_ten } else { natural }, 0))
 }
+
+/// The serde form of a decimal, which keeps its scale.
+pub mod digits_and_scale {
+    use bigdecimal::BigDecimal;
+    use num_bigint::BigInt;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(decimal: &BigDecimal, out: S) -> Result<S::Ok, S::Error> {
+        let (digits, scale) = decimal.as_bigint_and_scale();
+        (digits.to_signed_bytes_be(), scale).serialize(out)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(input: D) -> Result<BigDecimal, D::Error> {
+        let (digits, scale) = <(Vec<u8>, i64)>::deserialize(input)?;
+        Ok(BigDecimal::new(BigInt::from_signed_bytes_be(&digits), scale))
+    }
+}

@@ -3,6 +3,7 @@
 use bigdecimal::num_traits::{Signed, ToPrimitive, Zero};
 use bigdecimal::{BigDecimal, RoundingMode};
 use num_bigint::BigInt;
+use serde::{Deserialize, Serialize};
 
 use super::Failure;
 use super::decimal::{self, TOO_LARGE};
@@ -22,13 +23,13 @@ pub enum Math {
 }
 
 /// A decoded value of any number type.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Number {
     Integer(i64),
     Float(f32),
     Double(f64),
     /// A varint or a decimal.
-    Exact(BigDecimal),
+    Exact(#[serde(with = "decimal::digits_and_scale")] BigDecimal),
 }
 
 impl Number {

@@ -4,17 +4,23 @@
 //! until the cut is made, since it must not compute a group from rows that are about to go.
 
 use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
 
-use super::round::catch_up;
+use super::round::{Job, jobs};
+use super::shared::leader_of;
 use crate::env::UnixSeconds;
-use crate::error::{self, Result};
-use crate::query::Node;
+use crate::error::{self, ErrorKind, Result};
+use crate::query::context::Reach;
+use crate::query::shards::{self, ShardTask, shard_task};
+use crate::query::{Context, Node};
 use crate::schema::{Schema, Table, TableId};
-use crate::storage::{Cut, Slice, Watermarks, WriteTime};
+use crate::storage::{Budget, Cut, Delay, Slice, Watermarks, WriteTime};
 use crate::types::time::timestamp_text;
 
+const CUT_ATTEMPTS: usize = 5;
+
 /// What a cut means for the rollups of its table.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub enum Removal {
     /// The rows are unwanted, and leave the rollups as deleted rows do.
     Deletion,
@@ -56,38 +62,121 @@ fn check_open_bucket(node: &Node, schema: &Schema, table: &Table, removal: Remov
     Ok(())
 }
 
-pub fn truncate(node: &Node, table: TableId, cuts: &[Cut], removal: Removal) -> Result<()> {
-    let engine = &node.engine;
-    let rollups = || {
-        let (schema, mut all) = (engine.schema(), engine.rollup_trackers());
-        all.retain(|(id, _)| schema.rollups_of(table).any(|rollup| rollup.id == *id));
-        all
-    };
-    let known = rollups();
-    let _working: Vec<_> = known.iter().map(|(_, tracker)| tracker.working.lock()).collect();
-    // The engine empties the rollups together with the table.
-    if !known.is_empty() && cuts != [Cut::EVERYTHING] {
-        let (old_rows, schema) = (removal.watermarks(), engine.schema());
-        for rollup in schema.rollups_of(table) {
-            check_open_bucket(node, &schema, rollup, removal)?;
+pub fn truncate(context: &Context, table: TableId, cuts: &[Cut], removal: Removal) -> Result<()> {
+    let id = uuid::Uuid::new_v4().as_u128();
+    let (context, task) = (&context.without_deadline(), MakeCut { id, table, cuts: cuts.into(), removal });
+    let Some(cluster) = context.cluster() else { return task.run(context).map(drop) };
+    let lead = LeadCut(task);
+    for _ in 0..CUT_ATTEMPTS {
+        shards::in_all_shards(context, &AllowCut(id))?;
+        if shards::in_shards(context, [(leader_of(cluster, table), &lead)])? == [true] {
+            return Ok(());
         }
-        for (id, tracker) in &known {
-            let Some(cut) = old_rows else {
-                cuts.iter().for_each(|cut| match cut {
-                    Cut::Rows(slice) => tracker.mark_slice(slice),
-                    Cut::Written(_) => tracker.mark_slice(&Slice::all()),
-                });
-                continue;
-            };
-            let caught_up = catch_up(node, *id, tracker, Some(cut));
+    }
+    Err(error::new(
+        ErrorKind::Overloaded,
+        "shards have kept moving, and only some have been cut; run it again",
+    ))
+}
+
+/// Allows a shard to make a cut once. A cut leaves no tombstones, so making it late would remove newer rows. With this, a
+/// node that was paused in a cut, which another has finished since, finds no shard that still allows it.
+#[derive(Serialize, Deserialize)]
+pub struct AllowCut(u128);
+
+shard_task!(AllowCut -> (), |Self(id), context| {
+    let Reach::Shard(shard) = context.reach else { return Err(error::bug()) };
+    context.budget.step_aside(Delay::Wait)?;
+    shard.allow_cut(*id)
+});
+
+/// Makes a cut in all shards, and keeps the rounds of the table's shared rollups from running meanwhile. It gives
+/// whether all of them have allowed it.
+#[derive(Serialize, Deserialize)]
+pub struct LeadCut(MakeCut);
+
+shard_task!(LeadCut -> bool, |Self(cut), context| {
+    let mut shared = cut.jobs(context);
+    shared.retain(|job| job.tracker.is_shared());
+    let _leading: Vec<_> = shared.iter().map(|job| job.lock().lock()).collect();
+    cut.count_old_rows(context, &shared)?;
+    // A refusal must not make the caller start again, once some shards have been cut.
+    let budget = Budget { allowance: None, may_fetch: true, ..context.budget };
+    let made = shards::in_all_shards(&Context { reach: context.node.reach(false), budget, ..*context }, cut)?;
+    Ok(!made.contains(&false))
+});
+
+/// Makes a cut in one engine. In a shard it is durable only once it is published.
+#[derive(Serialize, Deserialize)]
+pub struct MakeCut {
+    id: u128,
+    table: TableId,
+    cuts: Vec<Cut>,
+    removal: Removal,
+}
+
+shard_task!(MakeCut -> bool, |task, context| match context.reach {
+    Reach::Shard(shard) => shard.cut_once(task.id, || task.make(context)),
+    _ => task.make(context).map(|()| true),
+});
+
+impl MakeCut {
+    fn make(&self, context: &Context) -> Result<()> {
+        let (engine, Self { table, cuts, removal, .. }) = (context.engine(), self);
+        let rollups = || {
+            let (schema, mut all) = (engine.schema(), engine.rollup_trackers());
+            all.retain(|(id, _)| schema.rollups_of(*table).any(|rollup| rollup.id == *id));
+            all
+        };
+        let (known, is_whole) = (rollups(), *cuts == [Cut::EVERYTHING]);
+        let _working: Vec<_> = known.iter().map(|(_, tracker)| tracker.working.lock()).collect();
+        // The engine empties the rollups together with the table. Other shards may fail to, so shared ones are marked too.
+        for (_, tracker) in
+            known.iter().filter(|(_, it)| removal.watermarks().is_none() && (!is_whole || it.is_shared()))
+        {
+            cuts.iter().for_each(|cut| match cut {
+                Cut::Rows(slice) => tracker.mark_slice(slice),
+                Cut::Written(_) => tracker.mark_slice(&Slice::all()),
+            });
+        }
+        if !known.is_empty() && !is_whole {
+            let mut own = self.jobs(context);
+            own.retain(|job| !job.tracker.is_shared() && known.iter().any(|(id, _)| *id == job.id));
+            self.count_old_rows(context, &own)?;
+            engine.save_rollups()?;
+        }
+        engine.truncate(*table, cuts)?;
+        // A rollup that was created meanwhile may have begun to fill from the rows that were cut.
+        let created = rollups().into_iter().filter(|(id, _)| known.iter().all(|(other, _)| other != id));
+        created.for_each(|(_, tracker)| tracker.mark_slice(&Slice::all()));
+        Ok(())
+    }
+
+    fn jobs<'a>(&self, context: &Context<'a>) -> Vec<Job<'a>> {
+        let (schema, mut all) = (context.engine().schema(), jobs(context.node, context.reach));
+        all.retain(|job| schema.rollups_of(self.table).any(|rollup| rollup.id == job.id));
+        all
+    }
+
+    /// Brings rollups up to a cut of old rows, whose totals they keep. The caller holds their locks.
+    fn count_old_rows(&self, context: &Context, jobs: &[Job]) -> Result<()> {
+        let (Some(cut), schema) = (self.removal.watermarks(), context.engine().schema()) else {
+            return Ok(());
+        };
+        for rollup in schema.rollups_of(self.table) {
+            check_open_bucket(context.node, &schema, rollup, self.removal)?;
+        }
+        for job in jobs {
+            let caught_up = job.catch_up(Some(cut));
             // A full disk keeps new rows from being counted, which is no reason to keep old ones.
             if caught_up.as_ref().is_err_and(error::is_disk_full)
-                && matches!(removal, Removal::OlderThan { millis } if millis <= tracker.watermarks().cut_before_millis)
+                && matches!(self.removal, Removal::OlderThan { millis } if millis <= job.tracker.watermarks().cut_before_millis)
             {
                 continue;
             }
             caught_up?;
-            if let Some((error, rollup)) = tracker.status().error.zip(schema.tables().find(|it| it.id == *id))
+            if let Some((error, rollup)) =
+                job.tracker.status().error.zip(schema.tables().find(|it| it.id == job.id))
             {
                 refuse!(
                     "the rollup {} has yet to count some rows, since {error}; correct them, or drop it",
@@ -95,11 +184,6 @@ pub fn truncate(node: &Node, table: TableId, cuts: &[Cut], removal: Removal) -> 
                 );
             }
         }
-        engine.save_rollups()?;
+        Ok(())
     }
-    engine.truncate(table, cuts)?;
-    // A rollup that was created meanwhile may have begun to fill from the rows that were cut.
-    let created = rollups().into_iter().filter(|(id, _)| known.iter().all(|(other, _)| other != id));
-    created.for_each(|(_, tracker)| tracker.mark_slice(&Slice::all()));
-    Ok(())
 }

@@ -13,11 +13,13 @@ use foldhash::{HashMap, HashSet};
 
 use super::group_query::{GroupRow, Part};
 use super::shape::Shape;
+use super::shared::{self, RoundId};
 use super::times;
 use crate::env::UnixSeconds;
 use crate::error::{Result, invalid};
 use crate::query::Context;
 use crate::query::restriction::{check_clustering, partition_key};
+use crate::query::shards;
 use crate::schema::{ColumnId, Table};
 use crate::storage::{
     Batch, Budget, Found, PartitionKey, Read, ReadStats, Row, Stamp, TimeRange, Watermarks, WriteTime,
@@ -55,17 +57,22 @@ pub struct Target {
     batch: Batch,
     row: Row,
     written: WriteTime,
+    /// Only a rollup whose groups span shards has one.
+    round: Option<RoundId>,
 }
 
 impl Target {
-    pub fn new(context: &Context, table: &Table, shape: Shape) -> Result<Self> {
+    pub fn new(context: &Context, table: &Table, shape: Shape, round: Option<RoundId>) -> Result<Self> {
+        // The rows must win over all that the table holds, even if the clock has gone back.
+        let after_newest = WriteTime(shards::newest_write(context, table.id)?.0.saturating_add(1));
         let position = |name: &String| shape.layout.columns.iter().position(|column| column.name == *name);
         let positions: Option<_> =
             table.value_columns().iter().map(|column| position(&column.name)).collect();
         Ok(Self {
             positions: positions.ok_or_else(|| invalid("its columns are not those of its query"))?,
             buckets: shape.rollup.buckets()?,
-            written: context.node.engine.overriding_write_time(table.id)?,
+            written: after_newest,
+            round,
             table: table.with_hidden_columns(),
             batch: Batch::default(),
             row: Row::default(),
@@ -75,9 +82,12 @@ impl Target {
 
     /// Logs the rows that have been collected.
     pub fn commit(&mut self, context: &Context) -> Result<()> {
-        let outcome = context.node.engine.write(&self.batch, Budget::UNLIMITED);
+        let outcome = match context.cluster().zip(self.round) {
+            Some((cluster, round)) => shared::write_rows(context, cluster, round, &self.batch),
+            None => context.engine().write(&self.batch, Budget::UNLIMITED).map(drop),
+        };
         self.batch.clear();
-        outcome.map(drop)
+        outcome
     }
 
     fn add_row(&mut self, context: &Context, partition: &PartitionKey) -> Result<()> {
@@ -156,7 +166,7 @@ impl<'a> Diff<'a> {
         };
         diff.read_stored_rows(rows)?;
         let tracks_writes = watermarks.cut_before_write.is_some();
-        if tracks_writes || engine.has_expiring_cells(diff.target.shape.source.id)? {
+        if tracks_writes || shards::has_expiring_cells(context, diff.target.shape.source.id)? {
             diff.read_ages(tracks_writes, rows)?;
         }
         Ok(diff)
@@ -292,7 +302,7 @@ fn each_row(
 ) -> Result<()> {
     let Some(slice) = times::slice(table, times) else { return Ok(()) };
     let read = Read::new(table, part.partitions(), std::slice::from_ref(&slice), context.now.seconds());
-    context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {
+    shards::read(context, None, &read, &mut ReadStats::default(), &mut |found| {
         if let Some(millis) = found.key().and_then(|key| times::of_key(table, key)) {
             take(found, millis)?;
         }

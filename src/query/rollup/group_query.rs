@@ -15,7 +15,6 @@ use crate::query::planner::Planner;
 use crate::query::select::Select;
 use crate::query::{Bound, Context, Outcome, Request};
 use crate::schema::{Schema, Table};
-use crate::storage::Budget;
 use crate::storage::{PartitionKey, Partitions, TimeRange};
 use crate::types;
 
@@ -50,18 +49,7 @@ pub fn plan(
     query: &ast::Select,
     markers: usize,
 ) -> Result<Select> {
-    let mut planner = Planner {
-        schema,
-        zone,
-        current_keyspace: Some(keyspace),
-        used_current_keyspace: false,
-        variables: vec![None; markers],
-        permissions: Vec::new(),
-        is_extension: true,
-        budget: Budget::UNLIMITED,
-        steps: Default::default(),
-    };
-    Select::plan(&mut planner, query)
+    Select::plan_whole(&mut Planner::trusting(schema, keyspace, zone, markers), query.clone())
 }
 
 pub fn marker(index: usize) -> Expr {

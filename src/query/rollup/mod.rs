@@ -9,6 +9,7 @@
 //! | `round` | takes a rollup's marks, and works through them in steps of bounded size |
 //! | `refresh` | computes the groups of one step, and narrows a failure down to the groups that cause it |
 //! | `diff` | compares the result with the stored rows, skips the frozen buckets, and writes what differs |
+//! | `shared` | the tasks by which one node works on a rollup whose groups span shards |
 //! | `shape` | checks a rollup's query, and derives the columns and key of its table |
 //! | `group_query` | runs that query on some buckets and partitions |
 //! | `times` | turns a range of times into values and slices of a column |
@@ -19,8 +20,10 @@ mod group_query;
 mod refresh;
 mod round;
 mod shape;
+mod shared;
 mod times;
 
-pub use self::cuts::{Removal, truncate};
-pub use self::round::{catch_up_rollups, work_on_rollups};
+pub use self::cuts::{AllowCut, LeadCut, MakeCut, Removal, truncate};
+pub use self::round::{CatchUp, catch_up_rollups, work_on_rollups};
 pub use self::shape::derive_table;
+pub use self::shared::{Lend, Settle, WriteRows};

@@ -11,10 +11,12 @@ use jiff::tz::TimeZone;
 use super::diff::{Diff, Target};
 use super::group_query::{GroupQuery, GroupRow, Part, marker};
 use super::shape::Shape;
+use super::shared::RoundId;
 use super::times;
 use crate::cql::ast::{self, Condition, Expr, Operator};
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::Context;
+use crate::query::shards;
 use crate::schema::Table;
 use crate::storage::{
     GroupFailure, Groups, LISTED_PARTITIONS_MAX, PartitionKey, Partitions, Read, ReadStats, TimeRange,
@@ -41,12 +43,17 @@ pub struct Refresher<'a> {
 }
 
 impl<'a> Refresher<'a> {
-    pub fn new(context: &'a Context<'a>, table: &Table, watermarks: Watermarks) -> Result<Self> {
+    pub fn new(
+        context: &'a Context<'a>,
+        table: &Table,
+        watermarks: Watermarks,
+        round: Option<RoundId>,
+    ) -> Result<Self> {
         let Some(rollup) = &table.rollup else { refuse!("{} is no rollup", table.name) };
         let zone = rollup.zone_or(&context.node.settings.timezone);
         let shape = Shape::new(context.schema, &table.keyspace, &rollup.query, &zone)?;
         let query = GroupQuery::new(context.schema, &shape.source, &zone, &shape.query, 0)?;
-        let target = Target::new(context, table, shape)?;
+        let target = Target::new(context, table, shape, round)?;
         Ok(Self { context, watermarks, zone, query, target, failures: Vec::new(), has_met_frozen: false })
     }
 
@@ -119,7 +126,7 @@ impl<'a> Refresher<'a> {
                 limit: if tokens.start() == tokens.end() { u64::MAX } else { LISTED_PARTITIONS_MAX as u64 },
                 ..Read::new(table, partitions, slices, self.context.now.seconds())
             };
-            self.context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {
+            shards::read(self.context, None, &read, &mut ReadStats::default(), &mut |found| {
                 keys.push(found.partition().clone());
                 Ok(ControlFlow::Continue(()))
             })?;
@@ -176,7 +183,7 @@ impl<'a> Refresher<'a> {
 /// Whether the same work would fail again. A write is refused with the same kind of error if the rollup has been
 /// dropped or the store has become read-only.
 fn is_lasting(context: &Context, error: &Error) -> bool {
-    let engine = &context.node.engine;
+    let engine = context.engine();
     matches!(error.kind(), ErrorKind::Invalid | ErrorKind::FunctionFailure | ErrorKind::Corrupt)
         && engine.is_writable()
         && std::ptr::eq(&*engine.schema(), context.schema)

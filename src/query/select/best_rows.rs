@@ -24,6 +24,8 @@ pub struct BestRows {
     rows: Vec<SortedRow>,
     /// Once rows have been dropped, the key of the last that stayed.
     worst_kept: Option<Key>,
+    /// Set this if rows beyond the first have been dropped before they came here.
+    pub is_incomplete: bool,
     bytes: usize,
     memory: Reservation,
 }
@@ -36,7 +38,14 @@ fn size((key, row): &SortedRow) -> usize {
 impl BestRows {
     pub fn new(keep: u64) -> Self {
         let keep = usize::try_from(keep).unwrap_or(usize::MAX);
-        Self { keep, rows: Vec::new(), worst_kept: None, bytes: 0, memory: Reservation::default() }
+        Self {
+            keep,
+            rows: Vec::new(),
+            worst_kept: None,
+            is_incomplete: false,
+            bytes: 0,
+            memory: Reservation::default(),
+        }
     }
 
     /// Whether a row whose key is these bytes, or starts with them, may be among the first.
@@ -67,7 +76,7 @@ impl BestRows {
     pub fn finish(mut self, context: &Context) -> Result<Sorted> {
         context.charge(self.rows.len() as u64)?;
         self.rows.sort_by(|a, b| a.0.cmp(&b.0));
-        let is_complete = self.worst_kept.is_none();
+        let is_complete = self.worst_kept.is_none() && !self.is_incomplete;
         if !is_complete {
             self.rows.truncate(self.keep);
         }

@@ -128,6 +128,14 @@ pub fn report(select: &Select, stats: &ReadStats, trace: &mut Trace) {
     if stats.bucket_requests > 0 {
         trace.add(format!("Archive: {}", counted(stats.bucket_requests as usize, "request")));
     }
+    for (node, part) in &stats.nodes {
+        trace.add(format!(
+            "Node {node}: {} from {}, {} scanned",
+            counted(part.blocks_read as usize, "block"),
+            counted(part.sstables_read as usize, "SSTable"),
+            counted(part.rows_scanned as usize, "row"),
+        ));
+    }
     trace.add(read_summary(stats));
 }
 

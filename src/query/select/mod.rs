@@ -20,6 +20,7 @@ mod order;
 mod output;
 mod paging;
 mod plan;
+mod sent;
 mod sort;
 mod source;
 mod tail;
@@ -28,11 +29,16 @@ use std::sync::Arc;
 
 pub use self::explain::visit_words;
 use self::group::Grouping;
+pub use self::group::PartialGroups;
 use self::nearest::Nearest;
-pub use self::tail::{TAIL_WAIT, Tail};
+pub use self::nearest::NearestRows;
+pub use self::sent::SelectTask;
+pub use self::tail::{TAIL_WAIT, Tail, TailStep};
 use super::expression::{Scope, Term};
 use super::restriction::Restrictions;
+use super::shards::Origin;
 use super::{ColumnSpecs, Context, Outcome, Page, Request, Response, Trace};
+use crate::cql::ast;
 use crate::env::UnixMicros;
 use crate::error::Result;
 use crate::schema::{ColumnId, Table};
@@ -72,6 +78,8 @@ pub struct Select {
     per_partition_limit: Option<Term>,
     limit: Option<Term>,
     offset: Option<Term>,
+    /// The innermost query has that of the whole statement, unless another node has sent it.
+    origin: Option<Origin<ast::Select>>,
 }
 
 /// Where the rows of a SELECT come from.
@@ -137,7 +145,7 @@ impl Select {
     }
 
     /// The innermost query.
-    fn base(&self) -> &Self {
+    pub(super) fn base(&self) -> &Self {
         if let RowSource::Subquery(inner) = &self.source { inner.base() } else { self }
     }
 }

@@ -11,15 +11,21 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
+use serde::{Deserialize, Serialize};
+
 use super::Select;
 use super::best_rows::{BestRows, Sorted};
+use super::sent::SelectTask;
 use super::source::RowLimits;
 use crate::cql::ast;
+use crate::error;
 use crate::error::Result;
 use crate::query::expression::{Compiler, Record, Scope, Term};
 use crate::query::function::{Scorer, Similarity};
 use crate::query::lookup::column_index;
+use crate::query::shards::{self, ReadSpec, Task};
 use crate::schema::ColumnKind;
+use crate::storage::Engine;
 use crate::storage::{AggregateInput, Filter, Found, NarrowingTest, Read, ReadStats, Test};
 use crate::types::{DataType, Key};
 
@@ -34,6 +40,14 @@ pub struct Nearest {
 }
 
 impl Nearest {
+    fn threshold(&self, scope: &Scope) -> Result<Arc<Threshold>> {
+        let target = self.target.evaluate(scope)?.required("the vector after ANN OF")?;
+        self.similarity.check(&target)?;
+        let scorer = Scorer::new(self.similarity, &target);
+        ensure!(scorer.is_finite(), "the vector after ANN OF takes no NaN and no infinity");
+        Ok(Arc::new(Threshold { scorer, vector_bytes: target.len(), worst_rank: u32::MAX.into() }))
+    }
+
     /// The column's index, if it has one, says which similarity is meant.
     pub fn plan(compiler: &mut Compiler, query: &ast::Select, is_stored: bool) -> Result<Option<Self>> {
         let (Some((name, target)), table) = (&query.nearest, compiler.table) else { return Ok(None) };
@@ -69,10 +83,35 @@ impl Nearest {
     }
 }
 
+/// The nearest rows of one shard.
+#[derive(Serialize, Deserialize)]
+pub struct NearestRows {
+    read: ReadSpec,
+    keep: u64,
+}
+
+impl Task for NearestRows {
+    const NAME: &'static str = "NearestRows";
+
+    /// Each projected row with its sort key, and whether the shard has no others.
+    type Output = (Vec<(Key, Vec<u8>)>, bool);
+}
+
+impl SelectTask for NearestRows {
+    fn run(&self, select: &Select, scope: &Scope, stats: &mut ReadStats) -> Result<Self::Output> {
+        let (nearest, engine) = (select.nearest.as_ref().ok_or_else(error::bug)?, scope.context.engine());
+        let best = select.with_sent_read(scope, &self.read, |read| {
+            select.search(engine, (read, nearest, &nearest.threshold(scope)?), scope, self.keep, stats)
+        })?;
+        best.finish(scope.context).map(|sorted| (sorted.rows, sorted.is_complete))
+    }
+}
+
 /// Passes the vectors that are no farther than the farthest of the best rows so far.
 #[derive(Debug)]
 struct Threshold {
     scorer: Scorer,
+    vector_bytes: usize,
     /// The start of that row's sort key.
     worst_rank: AtomicU32,
 }
@@ -102,12 +141,35 @@ impl Select {
         keep: u64,
         stats: &mut ReadStats,
     ) -> Result<Sorted> {
+        let (context, threshold, mut best) = (scope.context, nearest.threshold(scope)?, BestRows::new(keep));
+        self.with_read(scope, RowLimits::all(false), &mut |read| {
+            let search =
+                |engine: &Engine| self.search(engine, (read, nearest, &threshold), scope, keep, stats);
+            if let Some(all) = shards::in_one_engine(context, read, search)? {
+                best = all;
+            } else if let Some(cluster) = context.cluster() {
+                let task = NearestRows { read: ReadSpec::of(read), keep };
+                let tasks =
+                    shards::shards_of(cluster, &read.partitions).into_iter().map(|shard| (shard, &task));
+                self.scatter(scope, tasks, stats, |(rows, is_complete)| {
+                    best.is_incomplete |= !is_complete;
+                    rows.into_iter().try_for_each(|(key, row)| best.add(key, row, context))
+                })?;
+            }
+            Ok(())
+        })?;
+        best.finish(context)
+    }
+
+    fn search(
+        &self,
+        engine: &Engine,
+        (read, nearest, threshold): (&Read, &Nearest, &Arc<Threshold>),
+        scope: &Scope,
+        keep: u64,
+        stats: &mut ReadStats,
+    ) -> Result<BestRows> {
         let (context, column) = (scope.context, &self.table.columns[nearest.column]);
-        let target = nearest.target.evaluate(scope)?.required("the vector after ANN OF")?;
-        nearest.similarity.check(&target)?;
-        let scorer = Scorer::new(nearest.similarity, &target);
-        ensure!(scorer.is_finite(), "the vector after ANN OF takes no NaN and no infinity");
-        let threshold = Arc::new(Threshold { scorer, worst_rank: u32::MAX.into() });
         let best = RefCell::new(BestRows::new(keep));
         let offer = |found: Found| {
             let rank = found.single(column).and_then(|vector| threshold.rank(vector));
@@ -129,7 +191,7 @@ impl Select {
         };
         let add = |(): &mut (), input: AggregateInput| {
             let AggregateInput::Rows(batch) = input else { unreachable!("no totals were asked for") };
-            context.charge(batch.row_count() * (1 + target.len() / BYTES_PER_STEP) as u64)?;
+            context.charge(batch.row_count() * (1 + threshold.vector_bytes / BYTES_PER_STEP) as u64)?;
             batch.try_for_each(offer)
         };
         let start = || {
@@ -138,11 +200,8 @@ impl Select {
         };
         let near_enough = (column.kind == ColumnKind::Regular)
             .then(|| Filter::Test(column, Test::Narrowing(threshold.clone())));
-        self.with_read(scope, RowLimits::all(false), &mut |read| {
-            let read = Read { filter: read.filter.or(near_enough.as_ref()), ..read.clone() };
-            context.node.engine.fold(&read, None, stats, start, add)
-        })?;
-        best.into_inner().finish(context)
+        let read = Read { filter: read.filter.or(near_enough.as_ref()), ..read.clone() };
+        engine.fold(&read, None, stats, start, add).map(|()| best.into_inner())
     }
 }
 

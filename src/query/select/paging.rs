@@ -87,6 +87,7 @@ fn ticket(select: &Select, scope: &Scope, bookmark: &[u8]) -> Ticket {
         per_partition_limit,
         limit,
         offset,
+        origin: _,
     }) = level
     {
         let limits = (distinct, per_partition_limit, limit, offset);

@@ -12,11 +12,26 @@ use crate::query::expression::{Compiler, Term, label};
 use crate::query::lookup::{is_system, is_virtual};
 use crate::query::planner::Planner;
 use crate::query::restriction::Restrictions;
+use crate::query::shards::Origin;
 use crate::query::{ColumnSpec, ColumnSpecs};
 use crate::schema::{Column, ColumnId, ColumnKind, Permission, Table};
 use crate::types::{self, DataType};
 
 impl Select {
+    /// Plans a query that is no subquery.
+    pub fn plan_whole(planner: &mut Planner, query: ast::Select) -> Result<Self> {
+        let mut select = Self::plan(planner, &query)?;
+        select.keep_origin(planner.origin(query));
+        Ok(select)
+    }
+
+    fn keep_origin(&mut self, origin: Origin<ast::Select>) {
+        match &mut self.source {
+            RowSource::Subquery(inner) => inner.keep_origin(origin),
+            _ => self.origin = Some(origin),
+        }
+    }
+
     pub fn plan(planner: &mut Planner, query: &ast::Select) -> Result<Self> {
         planner.is_extension |= matches!(query.from, From::Subquery(_))
             || query.offset.is_some()
@@ -89,6 +104,7 @@ impl Select {
             )?,
             limit: None,
             offset: None,
+            origin: None,
             table: table.clone(),
         };
         if order_plan.sorts_afterwards {
@@ -134,6 +150,7 @@ impl Select {
             per_partition_limit: None,
             limit: None,
             offset: None,
+            origin: None,
         }
     }
 

@@ -11,6 +11,7 @@ use super::{Order, RowSource, SORT_ROWS_MAX, Select, paging};
 use crate::error::Result;
 use crate::query::expression::{Record, Scope};
 use crate::query::restriction::{PartitionKeys, check_not_empty};
+use crate::query::shards;
 use crate::query::{Bound, system};
 use crate::schema::{Column, ColumnId};
 use crate::storage::{
@@ -83,7 +84,7 @@ impl Select {
                 let sink = &mut |found: storage::Found| {
                     emit(Record::Stored(found, &self.table), &|| found.bookmark())
                 };
-                scope.context.node.engine.read(read, stats, sink)
+                shards::read(scope.context, Some(&self.statement(scope)), read, stats, sink)
             });
         }
         let mut to_skip = limits.offset;

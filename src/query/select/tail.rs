@@ -4,20 +4,30 @@
 //! during that read, and it may see some of them. Their rows are left out of the first page, since the second will have them.
 //!
 //! The position is the paging state. It is bound to the data directory, since a restored copy has a log of its own.
+//! In a cluster it has a position for each shard, and a page has the rows of all of them in the order of their write times.
 
 use std::collections::HashSet;
+use std::mem::take;
 use std::ops::ControlFlow::Continue;
+use std::ops::Range;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::output::{PageSink, count};
+use super::sent::SelectTask;
 use super::source::{RowLimits, RowSink};
 use super::{Order, PAGE_BYTES_MAX, RowSource, Select, explain, paging};
+use crate::cluster::{AwaitedWrite, ShardId};
 use crate::cql::ast;
 use crate::error::{Result, invalid};
 use crate::query::expression::{Record, Scope};
 use crate::query::planner::Planner;
-use crate::query::{Outcome, Page, Request, Response, Trace};
-use crate::storage::{Found, Partitions, Read, ReadStats, TailPosition, Wanted};
+use crate::query::shards::{self, ReadSpec, Task};
+use crate::query::{NextWrite, Outcome, Page, Request, Response, Trace};
+use crate::storage::{
+    self, Found, PartitionKey, Partitions, Read, ReadStats, Reservation, TailPosition, Wanted, WriteTime,
+};
 
 /// How long a page waits for a row. It is within the shortest default timeout of the usual drivers, the Java driver's 2 s.
 pub const TAIL_WAIT: Duration = Duration::from_millis(1500);
@@ -40,7 +50,7 @@ impl Tail {
         }
         planner.is_extension = true;
         let mut select =
-            Select::plan(planner, &ast::Select { limit: Some(latest.clone()), ..query.clone() })?;
+            Select::plan_whole(planner, ast::Select { limit: Some(latest.clone()), ..query.clone() })?;
         planner.rename(latest, "[tail]");
         ensure!(
             select.grouping.is_none(),
@@ -63,29 +73,16 @@ impl Tail {
             refuse!("the result of TAIL never ends, so it must be paged; set a page size");
         };
         context.require_blocking()?;
-        let (engine, host_id) = (&context.node.engine, context.node.engine.host_id());
-        let resumed = request.paging_state.map(|state| self.open(state, host_id)).transpose()?;
+        let log_id = context.cluster().map_or_else(|| context.engine().host_id(), |cluster| cluster.log_id);
+        let resumed = request.paging_state.map(|state| self.open(state, log_id)).transpose()?;
         let mut stats = ReadStats { visits: trace.is_some().then(Vec::new), ..ReadStats::default() };
-        let mut page = PageSink::new(None, &context.budget);
-        let mut outcome = None;
+        let (mut page, mut outcome) = (PageSink::new(None, &context.budget), None);
         let mut fill = |read: &Read| {
-            let mut position = match resumed {
-                Some(position) => position,
-                None => {
-                    return self
-                        .latest(scope, read, &mut stats, &mut page)
-                        .map(|start| outcome = Some((start, None)));
-                }
-            };
-            let next_write = engine.read_writes(read, &mut position, &mut stats, &mut |found| {
-                self.add(scope, found, &mut page)?;
-                Ok(match (page.data.len(), page.rows) {
-                    (PAGE_BYTES_MAX.., _) => Wanted::Nothing,
-                    (_, rows) if rows >= page_rows => Wanted::RestOfBatch,
-                    _ => Wanted::More,
-                })
-            })?;
-            outcome = Some((position, Some(next_write)));
+            let run = Run::new(select, scope, read);
+            outcome = Some(match &resumed {
+                None => (run.latest(&mut stats, &mut page)?, None),
+                Some(positions) => run.writes(positions, page_rows, &mut stats, &mut page)?,
+            });
             Ok(())
         };
         let mut can_match = false;
@@ -94,13 +91,13 @@ impl Tail {
             let nothing = Read::new(&select.table, Partitions::Listed(&[]), &[], context.expiry_time());
             fill(&Read { budget: context.budget, ..nothing })?;
         }
-        let (position, next_write) = outcome.expect("one of the two reads was done");
+        let (positions, next_write) = outcome.expect("one of the two reads was done");
         stats.rows_returned = page.rows.into();
         if let Some(trace) = trace {
             explain::report(select, &stats, trace);
         }
-        let content =
-            [&host_id[..], &position.record.to_le_bytes(), &position.changes.to_le_bytes()].concat();
+        let positions = positions.iter().flat_map(|it| [it.record, it.changes]).flat_map(u64::to_le_bytes);
+        let content = Vec::from_iter(log_id.into_iter().chain(positions));
         let (row_count, paging_state) = (page.rows, Some(paging::seal(select, 0, &content)));
         let rows =
             Outcome::Rows(Page { columns: select.columns.clone(), row_count, data: page.data, paging_state });
@@ -108,57 +105,221 @@ impl Tail {
         Ok(Response { counters: Some(stats), memory: page.memory, next_write, ..rows.into() })
     }
 
-    fn open(&self, state: &[u8], host_id: [u8; 16]) -> Result<TailPosition> {
+    fn open(&self, state: &[u8], log_id: [u8; 16]) -> Result<Vec<TailPosition>> {
         let elsewhere =
-            || invalid("the tail's position is from another data directory; start the tail again");
-        let content = paging::open(&self.0, state)?.1.strip_prefix(&host_id).ok_or_else(elsewhere)?;
-        let (record, rest) = paging::split_count(content)?;
-        Ok(TailPosition { record, changes: paging::split_count(rest)?.0 })
+            || invalid("the tail's position is from another data directory or cluster; start the tail again");
+        let content = paging::open(&self.0, state)?.1.strip_prefix(&log_id).ok_or_else(elsewhere)?;
+        let position = |bytes| {
+            let (record, rest) = paging::split_count(bytes)?;
+            Ok(TailPosition { record, changes: paging::split_count(rest)?.0 })
+        };
+        content.chunks(16).map(position).collect()
+    }
+}
+
+/// The work on one page of a tail.
+struct Run<'a> {
+    select: &'a Select,
+    scope: &'a Scope<'a>,
+    read: &'a Read<'a>,
+    /// The shards whose logs it follows. A single node counts as one.
+    shards: Vec<ShardId>,
+}
+
+impl<'a> Run<'a> {
+    fn new(select: &'a Select, scope: &'a Scope<'a>, read: &'a Read<'a>) -> Self {
+        let mut shards =
+            scope.context.cluster().map(|it| shards::shards_of(it, &read.partitions)).unwrap_or_default();
+        shards.extend(shards.is_empty().then(ShardId::default));
+        Self { select, scope, read, shards }
     }
 
-    fn add(&self, scope: &Scope, found: Found, page: &mut PageSink) -> Result<()> {
-        self.0.project(scope, Record::Stored(found, &self.0.table), page.buffer())?;
-        page.finish_row(&Vec::new, true).map(drop)
+    /// Takes a step in each shard.
+    fn step(&self, steps: impl Iterator<Item = Step>, stats: &mut ReadStats) -> Result<Vec<Stepped>> {
+        let Self { select, scope, read, .. } = *self;
+        if scope.context.cluster().is_none() {
+            return steps.take(1).map(|step| step.take(select, scope, read, stats)).collect();
+        }
+        let tasks =
+            Vec::from_iter(steps.take(self.shards.len()).map(|step| TailStep(ReadSpec::of(read), step)));
+        let mut all = Vec::new();
+        select.scatter(scope, self.shards.iter().copied().zip(&tasks), stats, |stepped| {
+            all.push(stepped);
+            Ok(())
+        })?;
+        Ok(all)
     }
 
-    /// Puts the latest rows in the page, oldest first, and returns the position from which the writes follow.
-    fn latest(
-        &self,
-        scope: &Scope,
-        read: &Read,
-        stats: &mut ReadStats,
-        page: &mut PageSink,
-    ) -> Result<TailPosition> {
-        let engine = &scope.context.node.engine;
-        let limit = count(&self.0.limit, scope, "TAIL", 0)?.unwrap_or(0);
+    /// Puts the latest rows in the page, oldest first, and returns the positions from which the writes follow.
+    fn latest(&self, stats: &mut ReadStats, page: &mut PageSink) -> Result<Vec<TailPosition>> {
+        let Self { select, scope, read, .. } = *self;
+        let limit = count(&select.limit, scope, "TAIL", 0)?.unwrap_or(0);
         ensure!(
             limit <= LATEST_ROWS_MAX,
             "TAIL starts with {LATEST_ROWS_MAX} rows at most; read more with a query"
         );
-        let start = engine.begin_tail(read)?;
-        let key_of = |found: Found| (found.partition().clone(), found.key().map(<[u8]>::to_vec));
+        let begun = self.step(std::iter::repeat(Step::Begin), &mut ReadStats::default())?;
+        let starts = Vec::from_iter(begun.iter().map(|begun| begun.position));
         let (mut newest_first, mut rows) = (PageSink::new(None, &scope.context.budget), Vec::new());
         // The rows of a table without clustering columns have no order, and so no latest.
         if limit > 0 && read.table.clustering_len > 0 && !read.slices.is_empty() {
-            engine.read(&Read { limit, ..read.clone() }, stats, &mut |found| {
+            let (statement, latest) = (select.statement(scope), Read { limit, ..read.clone() });
+            shards::read(scope.context, Some(&statement), &latest, stats, &mut |found| {
                 let offset = newest_first.data.len();
-                self.add(scope, found, &mut newest_first)?;
+                add(select, scope, found, &mut newest_first)?;
                 rows.push((key_of(found), offset..newest_first.data.len()));
                 Ok(Continue(()))
             })?;
         }
-        let (end, mut position) = (engine.sync_for_tail()?, start);
-        let mut unwritten: HashSet<_> = rows.iter().map(|(key, _)| key.clone()).collect();
-        while position < end && !unwritten.is_empty() {
-            engine.read_writes(read, &mut position, &mut ReadStats::default(), &mut |found| {
-                unwritten.remove(&key_of(found));
-                Ok(Wanted::More)
-            })?;
+        if !rows.is_empty() {
+            let since =
+                self.step(starts.iter().map(|start| Step::KeysSince(*start)), &mut ReadStats::default())?;
+            let written: HashSet<_> = since.into_iter().flat_map(|stepped| stepped.keys).collect();
+            for (_, bytes) in rows.into_iter().rev().filter(|(key, _)| !written.contains(key)) {
+                add_projected(&newest_first.data[bytes], page)?;
+            }
         }
-        for (_, bytes) in rows.iter().rev().filter(|(key, _)| unwritten.contains(key)) {
-            page.buffer().extend_from_slice(&newest_first.data[bytes.clone()]);
-            page.finish_row(&Vec::new, true).map(drop)?;
+        Ok(starts)
+    }
+
+    /// Puts the writes from these positions on in the page. Returns the next positions, and what to wait for there.
+    fn writes(
+        &self,
+        positions: &[TailPosition],
+        page_rows: u32,
+        stats: &mut ReadStats,
+        page: &mut PageSink,
+    ) -> Result<(Vec<TailPosition>, Option<NextWrite>)> {
+        if positions.len() != self.shards.len() {
+            return Err(paging::foreign_state_error());
         }
-        Ok(start)
+        let (rows, bytes) = (page_rows.div_ceil(positions.len() as u32), PAGE_BYTES_MAX / positions.len());
+        let mut all = self.step(positions.iter().map(|&from| Step::Writes { from, rows, bytes }), stats)?;
+        let positions = Vec::from_iter(all.iter().map(|stepped| stepped.position));
+        if let [only] = &mut all[..] {
+            (page.rows, page.data, page.memory) =
+                (only.rows.len() as u32, take(&mut only.data), take(&mut only.memory));
+        } else {
+            let rows = all
+                .iter()
+                .flat_map(|it| it.rows.iter().map(|(written, bytes)| (written, &it.data[bytes.clone()])));
+            let mut rows = Vec::from_iter(rows);
+            rows.sort_by_key(|(written, _)| *written);
+            rows.into_iter().try_for_each(|(_, row)| add_projected(row, page))?;
+        }
+        let table = self.read.table.id;
+        let token =
+            if let Partitions::Listed([only]) = self.read.partitions { Some(only.token()) } else { None };
+        let awaited = self.shards.iter().zip(&positions).map(|(&shard, &after)| AwaitedWrite {
+            shard,
+            table,
+            token,
+            after,
+        });
+        let next_write = match self.scope.context.cluster() {
+            None => all.pop().and_then(|only| only.next_write).map(NextWrite::Logged),
+            Some(_) => Some(NextWrite::InShards(awaited.collect())),
+        };
+        Ok((positions, next_write))
+    }
+}
+
+type RowKey = (PartitionKey, Option<Vec<u8>>);
+
+fn key_of(found: Found) -> RowKey {
+    (found.partition().clone(), found.key().map(<[u8]>::to_vec))
+}
+
+fn add(select: &Select, scope: &Scope, found: Found, page: &mut PageSink) -> Result<()> {
+    select.project(scope, Record::Stored(found, &select.table), page.buffer())?;
+    page.finish_row(&Vec::new, true).map(drop)
+}
+
+fn add_projected(row: &[u8], page: &mut PageSink) -> Result<()> {
+    page.buffer().extend_from_slice(row);
+    page.finish_row(&Vec::new, true).map(drop)
+}
+
+/// What a tail asks of one engine's log.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+enum Step {
+    /// Gives a durable position, before which reads see every write.
+    Begin,
+    /// Makes all that reads have seen durable, and gives the keys of the rows that were written from this position on.
+    KeysSince(TailPosition),
+    /// Gives about so many rows or bytes.
+    Writes { from: TailPosition, rows: u32, bytes: usize },
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Stepped {
+    position: TailPosition,
+    keys: Vec<RowKey>,
+    data: Vec<u8>,
+    /// Where each row is in `data`, with a time that keeps it in the order of the log: the newest write so far.
+    rows: Vec<(WriteTime, Range<usize>)>,
+    #[serde(skip)]
+    memory: Reservation,
+    #[serde(skip)]
+    next_write: Option<storage::NextWrite>,
+}
+
+impl Step {
+    fn take(self, select: &Select, scope: &Scope, read: &Read, stats: &mut ReadStats) -> Result<Stepped> {
+        let (engine, mut stepped) = (scope.context.engine(), Stepped::default());
+        match self {
+            Self::Begin => {
+                stepped.position = engine.begin_tail(read)?;
+                engine.sync_for_tail()?;
+            }
+            Self::KeysSince(mut position) => {
+                let end = engine.sync_for_tail()?;
+                while position < end {
+                    engine.read_writes(read, &mut position, stats, &mut |found| {
+                        stepped.keys.push(key_of(found));
+                        Ok(Wanted::More)
+                    })?;
+                }
+            }
+            Self::Writes { from: mut position, rows, bytes } => {
+                let (mut page, mut newest) = (PageSink::new(None, &scope.context.budget), WriteTime::MIN);
+                let next_write = engine.read_writes(read, &mut position, stats, &mut |found| {
+                    let start = page.data.len();
+                    add(select, scope, found, &mut page)?;
+                    newest = found.write_times().map_or(newest, |[_, own]| newest.max(own));
+                    stepped.rows.push((newest, start..page.data.len()));
+                    Ok(match (page.data.len() >= bytes, page.rows >= rows) {
+                        (true, _) => Wanted::Nothing,
+                        (_, true) => Wanted::RestOfBatch,
+                        _ => Wanted::More,
+                    })
+                })?;
+                stepped = Stepped {
+                    position,
+                    data: page.data,
+                    memory: page.memory,
+                    next_write: Some(next_write),
+                    ..stepped
+                };
+            }
+        }
+        Ok(stepped)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct TailStep(ReadSpec, Step);
+
+impl Task for TailStep {
+    const NAME: &'static str = "TailStep";
+    /// It reads only what is confirmed.
+    const NEEDS_VOUCHING: bool = false;
+
+    type Output = Stepped;
+}
+
+impl SelectTask for TailStep {
+    fn run(&self, select: &Select, scope: &Scope, stats: &mut ReadStats) -> Result<Stepped> {
+        select.with_sent_read(scope, &self.0, |read| self.1.take(select, scope, read, stats))
     }
 }

@@ -4,6 +4,7 @@
 //! add a table, define it there and add an arm to [`rows`].
 
 mod activity;
+mod cluster;
 mod estimates;
 mod node;
 mod roles;
@@ -14,18 +15,26 @@ mod views;
 
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
+use std::time::{Duration, Instant};
 
 use md5::{Digest, Md5};
+use serde::{Deserialize, Serialize};
 
 pub use self::node::{TOKEN, address};
+pub use self::rollups::RollupStatuses;
 use super::Context;
 use super::define::build_table;
 use super::lookup::is_system;
 use super::response::Values;
+use super::shards::{self, ReadSpec, shard_task};
 use crate::cql::{self, ast};
+use crate::error;
 use crate::error::Result;
 use crate::schema::{Keyspace, Schema, Table};
+use crate::storage::Budget;
 use crate::storage::{PartitionKey, Partitions, Read, Slice, clustering_key};
+
+const TRACE_WAIT: Duration = Duration::from_secs(1);
 
 /// The system keyspaces. They are not part of the stored schema.
 pub fn keyspaces() -> &'static BTreeMap<String, Keyspace> {
@@ -62,10 +71,47 @@ fn define(text: &str) -> Option<Table> {
 
 /// Builds the rows of a system table, in any order. Rows that the read does not want may be included, so the
 /// caller filters them.
-pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) -> Result<Vec<Values>> {
+pub fn rows(context: &Context, read: &Read) -> Result<Vec<Values>> {
+    let (Some(cluster), task) = (context.cluster(), || SystemRows(ReadSpec::of(read))) else {
+        return own_rows(context, read);
+    };
+    match (read.table.keyspace.as_str(), read.table.name.as_str()) {
+        ("system_views", "catalog" | "retention") => Ok(shards::in_all_shards(context, &task())?.concat()),
+        // A driver may ask any node for a trace. A node that does not answer has lost its traces, or soon will.
+        ("system_traces", _) => {
+            let mut rows = own_rows(context, read)?;
+            if rows.is_empty() || !matches!(read.partitions, Partitions::Listed([_])) {
+                context.require_blocking()?;
+                let (members, task) = (cluster.members(), task());
+                let budget = Budget { deadline: Instant::now().checked_add(TRACE_WAIT), ..context.budget };
+                for other in members.all().filter(|member| Some(member.address) != cluster.address()) {
+                    let theirs =
+                        shards::in_shards(&Context { budget, ..*context }, [(other.shards[0].0, &task)]);
+                    rows.extend(theirs.unwrap_or_default().concat());
+                }
+            }
+            Ok(rows)
+        }
+        _ => own_rows(context, read),
+    }
+}
+
+/// The rows of a system table that one shard has, or its node.
+#[derive(Serialize, Deserialize)]
+pub struct SystemRows(ReadSpec);
+
+shard_task!(SystemRows -> Vec<Values>, |Self(spec), context| {
+    let (keyspace, name) = spec.table_name();
+    let table = keyspaces().get(keyspace).and_then(|it| it.tables.get(name)).ok_or_else(error::bug)?;
+    spec.with_read_of(context, table, |read| own_rows(context, &read))
+});
+
+fn own_rows(context: &Context, Read { table, partitions, slices, .. }: &Read) -> Result<Vec<Values>> {
     let out = &mut RowBuilder { table, partitions, slices, rows: Vec::new() };
     match (table.keyspace.as_str(), table.name.as_str()) {
         ("system", "local") => node::local(context, out),
+        ("system", "peers") => cluster::peers(context, out),
+        ("system", "peers_v2") => cluster::peers_v2(context, out),
         ("system", "size_estimates" | "table_estimates") => estimates::rows(context, out)?,
         ("system", "IndexInfo") => schema::built_indexes(context, out),
         ("system_auth", _) => roles::rows(context, out),
@@ -74,10 +120,11 @@ pub fn rows(context: &Context, Read { table, partitions, slices, .. }: &Read) ->
         ("system_views", "catalog") => views::catalog(context, out),
         ("system_views", "clients") => activity::clients(context, out),
         ("system_views", "queries") => activity::queries(context, out),
-        ("system_views", "clock") => views::clock(context, out),
+        ("system_views", "clock") => views::clock(context, out)?,
         ("system_views", "retention") => views::retention(context, out),
-        ("system_views", "rollups") => rollups::rows(context, out),
+        ("system_views", "rollups") => rollups::rows(context, out)?,
         ("system_views", "settings") => node::settings(context, out),
+        ("system_views", "shards") => cluster::shards(context, out),
         ("system_views", "streams") => streams::rows(context, out),
         _ => {}
     }

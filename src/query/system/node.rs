@@ -1,11 +1,13 @@
 //! The rows of `system.local`, `system_views.settings` and the `system_traces` tables.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use md5::{Digest, Md5};
 
 use super::RowBuilder;
+use crate::cluster::{Cluster, Member};
 use crate::query::Context;
 use crate::query::trace_log::{TraceEvent, TraceSession};
 use crate::storage::Partitions;
@@ -14,7 +16,7 @@ use crate::types::{inet_to_wire, pack_elements, pack_entries, time};
 /// Clients choose their system queries by these, so they name the Cassandra whose behaviour we follow.
 pub const RELEASE_VERSION: &str = "5.0.0";
 pub const CQL_VERSION: &str = "3.4.7";
-/// The node's only token, so that it owns the whole ring.
+/// A single node's only token, so that it owns the whole ring.
 pub const TOKEN: &str = "0";
 
 pub fn address(server: Option<SocketAddr>) -> SocketAddr {
@@ -26,9 +28,25 @@ fn set_address(out: &mut RowBuilder, ip_column: &str, port_column: &str, server:
     out.set(ip_column, inet_to_wire(address.ip())).set(port_column, i32::from(address.port()).to_be_bytes());
 }
 
+/// A change of schema returns only when the other nodes have it too, so this stands for theirs as well.
+pub fn schema_version(context: &Context) -> uuid::Uuid {
+    uuid::Builder::from_md5_bytes(Md5::digest(context.schema.revision.to_be_bytes()).into()).into_uuid()
+}
+
+/// A driver takes each token for the end of a range that its node owns.
+pub fn tokens(cluster: &Cluster, member: Option<&Member>) -> Vec<u8> {
+    let shards = member.iter().flat_map(|member| &member.shards);
+    pack_elements(BTreeSet::from_iter(shards.map(|(shard, _)| cluster.ring.tokens(*shard).end().to_string())))
+}
+
 pub fn local(context: &Context, out: &mut RowBuilder) {
     let settings = &context.node.settings;
-    let version = Md5::new().chain_update(context.schema.revision.to_be_bytes());
+    let tokens = match &context.node.cluster {
+        None => pack_elements([TOKEN]),
+        Some(cluster) => {
+            tokens(cluster, cluster.members().all().find(|it| Some(it.address) == cluster.address()))
+        }
+    };
     out.add()
         .set("key", "local")
         .set("bootstrapped", "COMPLETED")
@@ -41,8 +59,8 @@ pub fn local(context: &Context, out: &mut RowBuilder) {
         .set("partitioner", "org.apache.cassandra.dht.Murmur3Partitioner")
         .set("rack", "rack1")
         .set("release_version", RELEASE_VERSION)
-        .set("schema_version", uuid::Builder::from_md5_bytes(version.finalize().into()).as_uuid())
-        .set("tokens", pack_elements([TOKEN]));
+        .set("schema_version", schema_version(context))
+        .set("tokens", tokens);
     for role in ["broadcast", "listen", "rpc"] {
         set_address(out, &format!("{role}_address"), &format!("{role}_port"), context.caller.server);
     }

@@ -7,6 +7,15 @@ use crate::query::lookup::is_virtual;
 use crate::schema::{ColumnKind, Keyspace, Property, Table};
 use crate::types::{pack_elements, pack_entries};
 
+/// Drivers spread requests over as many nodes as this says. In a cluster only one node owns a range, so they are told that.
+fn replication<'a>(context: &Context, keyspace: &'a Keyspace) -> Vec<(&'a str, &'a str)> {
+    let shown = |(name, value): (&'a String, &'a String)| {
+        let is_factor = context.node.cluster.is_some() && value.parse::<u32>().is_ok_and(|factor| factor > 1);
+        (name.as_str(), if is_factor { "1" } else { value })
+    };
+    keyspace.replication.iter().map(shown).collect()
+}
+
 pub fn rows(context: &Context, out: &mut RowBuilder) {
     for keyspace in all_keyspaces(context.schema) {
         if is_virtual(&keyspace.name) != is_virtual(&out.table.keyspace) || !out.wants(&[&keyspace.name]) {
@@ -17,7 +26,7 @@ pub fn rows(context: &Context, out: &mut RowBuilder) {
                 out.add()
                     .set("keyspace_name", &keyspace.name)
                     .set("durable_writes", [keyspace.durable_writes.into()])
-                    .set("replication", pack_entries(&keyspace.replication));
+                    .set("replication", pack_entries(replication(context, keyspace)));
                 continue;
             }
             "types" => {

@@ -165,6 +165,12 @@ CREATE TABLE system_views.clock (
     wall_clock timestamp PRIMARY KEY, horizon timestamp, horizon_lag_seconds bigint, clock_behind_seconds bigint)
 WITH comment = 'the server''s clock, and the horizon up to which expired data is removed';
 
+CREATE TABLE system_views.shards (
+    cluster text, shard int, first_token bigint, last_token bigint, owner text, state text, epoch bigint,
+    unconfirmed_bytes bigint, unpublished_bytes bigint, publication_age_seconds bigint,
+    PRIMARY KEY (cluster, shard))
+WITH comment = 'the owner of each shard of a cluster, and what Kafka and the bucket lack of it';
+
 CREATE TABLE system_views.streams (
     stream text PRIMARY KEY, topic text, keyspace_name text, table_name text, lag bigint,
     partition_lag frozen<map<int, bigint>>, events bigint, dead_letters bigint, error text)

@@ -4,7 +4,9 @@
 
 use super::RowBuilder;
 use crate::env::UnixSeconds;
+use crate::error::Result;
 use crate::query::Context;
+use crate::query::shards;
 use crate::schema::{Permission, Table};
 use crate::storage::SstableInfo;
 
@@ -49,13 +51,13 @@ fn add_sstable(context: &Context, table: &Table, info: &SstableInfo, out: &mut R
 
 pub fn catalog(context: &Context, out: &mut RowBuilder) {
     for table in visible(context, out) {
-        context.node.engine.catalog(table.id).iter().for_each(|info| add_sstable(context, table, info, out));
+        context.engine().catalog(table.id).iter().for_each(|info| add_sstable(context, table, info, out));
     }
 }
 
 pub fn retention(context: &Context, out: &mut RowBuilder) {
     for table in visible(context, out) {
-        for info in context.node.engine.retention(table.id) {
+        for info in context.engine().retention(table.id) {
             add_sstable(context, table, &info.sstable, out);
             out.set("expired_bytes", info.expired_bytes.to_be_bytes())
                 .set_some("due_at", info.due_at.map(timestamp))
@@ -64,11 +66,12 @@ pub fn retention(context: &Context, out: &mut RowBuilder) {
     }
 }
 
-pub fn clock(context: &Context, out: &mut RowBuilder) {
-    let clocks = context.node.engine.clocks();
+pub fn clock(context: &Context, out: &mut RowBuilder) -> Result<()> {
+    let clocks = shards::clocks(context)?;
     out.add()
         .set("wall_clock", (clocks.wall.0 / 1000).to_be_bytes())
         .set("horizon", (clocks.horizon.0 / 1000).to_be_bytes())
         .set("horizon_lag_seconds", clocks.lag().as_secs().to_be_bytes())
         .set("clock_behind_seconds", clocks.wall_behind().as_secs().to_be_bytes());
+    Ok(())
 }

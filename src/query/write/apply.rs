@@ -12,6 +12,7 @@ use crate::env::UnixMicros;
 use crate::error::{self, Result};
 use crate::query::expression::{Datum, Scope, Term};
 use crate::query::restriction::{PartitionKeys, check_product};
+use crate::query::shards;
 use crate::query::{Context, Outcome, Response};
 use crate::schema::{ColumnId, RetentionClock, TTL_SECONDS_MAX};
 use crate::storage::{
@@ -43,16 +44,28 @@ enum BatchTime<'a> {
     Fixed(&'a FutureCells),
 }
 
-/// Applies all the writes or none. `timestamp` is the write time for those that have no USING TIMESTAMP.
-pub fn execute(writes: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: bool) -> Result<Response> {
-    let Some((_, Scope { context, .. })) = writes.first() else { return Ok(Outcome::Void.into()) };
-    let engine = &context.node.engine;
-    let default_time =
-        timestamp.map(|given| driver_time(context, writes, given)).map_or_else(OnceCell::new, OnceCell::from);
-    if !writes.iter().any(|(write, _)| write.reads) {
-        return commit(context, writes, &[], BatchTime::Default(&default_time), Outcome::Void, None)
-            .map(|done| done.expect("it has no claim to lose"));
-    }
+/// Applies writes without a lock, as one batch. `timestamp` is the write time for those that have no USING TIMESTAMP.
+#[inline]
+pub fn execute_unlocked(
+    writes: &[(&Write, Scope)],
+    keys: &[PartitionKeys],
+    timestamp: Option<i64>,
+    is_atomic: bool,
+) -> Result<Response> {
+    let (context, time) = (writes[0].1.context, default_time(writes, timestamp));
+    commit(context, writes, keys, BatchTime::Default(&time), (Outcome::Void, is_atomic), None)
+        .map(|done| done.expect("it has no claim to lose"))
+}
+
+#[inline]
+fn default_time(writes: &[(&Write, Scope)], timestamp: Option<i64>) -> OnceCell<WriteTime> {
+    timestamp
+        .map(|given| driver_time(writes[0].1.context, writes, given))
+        .map_or_else(OnceCell::new, OnceCell::from)
+}
+
+/// The partitions of each write.
+pub fn partition_keys(writes: &[(&Write, Scope)]) -> Result<Vec<PartitionKeys>> {
     // A key such as `uuid()` differs each time it is evaluated, so the keys that are locked are kept for the
     // write.
     let (mut count, mut bytes) = (0, 0);
@@ -62,20 +75,40 @@ pub fn execute(writes: &[(&Write, Scope)], timestamp: Option<i64>, is_batch: boo
         bytes += keys.iter().map(|key| key.bytes().len()).sum::<usize>();
         check_size(bytes, count).map(|()| keys)
     };
-    let keys = writes.iter().map(keys).collect::<Result<Vec<_>>>()?;
-    if !(context.budget.may_fetch && engine.has_archive()) {
-        return read_and_write(writes, &keys, &default_time, is_batch, false)
+    writes.iter().map(keys).collect()
+}
+
+/// Finds the errors of writes without a condition that do not depend on what is stored. It writes nothing.
+pub fn rehearse(writes: &[(&Write, Scope)], keys: &[PartitionKeys]) -> Result<()> {
+    let (mut scratch, mut totals, time) = (Scratch::default(), CounterTotals::new(), OnceCell::new());
+    writes.iter().zip(keys).try_for_each(|((write, scope), keys)| {
+        write.with_scope(scope, |scope| {
+            write.add_to_batch(scope, keys, BatchTime::Default(&time), &mut totals, &mut scratch)
+        })
+    })
+}
+
+/// Applies all the writes or none, while it holds the locks of their partitions. Those must be in one engine.
+pub fn execute_locked(
+    writes: &[(&Write, Scope)],
+    keys: &[PartitionKeys],
+    timestamp: Option<i64>,
+    is_batch: bool,
+) -> Result<Response> {
+    let (context, default_time) = (writes[0].1.context, default_time(writes, timestamp));
+    if !(context.budget.may_fetch && context.engine().has_archive()) {
+        return read_and_write(writes, keys, &default_time, is_batch, false)
             .map(|done| done.expect("it held its locks"));
     }
     // No lock is held during a read from the bucket. What that fetches is cached, so the next try may need none.
-    let local = Context { budget: Budget { may_fetch: false, ..context.budget }, ..**context };
+    let local = Context { budget: Budget { may_fetch: false, ..context.budget }, ..*context };
     let local_writes: Vec<_> =
         writes.iter().map(|(write, scope)| (*write, Scope { context: &local, ..*scope })).collect();
     loop {
         let time = if timestamp.is_some() { default_time.clone() } else { OnceCell::new() };
-        let done = match read_and_write(&local_writes, &keys, &time.clone(), is_batch, false) {
+        let done = match read_and_write(&local_writes, keys, &time.clone(), is_batch, false) {
             Err(failure) if error::is_would_block(&failure) => {
-                read_and_write(writes, &keys, &time, is_batch, true)
+                read_and_write(writes, keys, &time, is_batch, true)
             }
             done => done,
         };
@@ -98,12 +131,19 @@ fn read_and_write(
     let context = writes[0].1.context;
     let partitions =
         writes.iter().zip(keys).flat_map(|((write, _), keys)| keys.iter().map(|key| (write.table.id, key)));
-    let mut claim = context.node.engine.lock(partitions, context.budget)?;
+    let mut claim = context.engine().lock(partitions, context.budget)?;
     if lets_go {
         claim.let_go();
     }
     if writes.iter().all(|(write, _)| write.if_clause.is_none()) {
-        return commit(context, writes, keys, BatchTime::Default(default_time), Outcome::Void, Some(claim));
+        return commit(
+            context,
+            writes,
+            keys,
+            BatchTime::Default(default_time),
+            (Outcome::Void, true),
+            Some(claim),
+        );
     }
     ensure!(
         writes.iter().all(|(write, _)| write.names_one_row()),
@@ -117,7 +157,7 @@ fn read_and_write(
     // A write whose condition fails commits an empty batch. It must wait for the log too, since the row that
     // it shows may not be durable yet.
     let applied = if checked.holds { writes } else { &[] };
-    commit(context, applied, keys, BatchTime::Fixed(&checked.future), checked.outcome, Some(claim))
+    commit(context, applied, keys, BatchTime::Fixed(&checked.future), (checked.outcome, true), Some(claim))
 }
 
 /// The write time for a timestamp that the driver sent, which is nearly always that timestamp.
@@ -147,7 +187,7 @@ fn commit(
     writes: &[(&Write, Scope)],
     keys: &[PartitionKeys],
     time: BatchTime,
-    outcome: Outcome,
+    (outcome, is_atomic): (Outcome, bool),
     mut claim: Option<Claim>,
 ) -> Result<Option<Response>> {
     debug_assert!(keys.is_empty() || writes.len() <= keys.len(), "every locked write must keep its keys");
@@ -166,14 +206,14 @@ fn commit(
                 ),
             })
         });
-        let log_position = filled.and_then(|()| {
+        let receipt = filled.and_then(|()| {
             let is_current = claim.as_mut().is_none_or(Claim::confirm);
-            is_current.then(|| context.node.engine.write(&scratch.batch, context.budget)).transpose()
+            is_current.then(|| shards::write(context, &scratch.batch, is_atomic, context.budget)).transpose()
         });
-        if scratch.batch.bytes().len() > SCRATCH_BYTES_KEPT || log_position.is_err() {
+        if scratch.batch.bytes().len() > SCRATCH_BYTES_KEPT || receipt.is_err() {
             *scratch = Scratch::default();
         }
-        Ok(log_position?.map(|position| Response { log_position: Some(position), ..outcome.into() }))
+        Ok(receipt?.map(|receipt| Response { receipt: Some(receipt), ..outcome.into() }))
     })
 }
 

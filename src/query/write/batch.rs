@@ -1,5 +1,5 @@
-//! BEGIN BATCH. Every batch is one record in the commit log, so logged and unlogged batches are equally
-//! atomic.
+//! BEGIN BATCH. A batch is one record in an engine's log, so on a single node every batch is atomic. One that spans
+//! shards is so only if it is logged.
 
 use super::{Write, execute};
 use crate::cql::{BatchKind, ast};
@@ -14,14 +14,15 @@ const STATEMENTS_MAX: usize = u16::MAX as usize;
 
 pub struct Batch {
     pub writes: Vec<Write>,
+    kind: BatchKind,
     timestamp: Option<Term>,
 }
 
 impl Batch {
-    pub fn plan(planner: &mut Planner, batch: &ast::Batch) -> Result<Self> {
+    pub fn plan(planner: &mut Planner, batch: ast::Batch) -> Result<Self> {
         ensure!(batch.writes.len() <= STATEMENTS_MAX, "a batch takes {STATEMENTS_MAX} statements at most");
         let writes =
-            batch.writes.iter().map(|write| Write::plan(planner, write)).collect::<Result<Vec<_>>>()?;
+            batch.writes.into_iter().map(|write| Write::plan(planner, write)).collect::<Result<Vec<_>>>()?;
         Self::check(batch.kind, writes.iter())?;
         ensure!(batch.using.ttl.is_none(), "a batch has no TTL of its own; give it to each statement");
         let is_timed = |write: &Write| {
@@ -38,7 +39,7 @@ impl Batch {
             DataType::BigInt,
             "[timestamp]",
         )?;
-        Ok(Self { writes, timestamp })
+        Ok(Self { writes, kind: batch.kind, timestamp })
     }
 
     /// Refuses writes that may not share a batch.
@@ -64,6 +65,6 @@ impl Batch {
     pub fn run(&self, scope: &Scope, default_timestamp: Option<i64>) -> Result<Response> {
         let timestamp = super::apply::timestamp(&self.timestamp, scope)?.or(default_timestamp);
         let writes: Vec<_> = self.writes.iter().map(|write| (write, *scope)).collect();
-        execute(&writes, timestamp, true)
+        execute(&writes, timestamp, Some(self.kind))
     }
 }

@@ -6,6 +6,7 @@ use super::Inserts;
 use crate::error::Result;
 use crate::query::lookup::check_not_system;
 use crate::query::planner::find_table;
+use crate::query::shards;
 use crate::query::{Bound, Context, Outcome, Response};
 use crate::schema::{Permission, Table};
 use crate::storage::{Budget, Reservation, WriteTime};
@@ -68,7 +69,7 @@ impl<'a> BulkInsert<'a> {
     }
 
     pub fn commit(self) -> Result<Response> {
-        let log_position = self.context.node.engine.write(&self.inserts.batch, self.context.budget)?;
-        Ok(Response { log_position: Some(log_position), ..Outcome::Void.into() })
+        let receipt = shards::write(self.context, &self.inserts.batch, true, self.context.budget)?;
+        Ok(Response { receipt: Some(receipt), ..Outcome::Void.into() })
     }
 }

@@ -66,7 +66,7 @@ impl FutureCells {
     ) -> Result<()> {
         let read =
             Read { budget: context.budget, ..Read::new(table, Partitions::ALL, &[], context.expiry_time()) };
-        let row = context.node.engine.tombstones_since(&read, partition, key, self.time)?;
+        let row = context.engine().tombstones_since(&read, partition, key, self.time)?;
         self.tombstones.extend(row.has_cells().then(|| (key.into(), row)));
         Ok(())
     }

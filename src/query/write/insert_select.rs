@@ -14,8 +14,9 @@ use crate::query::planner::Planner;
 use crate::query::select::Select;
 use crate::query::typing::is_assignable;
 use crate::query::{Bound, Context, Outcome, Request, Response};
+use crate::query::{Receipt, shards};
 use crate::schema::{Permission, Table};
-use crate::storage::{Batch, Budget, Delay, LogPosition, WriteTime};
+use crate::storage::{Batch, Budget, Delay, WriteTime};
 use crate::types::{self, DataType};
 
 const PAGE_ROWS: u32 = 5000;
@@ -32,7 +33,9 @@ pub struct InsertSelect {
 #[derive(Default)]
 struct Progress {
     rows: u64,
-    log_position: Option<LogPosition>,
+    /// Whether some shards may have their part of a further page.
+    is_in_doubt: bool,
+    receipt: Option<Receipt>,
 }
 
 impl InsertSelect {
@@ -45,7 +48,7 @@ impl InsertSelect {
         ensure!(write.if_clause == ast::IfClause::None, "INSERT … SELECT takes no IF NOT EXISTS");
         let table = planner.table(&write.table, Permission::Modify)?;
         planner.is_extension = true;
-        let select = Select::plan(planner, &with_typed_constants(query, names, &table))?;
+        let select = Select::plan_whole(planner, with_typed_constants(query, names, &table))?;
         let specs = &select.columns.specs;
         let selected: Vec<_> = specs.iter().map(|spec| spec.name.clone()).collect();
         let names = if names.is_empty() { &selected } else { names };
@@ -84,7 +87,7 @@ impl InsertSelect {
         self.write.check_replicas(context, request)?;
         // A request that would wait is run again from its start, which must not happen once rows have been written.
         context.require_blocking()?;
-        if !context.budget.may_fetch && engine.has_archive() {
+        if !context.budget.may_fetch && (engine.has_archive() || context.cluster().is_some()) {
             return Err(error::would_block());
         }
         context.budget.step_aside(Delay::Work)?;
@@ -92,20 +95,28 @@ impl InsertSelect {
         engine.write(&Batch::default(), context.budget)?;
         let mut progress = Progress::default();
         match self.copy(scope, request, &mut progress) {
-            Ok(()) => Ok(Response { log_position: progress.log_position, ..Outcome::Void.into() }),
-            Err(failure) => Err(with_progress(context, &failure, &progress)),
+            Ok(()) => Ok(Response { receipt: progress.receipt, ..Outcome::Void.into() }),
+            Err(failure) => Err(with_progress(context, &failure, progress)),
         }
     }
 
     fn copy(&self, scope: &Scope, request: &Request, progress: &mut Progress) -> Result<()> {
         let (node, engine) = (scope.context.node, &scope.context.node.engine);
         // The time limit is for a page that a client waits for. Like a cut, this takes as long as its table is large.
-        let context = Context { budget: Budget { deadline: None, ..scope.context.budget }, ..*scope.context };
+        let context = scope.context.without_deadline();
         let written = request.timestamp.map_or_else(|| context.next_write_time(), WriteTime);
         let for_one_step =
             || Budget { deadline: Instant::now().checked_add(node.settings.query_timeout), ..context.budget };
         let mut log = |batch: &Batch, rows: u32| {
-            progress.log_position = Some(engine.write(batch, for_one_step())?);
+            match shards::write(&context, batch, false, for_one_step())? {
+                // Unlike a position in the log, it does not stand for the batches before it.
+                receipt @ Receipt::Replicating(_) => {
+                    progress.is_in_doubt = true;
+                    node.wait(receipt)?;
+                    progress.is_in_doubt = false;
+                }
+                receipt => progress.receipt = Some(receipt),
+            }
             progress.rows += u64::from(rows);
             Result::<()>::Ok(())
         };
@@ -113,8 +124,10 @@ impl InsertSelect {
         loop {
             context.budget.check()?;
             // Only this page starts again if it must wait for memory, and it holds none meanwhile.
-            let next = || self.next_batch(&Scope { context: &context, ..*scope }, state.as_deref(), written);
-            let (batch, rows, next_state) = for_one_step().waiting_for_memory(next)?;
+            let mut next =
+                || self.next_batch(&Scope { context: &context, ..*scope }, state.as_deref(), written);
+            let (batch, rows, next_state) =
+                for_one_step().waiting_for_memory(|| context.waiting_for_owners(&mut next))?;
             if self.reads_target {
                 spool.push(batch)?;
                 spooled_rows.push(rows);
@@ -167,11 +180,20 @@ fn with_typed_constants(query: &ast::Select, names: &[String], table: &Table) ->
 }
 
 /// Adds to an error what the statement has written. It first makes that durable, so that the message stays true.
-fn with_progress(context: &Context, failure: &Error, progress: &Progress) -> Error {
-    let outcome = match (progress.rows, progress.log_position.map(|end| context.node.engine.wait(end))) {
+fn with_progress(context: &Context, failure: &Error, progress: Progress) -> Error {
+    let outcome = match (progress.rows, progress.receipt.map(|receipt| context.node.wait(receipt))) {
+        (rows, _) if progress.is_in_doubt => {
+            format!("the first {rows} rows were written, and up to {PAGE_ROWS} more may have been")
+        }
         (0, _) => "no row was written".to_owned(),
         (rows, Some(Err(_))) => format!("up to {rows} rows may have been written before that"),
         (rows, _) => format!("the first {rows} rows were written before that, and they stay"),
     };
-    error::detailed(failure.kind(), format_args!("{failure}; {outcome}"), error::detail(failure).clone())
+    // Drivers take Unavailable to mean that nothing was written.
+    let kind = Some(failure.kind()).filter(|kind| *kind != ErrorKind::Unavailable || progress.rows == 0);
+    error::detailed(
+        kind.unwrap_or(ErrorKind::Timeout),
+        format_args!("{failure}; {outcome}"),
+        error::detail(failure).clone(),
+    )
 }

@@ -4,7 +4,8 @@
 //! runs it, by turning the edits into cells and handing them to the engine as one atomic batch.
 //!
 //! Most writes read nothing and lock no partition. Conditions (`cas`), counters and some list operations
-//! depend on what is stored, so they hold their partitions' locks from the read to the write.
+//! depend on what is stored, so they hold their partitions' locks from the read to the write. In a cluster, `owners` has them
+//! run where those partitions are.
 
 mod apply;
 mod batch;
@@ -16,22 +17,25 @@ mod future;
 mod insert_select;
 mod inserts;
 mod json;
+mod owners;
 mod plan;
 mod read;
 mod target;
 
 use std::sync::Arc;
 
-pub use self::apply::execute;
 pub use self::batch::Batch;
 pub use self::bulk::BulkInsert;
 use self::condition::IfClause;
 use self::edit::Edit;
 pub use self::insert_select::InsertSelect;
 pub use self::inserts::Inserts;
+pub use self::owners::{Execute, execute};
 use super::expression::Term;
 use super::restriction::Restrictions;
+use super::shards::Origin;
 use super::{Context, Request};
+use crate::cql::ast;
 use crate::error::Result;
 use crate::schema::Table;
 
@@ -59,6 +63,8 @@ pub struct Write {
     json: Option<json::JsonDocument>,
     /// Whether the write depends on what is stored, and so must lock its partitions.
     reads: bool,
+    /// The insert of an INSERT … SELECT has none.
+    origin: Option<Origin<ast::Write>>,
 }
 
 impl Write {

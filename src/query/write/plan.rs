@@ -16,7 +16,8 @@ use crate::schema::{Column, Permission, Table};
 use crate::types::DataType;
 
 impl Write {
-    pub fn plan(planner: &mut Planner, write: &ast::Write) -> Result<Self> {
+    pub fn plan(planner: &mut Planner, statement: ast::Write) -> Result<Self> {
+        let write = &statement;
         let table = planner.table(&write.table, Permission::Modify)?;
         if write.if_clause != ast::IfClause::None {
             // A condition that fails shows the stored row, so the caller needs SELECT too.
@@ -51,7 +52,8 @@ impl Write {
             }
         };
         let if_clause = IfClause::plan(compiler, &write.if_clause)?;
-        Ok(Self { json, ..Self::assemble(compiler, &table, kind, parts, if_clause, &write.using)? })
+        let planned = Self::assemble(compiler, &table, kind, parts, if_clause, &write.using)?;
+        Ok(Self { json, origin: Some(planner.origin(statement)), ..planned })
     }
 
     /// Plans an INSERT of these terms, each given with the position of its column.
@@ -90,6 +92,7 @@ impl Write {
             timestamp: compiler.optional(using.timestamp.as_ref(), DataType::BigInt, "[timestamp]")?,
             if_clause,
             json: None,
+            origin: None,
             reads,
             table: table.clone(),
         };

@@ -5,6 +5,7 @@ use std::ops::ControlFlow::{Break, Continue};
 
 use crate::error::Result;
 use crate::query::Context;
+use crate::query::shards;
 use crate::schema::Table;
 use crate::storage::{Found, PartitionKey, Partitions, Read, ReadStats, Slice};
 
@@ -38,7 +39,7 @@ pub fn read_until<T>(
         ..Read::new(table, partitions, &slices, context.expiry_time())
     };
     let mut seen = None;
-    context.node.engine.read(&read, &mut ReadStats::default(), &mut |found| {
+    shards::read(context, None, &read, &mut ReadStats::default(), &mut |found| {
         seen = look(found);
         Ok(if seen.is_some() { Break(()) } else { Continue(()) })
     })?;

@@ -15,8 +15,9 @@ use crate::server::pool::Admission;
 use crate::server::runner::Runner;
 use crate::server::state::{Notice, Start};
 use crate::server::threads::lower_priority;
+use crate::session::NextWrite;
 use crate::session::TAIL_WAIT;
-use crate::storage::{Allowance, Budget, NextWrite, Pace, Reservation};
+use crate::storage::{Allowance, Budget, Pace, Reservation};
 
 /// A request of this size is long from its start, since its bytes are copied in steps that cannot give way.
 const LONG_FRAME_BYTES: usize = 2 << 20;
@@ -95,7 +96,7 @@ impl Deferred {
         let due = self.waited.as_ref().map_or_else(|| Instant::now() + TAIL_WAIT, |(_, due)| *due);
         let (runner, notifier) = (self.runner.clone(), self.notifier.clone());
         let _ = notifier.send(Notice::Waiting);
-        let written = timeout_at(due.into(), runner.server.store.engine().next_write(&next_write)).await;
+        let written = timeout_at(due.into(), runner.server.store.next_write(&next_write)).await;
         self.waited = Some((paging_state, due));
         self.call.is_due = !matches!(written, Ok(Ok(()))) || Instant::now() >= due;
         self.call.stopwatch = Stopwatch::start(runner.metrics());

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::inbound::SMALL_FRAME_BYTES;
 use crate::error::{self, ErrorKind, Result};
+use crate::protocol::EventKind;
 use crate::protocol::{Command, Compression, Header, Link};
 use crate::server::runner::Runner;
 use crate::session::Driver;
@@ -114,15 +115,14 @@ impl Handshake {
                 return Credentials::parse(token).map(Step::LogIn);
             }
             (Phase::Ready, Command::Register(events)) => {
-                let known = ["SCHEMA_CHANGE", "STATUS_CHANGE", "TOPOLOGY_CHANGE"];
-                if let Some(unknown) = events.iter().find(|event| !known.contains(event)) {
-                    return Err(error::protocol(format_args!(
-                        "there is no kind of event called {unknown:?}"
-                    )));
-                }
-                if events.contains(&"SCHEMA_CHANGE") {
-                    runner.server.listen_for_schema_changes(runner.connection_id);
-                }
+                let known = |name: &&str| {
+                    let kind = EventKind::ALL.into_iter().find(|kind| kind.name() == *name);
+                    kind.ok_or_else(|| {
+                        error::protocol(format_args!("there is no kind of event called {name:?}"))
+                    })
+                };
+                let kinds = events.iter().map(known).collect::<Result<Vec<_>>>()?;
+                kinds.into_iter().for_each(|kind| runner.server.listen_for(kind, runner.connection_id));
                 self.link.write_ready(out, stream);
             }
             (Phase::New, _) => return Err(error::protocol("send STARTUP first")),

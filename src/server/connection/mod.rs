@@ -38,6 +38,8 @@ use crate::storage::BufferCharge;
 
 const MAX_UNSENT_BYTES: usize = 256 << 10;
 const MAX_DEFERRED_BYTES: usize = 1 << 20;
+/// What the writes that are on their way to other shards may hold.
+const MAX_ROUTED_BYTES: usize = 4 << 20;
 /// A connection with so many requests waiting for the pool sends them by [`Lane::Busy`].
 const BACKLOG_REQUESTS: usize = 8;
 /// Buffers are counted in steps of this size, so that a busy connection seldom changes the shared count.
@@ -253,6 +255,7 @@ impl Connection {
         while self.has_room_for_answers()
             && self.in_flight() < self.limits.requests_in_flight
             && self.deferred_bytes < MAX_DEFERRED_BYTES
+            && self.unsynced.routed_bytes() < MAX_ROUTED_BYTES
         {
             let backlog = self.deferred.len();
             match self.inbound.next(self.handshake.max_body_bytes(self.limits.frame_bytes)) {
@@ -322,8 +325,8 @@ impl Connection {
         match completion {
             Completion::Answered => {}
             Completion::Awaits(_) => unreachable!("a tail runs only on the pool"),
-            Completion::AnsweredAfter(log_position) => {
-                self.unsynced.hold(log_position, header.stream, &out[start..], stopwatch);
+            Completion::AnsweredAfter(receipt) => {
+                self.unsynced.hold(receipt, header.stream, &out[start..], stopwatch);
                 out.truncate(start);
             }
             Completion::MovesTo(lane) => {
@@ -365,8 +368,8 @@ impl Connection {
             Notice::Finished(call, completion, answer, _charge) => {
                 self.on_pool -= 1;
                 match completion {
-                    Completion::AnsweredAfter(log_position) => {
-                        self.unsynced.hold(log_position, call.stream, &answer, call.stopwatch)
+                    Completion::AnsweredAfter(receipt) => {
+                        self.unsynced.hold(receipt, call.stream, &answer, call.stopwatch)
                     }
                     _ if self.out.is_empty() && answer.len() > self.out.capacity() => self.out = answer,
                     _ => self.out.extend_from_slice(&answer),
@@ -378,7 +381,7 @@ impl Connection {
                 self.waiting -= 1;
                 self.deferred.push_back((start, 0));
             }
-            Notice::SchemaChanged(change) => self.handshake.link.write_event(&mut self.out, &change),
+            Notice::Event(event) => self.handshake.link.write_event(&mut self.out, &event),
             Notice::Drain => self.closing = true,
         }
     }

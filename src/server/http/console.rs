@@ -26,6 +26,7 @@ pub fn routes() -> Router<Arc<ServerState>> {
         "main.js",
         "results.js",
         "rows.js",
+        "shards.js",
         "sstables.js",
         "tables.js",
         "uplot/uPlot.iife.min.js",

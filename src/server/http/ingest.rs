@@ -43,7 +43,7 @@ pub async fn answer(
     if let Err(missing) = crate::query::find_table(&engine.schema(), &keyspace, &table) {
         return Err(Failure::new(StatusCode::NOT_FOUND, "not_found", missing));
     }
-    if engine.is_behind() {
+    if server.store.is_behind() {
         let message = "unflushed writes fill memtable_size; try again shortly, or write more slowly";
         return Err(error::new(ErrorKind::Overloaded, message).into());
     }
@@ -61,13 +61,13 @@ pub async fn answer(
         };
         match session.insert(&keyspace, &table, &request, fill) {
             Err(_) if is_too_large.get() => Ok(None),
-            written => written.map(|response| inserted.take().zip(Some(response.log_position))),
+            written => written.map(|response| inserted.take().zip(Some(response.receipt))),
         }
     };
     let written = client.run(lane, write).await?;
-    let (inserted, log_position) = written.ok_or_else(|| body::too_large(&server, "once decompressed"))?;
-    if let Some(log_position) = log_position {
-        engine.durable(log_position).await?;
+    let (inserted, receipt) = written.ok_or_else(|| body::too_large(&server, "once decompressed"))?;
+    if let Some(receipt) = receipt {
+        server.store.durable(receipt).await?;
     }
     let mut answer = json!({"written": inserted.rows});
     if !inserted.remarks.is_empty() {

@@ -78,19 +78,16 @@ impl Pages {
                     body::send(&memory, text, prepared.only_reads())?,
                     response.paging_state().map(Vec::from),
                 );
-                Ok(Ok((prepared, bytes, state, response.log_position, response.next_write.take())))
+                Ok(Ok((prepared, bytes, state, response.receipt.take(), response.next_write.take())))
             };
-            let (prepared, bytes, state, log_position, next_write) =
-                self.client.run(Lane::Pool, run).await??;
+            let (prepared, bytes, state, receipt, next_write) = self.client.run(Lane::Pool, run).await??;
             (self.prepared, self.paging_state) = (Some(prepared), state);
-            let engine = server.store.engine();
-            if let Some(log_position) = log_position {
-                engine.durable(log_position).await?;
+            let store = &server.store;
+            if let Some(receipt) = receipt {
+                store.durable(receipt).await?;
             }
             match next_write.filter(|_| Instant::now() < due) {
-                Some(next_write) => {
-                    timeout_at(due, engine.next_write(&next_write)).await.unwrap_or(Ok(()))?
-                }
+                Some(next_write) => timeout_at(due, store.next_write(&next_write)).await.unwrap_or(Ok(()))?,
                 None => {
                     self.is_first = false;
                     return Ok(bytes);

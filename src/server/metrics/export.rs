@@ -13,6 +13,7 @@ use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
 use super::{BUCKETS, CAUSES, Histogram, KINDS, Metrics, Shard};
+use crate::cluster::{ClusterMetrics, ShardStatus};
 use crate::query::StreamStatus;
 use crate::storage::{EngineMetrics, MemoryUse};
 
@@ -21,6 +22,7 @@ impl Metrics {
         &self,
         connections: usize,
         (engine, memory): (&EngineMetrics, MemoryUse),
+        cluster: Option<&ClusterMetrics>,
         streams: &[StreamStatus],
     ) -> Result<String, fmt::Error> {
         let mut registry = Registry::with_prefix("lastn");
@@ -36,6 +38,7 @@ impl Metrics {
         ] {
             registry.register(name, help, ConstGauge::new(value as u64));
         }
+        cluster.inspect(|cluster| register_cluster(&mut registry, cluster));
         if !streams.is_empty() {
             register_streams(&mut registry, streams);
         }
@@ -119,6 +122,30 @@ fn register_engine(registry: &mut Registry, engine: &EngineMetrics) {
     counters
         .into_iter()
         .for_each(|(name, value, help)| registry.register(name, help, ConstCounter::new(value)));
+}
+
+fn register_cluster(registry: &mut Registry, cluster: &ClusterMetrics) {
+    registry.register("cluster_nodes", "Nodes that own a shard", ConstGauge::new(cluster.nodes as u64));
+    registry.register(
+        "unowned_shards",
+        "Shards that no node has",
+        ConstGauge::new(cluster.unowned_shards as u64),
+    );
+    let mut register = |name, help, value: fn(&ShardStatus) -> u64| {
+        let family = Family::<_, Gauge>::default();
+        for shard in &cluster.own_shards {
+            family.get_or_create(&[("shard", shard.id.0)]).set(value(shard) as i64);
+        }
+        registry.register(name, help, family);
+    };
+    register("shard_serving", "For each shard of this node, 1 while it takes requests", |it| {
+        it.is_serving.into()
+    });
+    register("shard_unconfirmed_bytes", "Writes that Kafka has not confirmed", |it| it.unconfirmed_bytes);
+    register("shard_unpublished_bytes", "Writes that the bucket lacks", |it| it.unpublished_bytes);
+    register("shard_publication_age_seconds", "Time since the last publication", |it| {
+        it.since_publication.as_secs()
+    });
 }
 
 fn register_streams(registry: &mut Registry, streams: &[StreamStatus]) {

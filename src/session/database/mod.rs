@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 pub use self::rows::{Row, Rows};
 pub use self::tail::Tail;
 use super::{Bound, Outcome, Prepared, RawSession, Request, Response, Settings, Store, TAIL_WAIT};
+use crate::cluster::ClusterOptions;
 use crate::env::Env;
 use crate::error::{self, Result};
 use crate::storage::{EngineOptions, SyncMode};
@@ -123,6 +124,17 @@ pub fn open_with(directory: &Path, env: Env, options: EngineOptions, settings: S
     Ok(Database(Store::open(directory, env, options, settings)?.into()))
 }
 
+/// Opens a node of a cluster. It has no shards until it joins.
+pub fn open_in_cluster(
+    directory: &Path,
+    env: Env,
+    options: EngineOptions,
+    settings: Settings,
+    cluster: &ClusterOptions,
+) -> Result<Database> {
+    Ok(Database(Store::open_in_cluster(directory, env, options, settings, cluster)?.into()))
+}
+
 pub fn store(database: &Database) -> &Arc<Store> {
     &database.0
 }
@@ -211,12 +223,12 @@ impl Embedded {
         while let Some(next_write) = &response.next_write
             && let Some(left) = TAIL_WAIT.checked_sub(started.get_or_insert_with(Instant::now).elapsed())
         {
-            store.engine().wait_for_write(next_write, left)?;
+            store.wait_for_write(next_write, left)?;
             response = self
                 .raw
                 .run_prepared(prepared, &Request { paging_state: response.paging_state(), ..request })?;
         }
-        response.log_position.map_or(Ok(()), |log_position| store.engine().wait(log_position))?;
+        response.receipt.take().map_or(Ok(()), |receipt| store.wait(receipt))?;
         Ok(response)
     }
 }

@@ -22,6 +22,8 @@ use crate::env::Bucket;
 pub struct ArchiveOptions {
     pub bucket: Arc<dyn Bucket>,
     pub role: ArchiveRole,
+    /// Which of a cluster's shards the store is.
+    pub shard: Option<u16>,
     /// Whether an empty data directory may replace the writer of an archive that exists.
     pub may_take_over: bool,
     pub publish_interval: Duration,
@@ -46,6 +48,7 @@ impl ArchiveOptions {
         Self {
             bucket,
             role,
+            shard: None,
             may_take_over: false,
             publish_interval: Duration::from_secs(5),
             local_age: None,

@@ -3,8 +3,8 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::ArchiveOptions;
 use crate::env::UnixMicros;
 use crate::storage::sstable::Sstable;
 
@@ -16,11 +16,16 @@ pub struct Moves {
     pub restore: Option<Arc<Sstable>>,
 }
 
-pub fn moves(mut sstables: Vec<Arc<Sstable>>, options: &ArchiveOptions, now: UnixMicros) -> Moves {
+pub fn moves(
+    mut sstables: Vec<Arc<Sstable>>,
+    local_age: Option<Duration>,
+    local_bytes: Option<u64>,
+    now: UnixMicros,
+) -> Moves {
     let newest_write = |sstable: &Sstable| sstable.meta.lifetime().newest_write.0;
     sstables.sort_by_cached_key(|sstable| Reverse((newest_write(sstable), sstable.id())));
-    let oldest = options.local_age.map_or(i64::MIN, |age| now.0.saturating_sub(age.as_micros() as i64));
-    let room = options.local_bytes.unwrap_or(u64::MAX);
+    let oldest = local_age.map_or(i64::MIN, |age| now.0.saturating_sub(age.as_micros() as i64));
+    let room = local_bytes.unwrap_or(u64::MAX);
     let (mut moves, mut bytes) = (Moves::default(), 0);
     for sstable in sstables {
         bytes += sstable.bytes();

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use crate::error::{self, Result};
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
-use crate::storage::files::{Epoch, FileStore, Format, Remote, SHARD};
+use crate::storage::files::{Epoch, FileStore, Format, Remote};
 use crate::storage::manifest::{Contents, Edit};
 
 const FORMAT: Format = Format { magic: b"lastnPUB", version: 2 };
@@ -36,24 +36,26 @@ pub struct Publication {
     pub edits: Vec<u8>,
 }
 
-fn folder() -> String {
-    format!("{SHARD}/publications")
+fn folder(remote: &Remote) -> String {
+    format!("{}/publications", remote.prefix)
 }
 
-pub fn name(number: u64) -> String {
-    format!("{}/{number:020}", folder())
+pub fn name(remote: &Remote, number: u64) -> String {
+    format!("{}/{number:020}", folder(remote))
 }
 
 /// Lists the numbers of the publications in the bucket, in no particular order.
 pub fn numbers(remote: &Remote) -> Result<Vec<u64>> {
-    let file_names =
-        remote.bucket.list(&folder()).map_err(|cause| remote.failure("list", &folder(), cause))?;
+    let file_names = remote
+        .bucket
+        .list(&folder(remote))
+        .map_err(|cause| remote.failure("list", &folder(remote), cause))?;
     Ok(file_names.iter().filter_map(|file_name| file_name.parse().ok()).collect())
 }
 
 impl Publication {
     pub fn read(remote: &Remote, number: u64) -> Result<Self> {
-        let (name, path) = (name(number), remote.path(&name(number)));
+        let (name, path) = (name(remote, number), remote.path(&name(remote, number)));
         let bytes = remote.bucket.read(&name).map_err(|cause| remote.failure("read", &name, cause))?;
         let body = FORMAT.unseal(&path, &bytes)?;
         let decode = || -> Decoded<Self> {
@@ -71,7 +73,7 @@ impl Publication {
         let mut body = Vec::new();
         [lineage.0, epoch.0, base].into_iter().for_each(|field| body.put_varint(field));
         body.extend_from_slice(&self.edits);
-        create(remote, &name(number), FORMAT.seal(&body))
+        create(remote, &name(remote, number), FORMAT.seal(&body))
     }
 }
 
@@ -86,7 +88,7 @@ fn create(remote: &Remote, name: &str, bytes: Vec<u8>) -> Result<bool> {
 /// Checks that the bucket refuses to create an object twice, on which fencing depends. An upgrade or a proxy
 /// can change that, so each run of a writer checks it.
 pub fn check_fencing(remote: &Remote) -> Result<()> {
-    let create_probe = || create(remote, &format!("{SHARD}/probe"), b"lastn".into());
+    let create_probe = || create(remote, &format!("{}/probe", remote.prefix), b"lastn".into());
     if create_probe()? && create_probe()? {
         let url = remote.bucket.url();
         return Err(error::config(format_args!(
@@ -94,6 +96,17 @@ pub fn check_fencing(remote: &Remote) -> Result<()> {
         )));
     }
     Ok(())
+}
+
+/// A shard has only a part of each table, and none of the writes that are still in its log.
+pub fn check_not_shard(remote: &Remote, contents: &Contents) -> Result<()> {
+    match contents.checkpoint {
+        None => Ok(()),
+        Some(_) => Err(error::config(format_args!(
+            "{} holds a cluster: serve it with --cluster",
+            remote.bucket.url()
+        ))),
+    }
 }
 
 /// Reads up to the latest publication, and returns its header and the contents as of it. Returns `None` if
@@ -131,7 +144,8 @@ pub fn catch_up(
         (first..header.number).map(|number| Publication::read(remote, number)).chain([Ok(latest)])
     {
         let Publication { header, edits } = publication?;
-        let undecodable = |_| error::corrupt(&remote.path(&name(header.number)), "it cannot be decoded");
+        let undecodable =
+            |_| error::corrupt(&remote.path(&name(remote, header.number)), "it cannot be decoded");
         for edit in Edit::decode_all(&edits, store).map_err(undecodable)? {
             contents.apply(shared_with(edit, known_contents));
         }

@@ -22,6 +22,7 @@ use crate::error::{self, ErrorKind, Result};
 use crate::schema::{Schema, TableId};
 use crate::storage::files::{Epoch, FileStore, Remote};
 use crate::storage::manifest::{Claim, Contents, Edit, RollupProgress};
+use crate::storage::replicated_log::{Checkpoint, ReplicatedLog};
 use crate::storage::sstable::SstableId;
 
 /// How long an object outlives the last publication that needs it, so that followers can move on and queries
@@ -29,6 +30,8 @@ use crate::storage::sstable::SstableId;
 const GRACE: Duration = Duration::from_secs(600);
 /// After this many publications the next is a snapshot. That bounds the requests of a follower that starts.
 const MAX_CHAIN_LENGTH: u64 = 64;
+/// A shard takes no writes while its next owner reads the chain, and it publishes seldom.
+const MAX_SHARD_CHAIN_LENGTH: u64 = 2;
 /// Limits the removals in a round, so that a large expiry does not hold up the next publication. A 64th of
 /// the queue is allowed on top, so that a long queue shrinks.
 const REMOVALS_PER_ROUND: usize = 64;
@@ -53,6 +56,7 @@ pub struct Publisher {
 #[derive(Default)]
 struct PublishedState {
     schema: Option<Arc<Schema>>,
+    checkpoint: Option<Checkpoint>,
     cuts_made: BTreeMap<TableId, u64>,
     rollups: BTreeMap<TableId, RollupProgress>,
     /// Each SSTable, with the file numbers of its value filters.
@@ -87,6 +91,10 @@ impl PublishedState {
         }
         let gone = self.sstables.keys().filter(|key| !next.sstables.contains_key(key));
         edits.extend(gone.map(|(table, id)| Edit::Remove(*table, *id)));
+        next.checkpoint.clone_from(&contents.checkpoint);
+        edits.extend(
+            next.checkpoint.clone().filter(|_| self.checkpoint != next.checkpoint).map(Edit::Checkpoint),
+        );
         // Watermarks move as time passes, and matter only once data is removed. So they alone are no news, and an
         // idle store publishes nothing.
         let stale = |id| self.rollups.get(id).map(|progress| &progress.stale);
@@ -111,15 +119,19 @@ impl Publisher {
     }
 
     /// Makes an empty data directory the archive's writer, by creating the next publication. Returns the
-    /// contents of the archive, with this directory's claim to it.
+    /// contents of the archive, with this directory's claim to it. A shard's `log` decides whether it may.
     pub fn claim_bucket(
         epoch: Epoch,
         store: &Arc<FileStore>,
         remote: &Remote,
         may_take_over: bool,
+        log: Option<&dyn ReplicatedLog>,
     ) -> Result<Contents> {
         for _ in 0..TAKEOVER_TRIES {
             let found = publication::catch_up(store, remote, None, &Contents::default())?;
+            if log.is_none() {
+                found.iter().try_for_each(|(_, contents)| publication::check_not_shard(remote, contents))?;
+            }
             if found.is_some() && !may_take_over {
                 return Err(error::config(format_args!(
                     "{} has a writer, and this data directory is empty. To read from it, use --follow. To replace \
@@ -127,13 +139,17 @@ impl Publisher {
                     remote.bucket.url()
                 )));
             }
-            publication::check_fencing(remote)?;
+            // A shard that has publications was checked when it got its first.
+            if log.is_none() || found.is_none() {
+                publication::check_fencing(remote)?;
+            }
             let publisher = Self { latest: found.as_ref().map(|(header, _)| *header), ..Self::new(epoch) };
             let mut contents = found.map(|(_, contents)| contents).unwrap_or_default();
+            contents.checkpoint = log.map(|log| log.adopt(contents.checkpoint.as_ref())).transpose()?;
             let PendingPublication { header, edits, .. } = publisher.snapshot(&contents);
             if (Publication { header, edits: Edit::encode_all(&edits, store) }).create(remote)? {
                 let url = remote.bucket.url().to_owned();
-                if header.number > 1 {
+                if header.number > 1 && log.is_none() {
                     tracing::warn!("this server has taken over {url}, and any earlier writer is fenced");
                 }
                 contents.claim = Some(Claim { url, epochs: vec![epoch], number: header.number });
@@ -152,7 +168,7 @@ impl Publisher {
     /// `contents`.
     pub fn confirm(&mut self, remote: &Remote, contents: &Contents) -> Result<bool> {
         let dropped = std::mem::take(&mut *remote.dropped.lock());
-        self.unneeded.extend(dropped.iter().map(|file_name| Remote::name(file_name)));
+        self.unneeded.extend(dropped.iter().map(|file_name| remote.name(file_name)));
         let is_latest =
             |numbers: Vec<u64>| numbers.into_iter().max() == self.latest.map(|latest| latest.number);
         if self.published.is_some() && is_latest(publication::numbers(remote)?) {
@@ -160,7 +176,7 @@ impl Publisher {
         }
         self.published = None;
 
-        let folder = Remote::folder();
+        let folder = remote.folder();
         let file_names =
             remote.bucket.list(&folder).map_err(|cause| remote.failure("list", &folder, cause))?;
         let numbers = publication::numbers(remote)?;
@@ -196,7 +212,7 @@ impl Publisher {
         self.latest = latest;
         self.compare_objects(remote, contents, file_names.into_iter().collect())?;
         // The next publication is a snapshot, so it needs none of the earlier ones.
-        self.unneeded.extend(numbers.into_iter().map(publication::name));
+        self.unneeded.extend(numbers.into_iter().map(|number| publication::name(remote, number)));
         self.unneeded.sort_unstable();
         self.unneeded.dedup();
         Ok(true)
@@ -219,7 +235,7 @@ impl Publisher {
                 file.location.set_epoch(None);
                 continue;
             }
-            let missing = error::corrupt(&remote.path(&Remote::name(&file_name)), "it is missing");
+            let missing = error::corrupt(&remote.path(&remote.name(&file_name)), "it is missing");
             // One lost object should not stop all publishing. But if there is no publication either, the
             // address is probably wrong.
             self.latest
@@ -228,7 +244,7 @@ impl Publisher {
         }
         // An unlisted object of our own epoch may be the output of a merge that is not committed yet.
         let others = file_names.iter().filter(|file_name| !file_name.starts_with(&self.epoch.prefix()));
-        self.unneeded.extend(others.map(|file_name| Remote::name(file_name)));
+        self.unneeded.extend(others.map(|file_name| remote.name(file_name)));
         Ok(())
     }
 
@@ -248,9 +264,10 @@ impl Publisher {
         let Some((latest, published)) = self.latest.zip(self.published.as_ref()) else {
             return Some(self.snapshot(contents));
         };
+        let longest = if contents.checkpoint.is_some() { MAX_SHARD_CHAIN_LENGTH } else { MAX_CHAIN_LENGTH };
         match published.changes_to(contents) {
             (edits, _) if edits.is_empty() => None,
-            _ if latest.number - latest.base + 1 >= MAX_CHAIN_LENGTH => Some(self.snapshot(contents)),
+            _ if latest.number - latest.base + 1 >= longest => Some(self.snapshot(contents)),
             (edits, published) => Some(PendingPublication {
                 header: PublicationHeader { number: latest.number + 1, ..latest },
                 edits,
@@ -280,8 +297,12 @@ impl Publisher {
             return Ok(false);
         }
         let replaced = self.latest.replace(header).filter(|_| had_published);
-        self.unneeded
-            .extend(replaced.into_iter().flat_map(|old| old.base..header.base).map(publication::name));
+        self.unneeded.extend(
+            replaced
+                .into_iter()
+                .flat_map(|old| old.base..header.base)
+                .map(|number| publication::name(remote, number)),
+        );
         self.published = Some(published);
         Ok(true)
     }

@@ -32,6 +32,7 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
+pub use reading::fell_behind;
 pub use replay::{OnDamage, Replayed, replay};
 pub use waiters::{Stage, Waiters};
 
@@ -49,7 +50,7 @@ const INLINE_WAIT: Duration = Duration::from_micros(200);
 /// A byte position in the log. A write is durable once the log is synced up to the end of its record, so
 /// waiting for the greatest of several positions covers them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct LogPosition(pub(super) u64);
+pub struct LogPosition(pub u64);
 
 pub struct CommitLog {
     disk: Arc<dyn Disk>,
@@ -252,10 +253,6 @@ impl CommitLog {
 
     pub fn synced(&self) -> LogPosition {
         LogPosition(self.synced.load(Ordering::Acquire))
-    }
-
-    pub fn directory(&self) -> &Path {
-        &self.directory
     }
 
     pub fn is_synced(&self, LogPosition(position): LogPosition) -> bool {

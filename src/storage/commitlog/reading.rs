@@ -77,7 +77,7 @@ impl CommitLog {
     }
 }
 
-fn fell_behind() -> Error {
+pub fn fell_behind() -> Error {
     error::invalid(
         "the tail has fallen too far behind, and the log no longer has its next writes. That is kept for an hour, within \
          tail_log_size and unless the disk is full; start the tail again, and read what it has missed with a query",

@@ -130,6 +130,23 @@ impl Archiver {
         self.resources.check_writable()
     }
 
+    /// What a shard's log holds that the bucket lacks.
+    pub fn unpublished_bytes(&self) -> u64 {
+        self.writes.log().replicated().map_or(0, |log| log.end().saturating_sub(log.published_through()))
+    }
+
+    /// Each publication of a shard makes small SSTables, and its writes are safe in its log. So it publishes only as
+    /// often as keeps the replay by its next owner short.
+    pub fn is_due(&self) -> bool {
+        let Some((options, _)) = self.in_role(ArchiveRole::Writer).filter(|_| self.resources.is_shard())
+        else {
+            return true;
+        };
+        let most_bytes = self.resources.options.memtable_bytes / 4 / self.scheduler.engines();
+        !self.publisher.is_locked()
+            && (self.lag() >= options.publish_interval || self.unpublished_bytes() >= most_bytes as u64)
+    }
+
     /// Brings the bucket up to this moment.
     pub fn publish(&self) -> Result<()> {
         let Some((_, remote)) = self.in_role(ArchiveRole::Writer) else { return Ok(()) };
@@ -142,6 +159,9 @@ impl Archiver {
                 return Err(error::new(ErrorKind::Io, format_args!("{url} does not list all that it holds")));
             }
             *self.in_step_at.lock() = began;
+            if self.writes.log().replicated().is_some_and(|log| log.is_held()) {
+                return Ok(());
+            }
             publisher.remove_unneeded(remote, self.since_boot())
         };
         let outcome = round();
@@ -152,7 +172,8 @@ impl Archiver {
     /// Returns false if the bucket already has a publication of the next number.
     fn try_publishing(&self, publisher: &mut Publisher, remote: &Remote) -> Result<bool> {
         self.check_not_fenced(publisher, remote)?;
-        let contents = self.writes.flushed_contents()?;
+        let (mut contents, log) = (self.writes.flushed_contents()?, self.writes.log().replicated());
+        contents.checkpoint = log.map(|log| log.checkpoint(contents.log_floor, self.writes.needed_from()));
         let Some(draft) = publisher.draft(&contents) else { return Ok(true) };
         for file in contents.files() {
             self.scheduler.check_running()?;
@@ -173,6 +194,8 @@ impl Archiver {
 
         let is_sent = publisher.send(&self.resources.store, remote, draft)?;
         contents.files().filter(|_| is_sent).for_each(|file| file.location.mark_published());
+        log.zip(contents.checkpoint.filter(|_| is_sent))
+            .inspect(|(log, checkpoint)| log.published(checkpoint));
         Ok(is_sent)
     }
 
@@ -197,7 +220,8 @@ impl Archiver {
             all.extend(sstables.filter(|sstable| view.has_value_filters(sstable)).cloned());
         }
         let now = self.resources.horizon.read().horizon;
-        let placement::Moves { evict, restore } = placement::moves(all, options, now);
+        let share = options.local_bytes.map(|bytes| bytes / self.scheduler.engines() as u64);
+        let placement::Moves { evict, restore } = placement::moves(all, options.local_age, share, now);
         // One damaged file must not keep all the others on the disk.
         let evicted = evict.into_iter().map(|sstable| sstable.files().try_for_each(|file| file.evict()));
         evicted.collect::<Vec<_>>().into_iter().collect::<Result<()>>()?;
@@ -212,6 +236,9 @@ impl Archiver {
         let held = self.tables.lock_manifest().contents().clone();
         let latest = publication::catch_up(&self.resources.store, remote, *followed, &held)?;
         if let Some((header, contents)) = latest {
+            if !self.resources.is_shard() {
+                publication::check_not_shard(remote, &contents)?;
+            }
             let listed: HashSet<_> = contents.files().map(|file| file.number).collect();
             held.files().for_each(|file| file.keep(listed.contains(&file.number)));
             self.tables.lock_manifest().replace_contents(contents);

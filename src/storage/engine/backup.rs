@@ -25,10 +25,9 @@ impl Engine {
         self.copy_to(directory, LOCK_FILE, "")
     }
 
-    /// The manifest comes last, so half a copy never opens.
-    fn copy_to(&self, directory: &Path, marker: &str, marker_text: &str) -> Result<()> {
-        let resources = &*self.parts.resources;
-        let disk = &*resources.env.disk;
+    /// Creates the directory, and fails unless it is empty.
+    pub fn check_backup_target(&self, directory: &Path) -> Result<()> {
+        let disk = &*self.parts.resources.env.disk;
         disk.create_directory(directory).map_err(|cause| error::io("create", directory, cause))?;
         if !list(disk, directory)?.is_empty() {
             return Err(error::invalid(format_args!(
@@ -36,6 +35,14 @@ impl Engine {
                 directory.display()
             )));
         }
+        Ok(())
+    }
+
+    /// The manifest comes last, so half a copy never opens.
+    fn copy_to(&self, directory: &Path, marker: &str, marker_text: &str) -> Result<()> {
+        let resources = &*self.parts.resources;
+        let disk = &*resources.env.disk;
+        self.check_backup_target(directory)?;
         // A copy has all of its files, and must not be able to write to the archive.
         let contents = Contents { claim: None, ..self.parts.writes.flushed_contents()? };
         create_folders(disk, directory)?;

@@ -79,6 +79,30 @@ const HELD_BY_HORIZON: &str =
 /// A follower that has not reached the bucket for longer is no longer fit to serve.
 const MOST_FOLLOWER_LAG: Duration = Duration::from_secs(9);
 
+impl EngineMetrics {
+    /// Adds those of another shard of the same node, with which it shares its caches and its budget for memtables.
+    pub fn with_shard(self, other: Self) -> Self {
+        let archive = self.archive.zip(other.archive).map(|(own, other)| ArchiveMetrics {
+            lag: own.lag.max(other.lag),
+            remote_bytes: own.remote_bytes + other.remote_bytes,
+            reads: own.reads + other.reads,
+            ..own
+        });
+        Self {
+            sstables: self.sstables + other.sstables,
+            sstable_bytes: self.sstable_bytes + other.sstable_bytes,
+            compaction_backlog: self.compaction_backlog + other.compaction_backlog,
+            flushed_bytes: self.flushed_bytes + other.flushed_bytes,
+            compacted_bytes: self.compacted_bytes + other.compacted_bytes,
+            horizon_lag: self.horizon_lag.max(other.horizon_lag),
+            clock_behind: self.clock_behind.max(other.clock_behind),
+            archive,
+            failure: self.failure.or(other.failure),
+            ..self
+        }
+    }
+}
+
 impl SstableInfo {
     pub(super) fn of(sstable: &Sstable, table: &Table) -> Self {
         let (meta, lifetime, windows) =

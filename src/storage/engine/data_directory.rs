@@ -15,6 +15,8 @@ use crate::storage::files::{FileKind, FileStore, StoredFile};
 use crate::storage::{commitlog, manifest};
 
 pub const LOCK_FILE: &str = "lock";
+/// All that a node of a cluster keeps in its data directory is in this folder.
+pub const CLUSTER_DIRECTORY: &str = "cluster";
 const HOST_ID_FILE: &str = "host_id";
 pub const BACKUP_MARKER_FILE: &str = "backup";
 

@@ -18,6 +18,7 @@ mod archiver;
 mod backup;
 mod catalog;
 mod data_directory;
+mod export;
 mod maintenance;
 mod offline;
 mod open;
@@ -27,6 +28,7 @@ mod reads;
 mod resources;
 mod rollups;
 mod scheduler;
+mod shards;
 mod spool;
 mod suspended;
 mod table_set;
@@ -38,8 +40,10 @@ use std::path::Path;
 use std::sync::Arc;
 
 pub use catalog::{EngineMetrics, SstableInfo};
+pub use data_directory::CLUSTER_DIRECTORY;
 pub use offline::{Inspection, StoredNode, archive_url, salvage, verify, verify_with_archive};
 pub use options::{EngineOptions, SyncMode};
+pub use shards::{EngineGroup, ScratchDirectory};
 
 use self::archiver::Archiver;
 use self::maintenance::Maintenance;
@@ -47,7 +51,7 @@ use self::resources::Resources;
 use self::scheduler::Scheduler;
 use self::table_set::TableSet;
 pub use self::tail::{NextWrite, TailPosition, Wanted};
-use self::threads::Threads;
+use self::threads::{Membership, Threads};
 pub use self::write::Claim;
 use self::write::WritePath;
 use super::{Batch, Budget, ClockReading, Cut, LogPosition, PartitionKey, WriteTime};
@@ -58,7 +62,7 @@ use crate::schema::{Schema, TableId};
 /// An open store. Threads may share it. Dropping it stops its own threads and releases the directory.
 pub struct Engine {
     // This is dropped first, so that the threads end before anything else does.
-    _threads: Threads,
+    membership: Membership,
     parts: Parts,
 }
 
@@ -77,7 +81,7 @@ impl Engine {
     /// Opens the store in this directory, or makes one there, and recovers the writes in its log.
     pub fn open(env: Env, directory: &Path, options: EngineOptions) -> Result<Self> {
         let parts = open::open(env, directory, options)?;
-        Ok(Self { _threads: Threads::start(&parts)?, parts })
+        Ok(Self { membership: Threads::start(&parts)?, parts })
     }
 
     /// The time that dates a write and hides an expired row.

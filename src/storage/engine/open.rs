@@ -16,7 +16,7 @@ use super::maintenance::Maintenance;
 use super::resources::Resources;
 use super::scheduler::Scheduler;
 use super::table_set::TableSet;
-use super::write::WritePath;
+use super::write::{Log, WritePath};
 use super::{EngineOptions, Parts, SyncMode};
 use crate::env::Env;
 use crate::error::{self, Error, Result};
@@ -24,7 +24,7 @@ use crate::storage::ArchiveRole;
 use crate::storage::archive::publisher::Publisher;
 use crate::storage::batch::Change;
 use crate::storage::commitlog::{self, CommitLog, OnDamage, Replayed};
-use crate::storage::files::{Epoch, FileKind, FileStore, Remote, StoredFile, check_descriptors};
+use crate::storage::files::{Chunks, Epoch, FileKind, FileStore, Remote, StoredFile, check_descriptors};
 use crate::storage::horizon::Horizon;
 use crate::storage::manifest::{self, Contents, Manifest};
 
@@ -65,6 +65,12 @@ impl Opening {
     pub fn start(env: Env, directory: &Path, options: EngineOptions, on_damage: OnDamage) -> Result<Self> {
         let disk = &*env.disk;
         check_descriptors(disk)?;
+        if !list(disk, &directory.join(data_directory::CLUSTER_DIRECTORY))?.is_empty() {
+            return Err(error::config(format_args!(
+                "{} belongs to a node of a cluster, and has none of its data: serve it with --cluster, or connect to a node",
+                directory.display()
+            )));
+        }
         let is_backup = data_directory::is_backup(disk, directory, options.is_tool)?;
         if is_backup && options.archive.is_some() {
             return Err(backup_is_read_only(directory));
@@ -72,7 +78,13 @@ impl Opening {
         let lock = if is_backup { Box::new(()) } else { data_directory::lock(disk, directory, &options)? };
         let remote = options.archive.as_ref().map(|archive| {
             let directory = archive.cache_directory.as_deref().unwrap_or(directory);
-            Remote::open(env.disk.clone(), directory, archive.bucket.clone(), archive.cache_bytes)
+            let chunks = Chunks::open(env.disk.clone(), directory, archive.cache_bytes)?;
+            Remote::open(
+                env.disk.clone(),
+                directory,
+                (archive.bucket.clone(), archive.shard.unwrap_or(0)),
+                chunks,
+            )
         });
         let store = FileStore::new(env.disk.clone(), directory, options.cache_bytes, remote.transpose()?);
         let stored = list(disk, &store.directory)?;
@@ -132,7 +144,7 @@ impl Opening {
                 let may_take_over =
                     self.options.archive.as_ref().is_some_and(|archive| archive.may_take_over);
                 self.manifest.commit(
-                    Publisher::claim_bucket(self.epoch, &self.store, remote, may_take_over)?.snapshot(),
+                    Publisher::claim_bucket(self.epoch, &self.store, remote, may_take_over, None)?.snapshot(),
                 )
             }
             _ => Ok(()),
@@ -158,15 +170,20 @@ impl Opening {
             (manifest.contents.clone(), manifest.salt, directory.join(commitlog::DIRECTORY));
         let (segment_bytes, is_mapped) = (options.sizes.log_segment_bytes, options.sync == SyncMode::Mapped);
         let new_log = |segments| {
-            CommitLog::new(env.disk.clone(), log_directory.clone(), salt, segments, segment_bytes, is_mapped)
+            Log::Local(CommitLog::new(
+                env.disk.clone(),
+                log_directory.clone(),
+                salt,
+                segments,
+                segment_bytes,
+                is_mapped,
+            ))
         };
-        let sstables = contents.tables.values().flat_map(|files| files.sstables.values());
-        let last_flush = sstables.map(|sstable| sstable.meta.origin.created.micros()).max();
-        let horizon = Horizon::load(&env, &directory, last_flush)?;
+        let horizon = Horizon::load(&env, &directory, contents.last_flush())?;
         let host_id = data_directory::host_id(&*env.disk, &directory, !is_backup && !options.is_tool);
         let resources =
             Arc::new(Resources::new(env.clone(), options, store, horizon, is_backup, host_id, lock));
-        let scheduler = Arc::<Scheduler>::default();
+        let scheduler = Arc::new(Scheduler::new(Arc::default()));
         let tables = Arc::new(TableSet::new(resources.clone(), scheduler.clone(), manifest));
         if is_backup {
             resources.make_read_only(backup_is_read_only(&directory));
@@ -247,11 +264,11 @@ fn replay(
 }
 
 /// Builds the parts that need the log, each on those before it.
-fn assemble(
+pub(super) fn assemble(
     resources: Arc<Resources>,
     scheduler: Arc<Scheduler>,
     tables: Arc<TableSet>,
-    log: CommitLog,
+    log: Log,
     epoch: Epoch,
 ) -> Parts {
     let writes = Arc::new(WritePath::new(resources.clone(), scheduler.clone(), tables.clone(), log));

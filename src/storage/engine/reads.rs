@@ -3,7 +3,7 @@
 //! A read runs on one snapshot of the table and takes no lock. If it finds the table slow, for its many tombstones
 //! or its large memtable, it asks the scheduler for the background work that cures that.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, RangeInclusive};
 
 use super::Engine;
 use super::scheduler::ROWS_WORTH_A_FLUSH;
@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::schema::TableId;
 use crate::storage::files::{bucket_reads_by_this_thread, bytes_decoded_by_this_thread};
 use crate::storage::read::{
-    self, AggregateInput, ColumnBatch, Found, Outcome, Read, ReadStats, Sink, Totalling,
+    self, AggregateInput, ColumnBatch, Found, MergeSink, Outcome, Read, ReadStats, ShardRead, Sink, Totalling,
 };
 use crate::storage::row::{PartitionKey, Row, Slice, WriteTime};
 
@@ -38,6 +38,33 @@ impl Engine {
         sink: &mut dyn FnMut(ColumnBatch) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
         self.run(read, false, stats, Sink::Batches(sink)).map(drop)
+    }
+
+    /// Reads the engines of several shards as one, each of which has a range of tokens. They must be given in order. The
+    /// caller applies the offset, and merges the rows with those of other nodes.
+    pub fn read_shards(
+        shards: &[(&Self, RangeInclusive<i64>)],
+        read: &Read,
+        stats: &mut ReadStats,
+        sink: MergeSink,
+    ) -> Result<()> {
+        let (earlier_requests, earlier_bytes) =
+            (bucket_reads_by_this_thread(), bytes_decoded_by_this_thread());
+        let part = |(engine, tokens): &(&Self, RangeInclusive<i64>)| {
+            let view = engine.parts.tables.view(read.table.id)?;
+            Ok(ShardRead { view, tokens: tokens.clone(), stats: stats.blank(), outcome: None })
+        };
+        let mut parts = shards.iter().map(part).collect::<Result<Vec<_>>>()?;
+        read::run_shards(&mut parts, read, sink)?;
+        for ((engine, _), mut part) in shards.iter().zip(parts) {
+            if let Some(outcome) = &mut part.outcome {
+                engine.request_upkeep(read.table.id, outcome, part.stats.memtable_rows_read, false);
+            }
+            stats.absorb(part.stats);
+        }
+        stats.bucket_requests += bucket_reads_by_this_thread() - earlier_requests;
+        stats.bytes_decoded += bytes_decoded_by_this_thread() - earlier_bytes;
+        Ok(())
     }
 
     /// Folds the rows in any order, so that whole blocks can be taken at once. If a concurrent write spoils that, the
@@ -108,18 +135,27 @@ impl Engine {
             read::run(self.parts.tables.snapshot().table(read.table.id)?, read, any_order, stats, sink)?;
         stats.bucket_requests += bucket_reads_by_this_thread() - earlier_requests;
         stats.bytes_decoded += bytes_decoded_by_this_thread() - earlier_bytes;
+        self.request_upkeep(
+            read.table.id,
+            &mut outcome,
+            stats.memtable_rows_read - earlier_memtable_rows,
+            is_aggregate,
+        );
+        Ok(outcome)
+    }
+
+    /// `rows` is how many the read met in memtables.
+    #[inline]
+    fn request_upkeep(&self, table: TableId, outcome: &mut Outcome, rows: u64, is_aggregate: bool) {
         let scheduler = &self.parts.scheduler;
         if let Some(sstables) = outcome.tombstone_heavy.take() {
             // That merge does its own flush.
-            scheduler.request_tombstone_merge(read.table.id, sstables);
-        } else if let rows = stats.memtable_rows_read - earlier_memtable_rows
-            && rows >= if is_aggregate { NOTABLE_AGGREGATED_ROWS } else { ROWS_WORTH_A_FLUSH }
-        {
-            scheduler.count_memtable_rows_read(read.table.id, rows);
+            scheduler.request_tombstone_merge(table, sstables);
+        } else if rows >= if is_aggregate { NOTABLE_AGGREGATED_ROWS } else { ROWS_WORTH_A_FLUSH } {
+            scheduler.count_memtable_rows_read(table, rows);
         }
         if outcome.has_met_damaged_directory {
-            scheduler.compaction_signal.notify();
+            scheduler.shared.compaction_signal.notify();
         }
-        Ok(outcome)
     }
 }

@@ -46,6 +46,10 @@ impl Resources {
         }
     }
 
+    pub fn is_shard(&self) -> bool {
+        self.options.archive.as_ref().is_some_and(|archive| archive.shard.is_some())
+    }
+
     #[inline]
     pub fn check_writable(&self) -> Result<()> {
         self.read_only_reason.get().cloned().map_or(Ok(()), Err)

@@ -59,12 +59,6 @@ impl Engine {
         Ok(self.lifetime(table)?.first_expiry != UnixSeconds::NEVER)
     }
 
-    /// A write time that wins over all that the table holds, even if the clock has gone back.
-    pub fn overriding_write_time(&self, table: TableId) -> Result<WriteTime> {
-        let after_newest = WriteTime(self.newest_write(table)?.0.saturating_add(1));
-        Ok(self.next_write_time(self.now()).max(after_newest))
-    }
-
     pub fn newest_write(&self, table: TableId) -> Result<WriteTime> {
         Ok(self.lifetime(table)?.newest_write)
     }

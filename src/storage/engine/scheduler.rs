@@ -4,7 +4,8 @@
 //! a table slow asks for a flush or a merge here. Each table gets one of each in [`REQUEST_INTERVAL`] at most, so
 //! that a query in a loop cannot keep the disk busy.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -20,10 +21,20 @@ pub const TICK: Duration = Duration::from_secs(1);
 pub const ROWS_WORTH_A_FLUSH: u64 = 1 << 16;
 const REQUEST_INTERVAL: Duration = Duration::from_secs(20);
 
+/// What the engines that share threads have in common. They are the shards of a node, or else there is only one.
 #[derive(Default)]
-pub struct Scheduler {
+pub struct Shared {
     pub flush_signal: Signal,
     pub compaction_signal: Signal,
+    /// The size of all memtables, with the flushed ones that a read still holds.
+    pub memtable_bytes: Arc<AtomicUsize>,
+    /// Whether the shards' logs hold so much that the bucket lacks, that writes must wait.
+    pub is_bucket_behind: AtomicBool,
+    engines: AtomicUsize,
+}
+
+pub struct Scheduler {
+    pub shared: Arc<Shared>,
     is_stopping: AtomicBool,
     requests: PerTable<Requests>,
 }
@@ -39,11 +50,27 @@ struct Requests {
     next_flush: Duration,
 }
 
+impl Drop for Scheduler {
+    fn drop(&mut self) {
+        self.shared.engines.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
 impl Scheduler {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        shared.engines.fetch_add(1, Ordering::Relaxed);
+        Self { shared, is_stopping: AtomicBool::new(false), requests: PerTable::default() }
+    }
+
+    /// How many engines share each budget.
+    pub fn engines(&self) -> usize {
+        self.shared.engines.load(Ordering::Relaxed)
+    }
+
     pub fn stop(&self) {
         self.is_stopping.store(true, Ordering::SeqCst);
-        self.flush_signal.notify();
-        self.compaction_signal.notify();
+        self.shared.flush_signal.notify();
+        self.shared.compaction_signal.notify();
     }
 
     pub fn is_running(&self) -> bool {
@@ -56,7 +83,7 @@ impl Scheduler {
 
     pub fn request_tombstone_merge(&self, table: TableId, sstables: Vec<SstableId>) {
         self.requests.with(table, |requests| requests.tombstone_merge = Some(sstables));
-        self.compaction_signal.notify();
+        self.shared.compaction_signal.notify();
     }
 
     /// The SSTables that a read asked to have merged, if it is time for that.

@@ -37,7 +37,6 @@ pub struct TableSet {
     /// must not fall to a connection's thread.
     retired: Mutex<Vec<Arc<Snapshot>>>,
     schema_changes: watch::Sender<Arc<Schema>>,
-    /// The size of all memtables, with the flushed ones that a read still holds.
     memtable_bytes: Arc<AtomicUsize>,
     scheduler: Arc<Scheduler>,
     resources: Arc<Resources>,
@@ -97,7 +96,7 @@ impl ManifestGuard<'_> {
             let before = self.manifest.contents.clone();
             self.manifest.commit(edits)?;
             if self.tables.install_contents(&before, &self.manifest.contents) {
-                self.tables.scheduler.compaction_signal.notify();
+                self.tables.scheduler.shared.compaction_signal.notify();
             }
         }
         Ok(())
@@ -120,7 +119,7 @@ impl TableSet {
             installing: Mutex::default(),
             retired: Mutex::default(),
             schema_changes: watch::Sender::default(),
-            memtable_bytes: Arc::default(),
+            memtable_bytes: scheduler.shared.memtable_bytes.clone(),
             scheduler,
             resources,
         };
@@ -169,30 +168,44 @@ impl TableSet {
         if schema != *manifest.contents().schema {
             self.resources.check_writable()?;
             schema.revision += 1;
-            let (before, trackers) = (manifest.contents(), self.snapshot().rollups.clone());
-            let (mut edits, mut outdated) =
-                (vec![Edit::SchemaEdits(schema.edits_since(&before.schema))], Vec::new());
-            // New tables outdate no rollup, so creating them needs no look at the others.
-            let changed = schema.changed_tables(&before.schema);
-            let affected: Vec<_> = match changed.iter().any(|[old, _]| old.is_some()) {
-                true => schema.tables().collect(),
-                false => changed.iter().filter_map(|[_, new]| new.as_ref()).collect(),
-            };
-            for table in affected.into_iter().filter(|table| table.rollup.is_some()) {
-                let progress = match before.rollups.get(&table.id) {
-                    None => self.unfilled(),
-                    Some(known) if schema.outdates_rollup(table, &before.schema) => {
-                        outdated.extend(trackers.get(&table.id).cloned());
-                        RollupProgress { stale: vec![TimeRange::ALL], ..known.clone() }
-                    }
-                    Some(_) => continue,
-                };
-                edits.push(Edit::Rollup(table.id, progress));
-            }
-            manifest.commit(edits)?;
-            outdated.iter().for_each(|tracker| tracker.mark_slice(&Slice::all()));
+            self.commit_schema(&mut manifest, &schema)?;
         }
         Ok(outcome)
+    }
+
+    /// Takes a schema that was made elsewhere, unless the present one is as new.
+    pub fn adopt_schema(&self, schema: &Schema) -> Result<()> {
+        let mut manifest = self.lock_manifest();
+        if manifest.contents().schema.revision < schema.revision || manifest.contents().schema.revision == 0 {
+            self.commit_schema(&mut manifest, schema)?;
+        }
+        Ok(())
+    }
+
+    fn commit_schema(&self, manifest: &mut ManifestGuard, schema: &Schema) -> Result<()> {
+        let (before, trackers) = (manifest.contents(), self.snapshot().rollups.clone());
+        let (mut edits, mut outdated) =
+            (vec![Edit::SchemaEdits(schema.edits_since(&before.schema))], Vec::new());
+        // New tables outdate no rollup, so creating them needs no look at the others.
+        let changed = schema.changed_tables(&before.schema);
+        let affected: Vec<_> = match changed.iter().any(|[old, _]| old.is_some()) {
+            true => schema.tables().collect(),
+            false => changed.iter().filter_map(|[_, new]| new.as_ref()).collect(),
+        };
+        for table in affected.into_iter().filter(|table| table.rollup.is_some()) {
+            let progress = match before.rollups.get(&table.id) {
+                None => self.unfilled(),
+                Some(known) if schema.outdates_rollup(table, &before.schema) => {
+                    outdated.extend(trackers.get(&table.id).cloned());
+                    RollupProgress { stale: vec![TimeRange::ALL], ..known.clone() }
+                }
+                Some(_) => continue,
+            };
+            edits.push(Edit::Rollup(table.id, progress));
+        }
+        manifest.commit(edits)?;
+        outdated.iter().for_each(|tracker| tracker.mark_slice(&Slice::all()));
+        Ok(())
     }
 
     /// Makes a logged cut again, in a replay of the log that has come to its position.
@@ -336,9 +349,9 @@ impl TableSet {
             let Some(time_column) = view.layout.table.clustering().first().cloned() else { continue };
             // Only a salvaged manifest can lack the progress.
             let progress = contents.rollups.get(&id).cloned().unwrap_or_else(|| self.unfilled());
-            let tracker = known
-                .remove(&id)
-                .unwrap_or_else(|| RollupTracker::new(rollup, time_column, &progress).into());
+            let tracker = known.remove(&id).unwrap_or_else(|| {
+                RollupTracker::new(rollup, time_column, &progress, self.resources.is_shard()).into()
+            });
             view.released = Some(view.released.unwrap_or(progress.watermarks).least(progress.watermarks));
             view.rollups.push(tracker.clone());
             snapshot.rollups.insert(id, tracker);

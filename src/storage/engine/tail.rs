@@ -5,15 +5,14 @@
 
 use std::cell::Cell;
 use std::ops::ControlFlow::{Break, Continue};
-use std::pin::pin;
 use std::sync::Arc;
-use std::task::{Context, Poll, Wake, Waker};
-use std::thread::{self, Thread};
-use std::time::{Duration, Instant};
+
+use serde::{Deserialize, Serialize};
 
 use super::Engine;
 use super::write::Watch;
 use crate::error::{self, ErrorKind, Result};
+use crate::schema::TableId;
 use crate::storage::LogPosition;
 use crate::storage::batch::Change;
 use crate::storage::read::{Found, Partitions, Read, ReadStats, WrittenRows};
@@ -22,7 +21,7 @@ use crate::storage::read::{Found, Partitions, Read, ReadStats, WrittenRows};
 const SCANNED_BYTES_MAX: u64 = 8 << 20;
 
 /// Where a tail goes on: at a record of the log, after so many of its changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TailPosition {
     pub record: u64,
     pub changes: u64,
@@ -131,30 +130,13 @@ impl Engine {
         Ok(NextWrite { watch, after: position.record })
     }
 
+    /// What a tail waits for that has read a table, or the partition with this token, up to a position.
+    pub fn write_after(&self, table: TableId, token: Option<i64>, position: TailPosition) -> NextWrite {
+        NextWrite { watch: self.parts.writes.watch((table, token)), after: position.record }
+    }
+
     /// Returns when [`Self::read_writes`] may have more to give.
     pub async fn next_write(&self, next: &NextWrite) -> Result<()> {
         self.parts.writes.synced(LogPosition(next.watch.logged_after(next.after).await)).await
-    }
-
-    /// Like [`Self::next_write`], but blocks, and for no longer than `timeout`.
-    pub fn wait_for_write(&self, next: &NextWrite, timeout: Duration) -> Result<()> {
-        struct Unpark(Thread);
-        impl Wake for Unpark {
-            fn wake(self: Arc<Self>) {
-                self.0.unpark();
-            }
-        }
-        let (waker, started) = (Waker::from(Arc::new(Unpark(thread::current()))), Instant::now());
-        let mut written = pin!(self.next_write(next));
-        loop {
-            match (
-                written.as_mut().poll(&mut Context::from_waker(&waker)),
-                timeout.checked_sub(started.elapsed()),
-            ) {
-                (Poll::Ready(outcome), _) => return outcome,
-                (Poll::Pending, Some(left)) => thread::park_timeout(left),
-                (Poll::Pending, None) => return Ok(()),
-            }
-        }
     }
 }

@@ -18,7 +18,7 @@ use crate::schema::ColumnId;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct CacheKey {
-    /// The file's number.
+    /// The file's serial number.
     pub file: u64,
     pub offset: u64,
     /// This is set for a column vector, which is derived from one column of the index page at `offset`.

@@ -2,13 +2,14 @@
 //!
 //! Each chunk is a file. The index of them is only in memory, so the cache is empty after a restart.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use quick_cache::Weighter;
 
 use crate::env::Disk;
+use crate::error::{self, Result};
 
 /// A request for this much takes hardly longer than one for a single block, and mostly brings an index page
 /// together with its blocks.
@@ -16,7 +17,7 @@ pub const CHUNK_BYTES: u64 = 256 << 10;
 /// The size of a chunk is rounded up to this, as the file system does.
 const DISK_BLOCK_BYTES: u64 = 4096;
 
-/// A file's number, and the index of a chunk, counted from the file's end.
+/// A file's serial number, and the index of a chunk, counted from the file's end.
 pub type ChunkId = (u64, u64);
 
 struct Chunk {
@@ -49,10 +50,17 @@ pub struct Chunks {
 }
 
 impl Chunks {
-    pub fn new(disk: Arc<dyn Disk>, directory: PathBuf, bytes: u64) -> Self {
+    /// Starts empty, whatever an earlier process has left in the directory.
+    pub fn open(disk: Arc<dyn Disk>, parent: &Path, bytes: u64) -> Result<Arc<Self>> {
+        let directory = parent.join("archive/chunks");
+        let prepare = || {
+            [&parent.join("archive"), &directory].into_iter().try_for_each(|it| disk.create_folder(it))?;
+            disk.list(&directory)?.iter().try_for_each(|name| disk.remove(&directory.join(name)))
+        };
+        prepare().map_err(|cause| error::io("prepare", &directory, cause))?;
         let cached =
             quick_cache::sync::Cache::with_weighter((bytes / CHUNK_BYTES + 1) as usize, bytes, ByBytes);
-        Self { disk, directory, cached, next_name: AtomicU64::new(0) }
+        Ok(Arc::new(Self { disk, directory, cached, next_name: AtomicU64::new(0) }))
     }
 
     /// An unused path for a temporary file. The next start removes whatever is left there.

@@ -22,10 +22,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use cache::{Cache, CacheKey};
+pub use chunks::Chunks;
 pub use format::{Format, HEADER_BYTES};
 pub use immutable::{Extent, FileKind, Sections, StoredFile, bytes_decoded_by_this_thread};
 pub use location::{Epoch, FileLocation};
-pub use remote::{Remote, SHARD, bucket_reads_by_this_thread};
+pub use remote::{Remote, bucket_reads_by_this_thread};
 pub use slot::{CacheSlot, Pinned};
 pub use writer::FileWriter;
 
@@ -60,11 +61,11 @@ pub fn check_descriptors(disk: &dyn Disk) -> Result<()> {
 pub struct FileStore {
     pub disk: Arc<dyn Disk>,
     pub directory: PathBuf,
-    pub cache: Cache,
+    pub cache: Arc<Cache>,
     /// The archive's bucket, if the store has one.
     pub remote: Option<Remote>,
-    /// The open files, by number.
-    handles: quick_cache::sync::Cache<u64, Arc<dyn DiskFile>>,
+    /// The open files, by serial number.
+    handles: Arc<quick_cache::sync::Cache<u64, Arc<dyn DiskFile>>>,
     next_number: AtomicU64,
 }
 
@@ -77,13 +78,25 @@ impl FileStore {
         cache_bytes: usize,
         remote: Option<Remote>,
     ) -> Arc<Self> {
-        let handles = quick_cache::sync::Cache::new(cached_handles(&*disk));
+        let handles = quick_cache::sync::Cache::new(cached_handles(&*disk)).into();
         Arc::new(Self {
             disk,
             directory: data_directory.join(Self::DIRECTORY),
-            cache: Cache::new(cache_bytes),
+            cache: Cache::new(cache_bytes).into(),
             remote,
             handles,
+            next_number: AtomicU64::new(1),
+        })
+    }
+
+    /// Another store that shares this one's caches.
+    pub fn beside(&self, data_directory: &Path, remote: Option<Remote>) -> Arc<Self> {
+        Arc::new(Self {
+            disk: self.disk.clone(),
+            directory: data_directory.join(Self::DIRECTORY),
+            cache: self.cache.clone(),
+            remote,
+            handles: self.handles.clone(),
             next_number: AtomicU64::new(1),
         })
     }

@@ -19,8 +19,6 @@ use crate::env::{Bucket, Disk};
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::storage::Budget;
 
-/// The prefix of all the writer's objects. It leaves room for further writers with other token ranges.
-pub const SHARD: &str = "shards/0";
 const MAX_READ_TIME: Duration = Duration::from_secs(30);
 const DOWNLOAD_PIECE_BYTES: u64 = 8 << 20;
 
@@ -39,19 +37,21 @@ pub fn bucket_reads_by_this_thread() -> u64 {
 pub struct Object {
     /// The object's name within [`Remote::folder`].
     pub file_name: String,
-    pub number: u64,
+    pub serial: u64,
     pub bytes: u64,
 }
 
 /// The archive's bucket, with the local caches of what is read from it.
 pub struct Remote {
     pub bucket: Arc<dyn Bucket>,
+    /// The start of the names of all this store's objects. A store that is no shard has that of shard 0.
+    pub prefix: String,
     /// The file names of objects that this store no longer needs. The publisher takes them from here, and
     /// removes them later.
     pub dropped: Mutex<Vec<String>>,
     disk: Arc<dyn Disk>,
     footers: PathBuf,
-    chunks: Chunks,
+    chunks: Arc<Chunks>,
     reads: AtomicU64,
 }
 
@@ -59,28 +59,31 @@ impl Remote {
     pub fn open(
         disk: Arc<dyn Disk>,
         directory: &Path,
-        bucket: Arc<dyn Bucket>,
-        cache_bytes: u64,
+        (bucket, shard): (Arc<dyn Bucket>, u16),
+        chunks: Arc<Chunks>,
     ) -> Result<Self> {
-        let (footers, chunks) = (directory.join("archive/footers"), directory.join("archive/chunks"));
-        let prepare = || {
-            [&directory.join("archive"), &footers, &chunks]
-                .into_iter()
-                .try_for_each(|it| disk.create_folder(it))?;
-            disk.list(&chunks)?.iter().try_for_each(|name| disk.remove(&chunks.join(name)))
-        };
-        prepare().map_err(|cause| error::io("prepare", &chunks, cause))?;
-        let chunks = Chunks::new(disk.clone(), chunks, cache_bytes);
-        Ok(Self { bucket, dropped: Mutex::default(), disk, footers, chunks, reads: AtomicU64::new(0) })
+        let (footers, prefix) = (directory.join("archive/footers"), format!("shards/{shard}"));
+        let prepared =
+            [&directory.join("archive"), &footers].into_iter().try_for_each(|it| disk.create_folder(it));
+        prepared.map_err(|cause| error::io("prepare", &footers, cause))?;
+        Ok(Self {
+            bucket,
+            prefix,
+            dropped: Mutex::default(),
+            disk,
+            footers,
+            chunks,
+            reads: AtomicU64::new(0),
+        })
     }
 
-    pub fn folder() -> String {
-        format!("{SHARD}/sstables")
+    pub fn folder(&self) -> String {
+        format!("{}/sstables", self.prefix)
     }
 
     /// The full name of an object in the bucket.
-    pub fn name(file_name: &str) -> String {
-        format!("{}/{file_name}", Self::folder())
+    pub fn name(&self, file_name: &str) -> String {
+        format!("{}/{file_name}", self.folder())
     }
 
     /// The URL of an object, for error messages.
@@ -109,7 +112,7 @@ impl Remote {
     pub fn upload(&self, object: &Object, from: &Path) -> Result<()> {
         let (file, name) = (
             self.disk.open(from).map_err(|cause| error::io("open", from, cause))?,
-            Self::name(&object.file_name),
+            self.name(&object.file_name),
         );
         self.bucket.upload(&name, &*file).map_err(|cause| self.failure("write", &name, cause))
     }
@@ -144,7 +147,7 @@ impl Remote {
         let mut missing = chunks_of(object, wanted.clone());
         missing.retain(|(index, span)| {
             let (from, target) = within(span);
-            !self.chunks.read((object.number, *index), from, &mut buffer[target])
+            !self.chunks.read((object.serial, *index), from, &mut buffer[target])
         });
         let Some(((_, first), (_, last))) = missing.first().zip(missing.last()) else { return Ok(()) };
         let fetched = self.fetch(object, first.start..last.end, budget)?;
@@ -152,7 +155,7 @@ impl Remote {
             let chunk = &fetched[(span.start - first.start) as usize..(span.end - first.start) as usize];
             let (from, target) = within(span);
             buffer[target.clone()].copy_from_slice(&chunk[from as usize..][..target.len()]);
-            self.chunks.insert((object.number, *index), chunk);
+            self.chunks.insert((object.serial, *index), chunk);
         }
         Ok(())
     }
@@ -161,7 +164,7 @@ impl Remote {
     pub fn evict_chunks(&self, object: &Object, range: Range<u64>) {
         chunks_of(object, range)
             .into_iter()
-            .for_each(|(index, _)| self.chunks.remove((object.number, index)));
+            .for_each(|(index, _)| self.chunks.remove((object.serial, index)));
     }
 
     fn fetch(&self, object: &Object, range: Range<u64>, budget: Budget) -> Result<Vec<u8>> {
@@ -170,7 +173,7 @@ impl Remote {
         }
         let left = budget.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
         let (name, timeout) =
-            (Self::name(&object.file_name), left.unwrap_or(MAX_READ_TIME).min(MAX_READ_TIME));
+            (self.name(&object.file_name), left.unwrap_or(MAX_READ_TIME).min(MAX_READ_TIME));
         if timeout.is_zero() {
             return Err(self.failure("read", &name, io::ErrorKind::TimedOut.into()));
         }

@@ -17,6 +17,7 @@
 //! 10 Rollup     table | its progress
 //! 11 SchemaEdits   JSON
 //! 12 LoggedCut  table | log position | count | cut …
+//! 13 Checkpoint position | what the replicated log needs to go on from there: bytes
 //!
 //! file = number | size | format version | epoch, or 0 if it is not uploaded
 //! ```
@@ -30,9 +31,11 @@ use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 
 use super::{Cut, Cuts, RollupProgress, Version};
+use crate::env::UnixMicros;
 use crate::schema::{ColumnId, Schema, SchemaEdit, TableId};
 use crate::storage::codec::{self, Decoded, Decoder, Encoder, Malformed};
 use crate::storage::files::{Epoch, FileKind, FileStore, StoredFile};
+use crate::storage::replicated_log::Checkpoint;
 use crate::storage::sstable::{Sstable, SstableId, SstableMeta, ValueFilter};
 
 #[derive(Clone, Default)]
@@ -45,6 +48,8 @@ pub struct Contents {
     /// The progress of each rollup in the schema.
     pub rollups: BTreeMap<TableId, RollupProgress>,
     pub claim: Option<Claim>,
+    /// Only a shard has one.
+    pub checkpoint: Option<Checkpoint>,
     /// In the order of their positions.
     pub logged_cuts: Vec<LoggedCut>,
 }
@@ -105,6 +110,8 @@ pub enum Edit {
     LoggedCut(LoggedCut),
     LogFloor(u64),
     Claim(Claim),
+    /// Also sets the floor of the log.
+    Checkpoint(Checkpoint),
     /// Replaces a rollup's progress.
     Rollup(TableId, RollupProgress),
 }
@@ -121,6 +128,7 @@ const ADD: u8 = 9;
 const ROLLUP: u8 = 10;
 const SCHEMA_EDITS: u8 = 11;
 const LOGGED_CUT: u8 = 12;
+const CHECKPOINT: u8 = 13;
 
 impl TableFiles {
     pub fn version(&self, earlier: Option<&Version>) -> Version {
@@ -131,6 +139,12 @@ impl TableFiles {
 impl Contents {
     pub fn files(&self) -> impl Iterator<Item = &StoredFile> {
         self.tables.values().flat_map(|table| table.sstables.values()).flat_map(|sstable| sstable.files())
+    }
+
+    /// When the newest SSTable was written.
+    pub fn last_flush(&self) -> Option<UnixMicros> {
+        let sstables = self.tables.values().flat_map(|files| files.sstables.values());
+        sstables.map(|sstable| sstable.meta.origin.created.micros()).max()
     }
 
     pub fn apply(&mut self, edit: Edit) {
@@ -156,6 +170,10 @@ impl Contents {
                 self.logged_cuts.retain(|cut| cut.position > position);
             }
             Edit::Claim(claim) => self.claim = Some(claim),
+            Edit::Checkpoint(checkpoint) => {
+                self.log_floor = self.log_floor.max(checkpoint.position);
+                self.checkpoint = Some(checkpoint);
+            }
             Edit::Rollup(table, progress) => {
                 self.rollups.extend(self.tables.contains_key(&table).then_some((table, progress)))
             }
@@ -199,6 +217,7 @@ impl Contents {
     pub fn snapshot(&self) -> Vec<Edit> {
         let mut edits = vec![Edit::Schema(self.schema.clone()), Edit::LogFloor(self.log_floor)];
         edits.extend(self.claim.clone().map(Edit::Claim));
+        edits.extend(self.checkpoint.clone().map(Edit::Checkpoint));
         edits.extend(self.logged_cuts.iter().cloned().map(Edit::LoggedCut));
         edits.extend(self.rollups.iter().map(|(table, progress)| Edit::Rollup(*table, progress.clone())));
         for (&table, files) in &self.tables {
@@ -291,6 +310,11 @@ impl Edit {
                 out.put_bytes(url.as_bytes());
                 CLAIM
             }
+            Self::Checkpoint(Checkpoint { position, state }) => {
+                put(&[*position]);
+                out.put_bytes(state);
+                CHECKPOINT
+            }
             Self::Rollup(table, progress) => {
                 put(&[table.0.into()]);
                 progress.encode(out);
@@ -339,6 +363,9 @@ impl Edit {
             CLAIM => {
                 let (number, epochs) = (input.varint()?, input.list(|input| input.varint().map(Epoch))?);
                 Self::Claim(Claim { url: String::from_utf8_lossy(input.bytes()?).into(), epochs, number })
+            }
+            CHECKPOINT => {
+                Self::Checkpoint(Checkpoint { position: input.varint()?, state: input.bytes()?.into() })
             }
             ROLLUP => Self::Rollup(table(input)?, RollupProgress::decode(input)?),
             _ => return Err(Malformed),

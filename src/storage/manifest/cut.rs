@@ -18,13 +18,15 @@
 use std::borrow::Cow;
 use std::ops::RangeInclusive;
 
+use serde::{Deserialize, Serialize};
+
 use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed};
 use crate::storage::row::{PartitionHeader, Row, Slice, WriteTime};
 use crate::storage::sstable::{Sample, SstableMeta};
 use crate::storage::summary::{Lifetime, Summary};
 
 /// A table-wide deletion of data that arrived before it.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Cut {
     /// Removes the rows in a range of clustering keys, in every partition. Static cells stay.
     Rows(Slice),

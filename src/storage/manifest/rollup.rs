@@ -1,11 +1,13 @@
 //! What the manifest records of a rollup: which buckets are stale, and how much of its source may be removed.
 
+use serde::{Deserialize, Serialize};
+
 use crate::env::UnixSeconds;
 use crate::storage::codec::{Decoded, Decoder, Encoder, ensure};
 use crate::storage::row::WriteTime;
 
 /// The times from `first` to `last`, both included, in milliseconds since 1970.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TimeRange {
     pub first: i64,
     pub last: i64,
@@ -47,7 +49,7 @@ impl TimeRange {
 
 /// How much of its source a rollup has let go. Expiry and retention remove nothing beyond this, and a bucket that
 /// has lost a row within it is *frozen*: it is never computed again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Watermarks {
     /// The rollup reflects every write before this time.
     pub current_through: UnixSeconds,
@@ -123,6 +125,12 @@ pub struct RollupProgress {
 }
 
 impl RollupProgress {
+    /// That of a store which has the rows of this shard and of another.
+    pub fn with_shard(&self, other: &Self) -> Self {
+        let stale = TimeRange::coarsen([&self.stale[..], &other.stale].concat(), usize::MAX - 1);
+        Self { stale, watermarks: self.watermarks.greatest(other.watermarks) }
+    }
+
     /// That of a rollup which has yet to be filled.
     pub fn unfilled(now: UnixSeconds) -> Self {
         Self { stale: vec![TimeRange::ALL], watermarks: Watermarks::at(now) }

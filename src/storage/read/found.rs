@@ -153,6 +153,62 @@ impl<'a> Found<'a> {
     }
 }
 
+/// A copy of a [`Found`] that outlives its read.
+#[derive(Default)]
+pub struct OwnedRow {
+    pub(super) partition: PartitionKey,
+    pub(super) statics: Row,
+    pub(super) row: Option<Row>,
+}
+
+impl OwnedRow {
+    pub(super) fn of(found: Found) -> Self {
+        Self {
+            partition: found.partition.clone(),
+            statics: found.statics.clone(),
+            row: found.row.map(RowRef::to_row),
+        }
+    }
+
+    pub(super) fn found<'a>(&'a self, table: &'a Table) -> Found<'a> {
+        let (partition, statics, row) =
+            (&self.partition, &self.statics, self.row.as_ref().map(RowRef::Merged));
+        Found { table, partition, statics, row, ordinal: 0, sort_key: &[] }
+    }
+
+    /// Appends a row for another node:
+    ///
+    /// `token: i64 | partition key: bytes | statics: bytes | row, or nothing: bytes | ordinal: varint | sort key: bytes`
+    pub fn encode(found: Found, out: &mut Vec<u8>) {
+        out.extend_from_slice(&found.partition.token().to_le_bytes());
+        out.put_bytes(found.partition.bytes());
+        let mut encoded = Vec::with_capacity(256);
+        found.statics.encode(&mut encoded);
+        out.put_bytes(&encoded);
+        encoded.clear();
+        match found.row {
+            Some(RowRef::Merged(row)) => row.encode(&mut encoded),
+            Some(RowRef::Plain(row)) => row.to_row().encode(&mut encoded),
+            None => {}
+        }
+        out.put_bytes(&encoded);
+        out.put_varint(found.ordinal);
+        out.put_bytes(found.sort_key);
+    }
+
+    /// Replaces this row with an [encoded](Self::encode) one.
+    pub fn decode<'a>(&'a mut self, table: &'a Table, encoded: &'a [u8]) -> Decoded<Found<'a>> {
+        let mut input = Decoder(encoded);
+        self.partition = PartitionKey::with_token(i64::from_le_bytes(input.array()?), input.bytes()?);
+        self.statics.decode(input.bytes()?)?;
+        match input.bytes()? {
+            [] => self.row = None,
+            row => self.row.get_or_insert_default().decode(row)?,
+        }
+        Ok(Found { ordinal: input.varint()?, sort_key: input.bytes()?, ..self.found(table) })
+    }
+}
+
 /// The decoded form of [`Found::bookmark`].
 #[derive(Clone)]
 pub(super) struct Bookmark {

@@ -81,10 +81,11 @@ mod written;
 
 pub use batch::ColumnBatch;
 pub use fold::{AggregateInput, TotalledRows, Totalling};
-pub use found::Found;
+pub use found::{Found, OwnedRow};
 pub use output::Sink;
 pub use request::{Columns, Order, Partitions, Read, SortColumn};
 pub use stats::{ReadStats, Visit};
+pub use strategy::shards::{MergeOrder, MergeSink, MergeStep, ShardRead, run as run_shards};
 pub use written::WrittenRows;
 
 use self::found::Bookmark;
@@ -109,6 +110,16 @@ pub struct Outcome {
     /// Whether a concurrent write landed among keys that an unordered read had taken without a merge. The read may
     /// then have given a row twice, and must be done again in order.
     pub is_overtaken: bool,
+}
+
+impl Outcome {
+    #[inline]
+    fn of(search: Search, count: u64, returned: u64) -> Self {
+        let reader = search.finish();
+        let (has_met_damaged_directory, is_overtaken) =
+            (reader.has_met_damaged_directory(), reader.is_overtaken());
+        Self { count, tombstone_heavy: reader.finish(returned), has_met_damaged_directory, is_overtaken }
+    }
 }
 
 /// Merges into `row` what the memtables and some SSTables store of it, tombstones and expired cells included. `row`
@@ -160,13 +171,5 @@ pub fn run(
         Order::Value(columns) => by_value::read(&mut search, columns, after, &mut output)?,
     }
     let count = (skip - output.skip).saturating_sub(read.offset);
-    let reader = search.finish();
-    let (has_met_damaged_directory, is_overtaken) =
-        (reader.has_met_damaged_directory(), reader.is_overtaken());
-    Ok(Outcome {
-        count,
-        tombstone_heavy: reader.finish(output.returned),
-        has_met_damaged_directory,
-        is_overtaken,
-    })
+    Ok(Outcome::of(search, count, output.returned))
 }

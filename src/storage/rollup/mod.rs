@@ -12,11 +12,14 @@
 //!   fails is not done, so its raw rows stay. On a full disk, rows older than every stale group are let go too.
 
 mod marks;
+mod shared;
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use self::marks::{COARSE_RANGES_MAX, Marks};
 pub use self::marks::{Groups, LISTED_PARTITIONS_MAX};
+pub use self::shared::SharedWork;
 use super::batch::{Body, Change};
 use super::codec::Decoder;
 use super::manifest::{RollupProgress, TimeRange, Watermarks};
@@ -32,6 +35,8 @@ pub struct RollupTracker {
     /// Held by whoever does the tasks, or must keep them from being done. It is taken before any lock of the engine,
     /// and those of several rollups in the order of their ids.
     pub working: Mutex<()>,
+    /// For a [shared] rollup, held in place of `working` by the node that leads its rounds.
+    pub leading: Mutex<()>,
     /// How far back from its newest bucket the next step through a range should reach.
     pub step_millis: Mutex<i64>,
     /// The first clustering column of the source.
@@ -55,6 +60,10 @@ struct State {
     failures: Vec<GroupFailure>,
     error: Option<String>,
     frozen_changes: u64,
+    /// Whether the groups span shards, so that the watermarks may move only when [all of them](shared) are done.
+    is_shared: bool,
+    /// Names the round to which the tasks of such a rollup were last lent.
+    round: Option<u64>,
 }
 
 #[derive(Clone)]
@@ -70,6 +79,7 @@ pub struct GroupFailure {
     pub error: String,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct RollupStatus {
     pub is_stale: bool,
     /// Whether a range that reaches back to the start of time is stale in all partitions.
@@ -88,22 +98,30 @@ pub fn bucket_of(buckets: &Buckets, millis: i64) -> TimeRange {
 }
 
 impl RollupTracker {
-    pub(super) fn new(rollup: &Rollup, time_column: Column, progress: &RollupProgress) -> Self {
-        let mut marks = Marks::default();
-        progress.stale.iter().for_each(|times| marks.add_range(*times, None));
-        let state = State {
-            marks,
-            last_bucket: None,
-            tasks: Vec::new(),
-            watermarks: progress.watermarks,
-            next_watermarks: progress.watermarks,
-            failures: Vec::new(),
-            error: None,
-            frozen_changes: 0,
-        };
+    pub(super) fn new(
+        rollup: &Rollup,
+        time_column: Column,
+        progress: &RollupProgress,
+        is_shard: bool,
+    ) -> Self {
+        let state = State::new(progress, is_shard && !rollup.is_per_partition);
         let (buckets, is_per_partition) = (rollup.buckets().ok(), rollup.is_per_partition);
         let (working, step_millis, state) = (Mutex::default(), Mutex::default(), Mutex::new(state));
-        Self { working, step_millis, time_column, buckets, is_per_partition, state }
+        Self {
+            working,
+            leading: Mutex::default(),
+            step_millis,
+            time_column,
+            buckets,
+            is_per_partition,
+            state,
+        }
+    }
+
+    /// Forgets all that has happened, and goes on from this progress.
+    pub(super) fn restore(&self, progress: &RollupProgress) {
+        let state = &mut *self.state.lock();
+        *state = State::new(progress, state.is_shared);
     }
 
     /// Marks the groups that changes to the source may have altered. A rollup uses no static column.
@@ -270,6 +288,23 @@ impl RollupTracker {
 }
 
 impl State {
+    fn new(progress: &RollupProgress, is_shared: bool) -> Self {
+        let mut marks = Marks::default();
+        progress.stale.iter().for_each(|times| marks.add_range(*times, None));
+        Self {
+            marks,
+            last_bucket: None,
+            tasks: Vec::new(),
+            watermarks: progress.watermarks,
+            next_watermarks: progress.watermarks,
+            failures: Vec::new(),
+            error: None,
+            frozen_changes: 0,
+            is_shared,
+            round: None,
+        }
+    }
+
     fn stale(&self) -> impl Iterator<Item = TimeRange> {
         let taken = self.tasks.iter().map(|task| &task.groups);
         let unfinished = taken.chain(self.failures.iter().map(|failure| &failure.groups));
@@ -277,7 +312,7 @@ impl State {
     }
 
     fn advance_if_idle(&mut self) {
-        if self.tasks.is_empty() && self.failures.is_empty() {
+        if self.tasks.is_empty() && self.failures.is_empty() && !self.is_shared {
             self.watermarks = self.watermarks.greatest(self.next_watermarks);
         }
     }

@@ -13,12 +13,14 @@
 use std::cmp::Ordering;
 use std::ops::Range;
 
+use serde::{Deserialize, Serialize};
+
 use crate::schema::{Column, ColumnKind};
 use crate::storage::codec::{Decoded, Decoder, Encoder};
 use crate::types::{self, Key};
 
 /// A serialized partition key with its token. Keys are ordered by token, and then by bytes.
-#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionKey {
     token: i64,
     bytes: Key,
@@ -134,7 +136,7 @@ pub fn invert(form: &mut [u8]) {
 }
 
 /// The keys from `start` up to but not including `end`, in the table's own order.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Slice {
     pub start: Key,
     pub end: Key,

@@ -2,11 +2,13 @@
 
 use std::cmp::Reverse;
 
+use serde::{Deserialize, Serialize};
+
 use crate::env::UnixSeconds;
 use crate::storage::codec::{Decoded, Decoder, Encoder, Malformed};
 
 /// CQL's write timestamp: microseconds by convention, but the client's to choose.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct WriteTime(pub i64);
 
 impl WriteTime {

@@ -52,6 +52,8 @@ pub use scanner::{Entry, Scanner};
 pub use value_filter::{IndexNode, ValueFilter};
 pub use writer::SstableWriter;
 
+use serde::{Deserialize, Serialize};
+
 use self::block::Block;
 use self::deletion_tree::{DeletionNode, Subtree};
 use self::encoding::integers::SeriesPosition;
@@ -67,7 +69,7 @@ use crate::error::Result;
 use crate::schema::{ColumnId, Table};
 
 /// The number in an SSTable's file name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct SstableId(pub u64);
 
 /// An SSTable as the manifest lists it. Its file is opened only when a read needs more than `meta`.

@@ -120,7 +120,7 @@ fn run_history(db: &Db, random: &mut Rng) -> Option<()> {
         for _ in 0..2 {
             let batch =
                 format!("BEGIN BATCH {} APPLY BATCH", [(); 3].map(|()| random_write(random)).join("; "));
-            db.store.engine().wait(db.attempt(&batch).ok()?.log_position?).ok()?;
+            db.store.wait(db.attempt(&batch).ok()?.receipt?).ok()?;
             if random.bool() {
                 db.store.work_on_rollups();
             }

@@ -101,7 +101,7 @@ fn a_power_cut_amid_the_removal_leaves_no_fragment() {
             db.run(&insert("a", 0, 10));
             db.run("FLUSH t");
             db.maintain();
-            db.store.engine().wait(db.run(&insert("a", 1000, 10)).log_position.unwrap()).unwrap();
+            db.store.wait(db.run(&insert("a", 1000, 10)).receipt.unwrap()).unwrap();
             db.run("FLUSH r");
             db.clock.advance(2 * HOUR);
             db.disk.set_fault(Fault::PowerLossAt(db.disk.steps() + step));

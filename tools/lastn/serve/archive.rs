@@ -17,15 +17,15 @@ pub struct ArchiveSettings {
     /// Publishes to s3://BUCKET/PREFIX or to a directory
     #[arg(long, env = "LASTN_ARCHIVE", value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     archive: Option<String>,
-    /// Lets an empty data directory replace the archive's writer, whose unpublished writes are then lost
+    /// Replaces the archive's writer, or a cluster's lost topics. What was not published is then lost
     #[arg(long)]
     take_over: bool,
     /// Serves reads from what a writer publishes there
     #[arg(long, env = "LASTN_FOLLOW", value_name = "URL", value_parser = NonEmptyStringValueParser::new())]
     follow: Option<String>,
-    /// How often the writer publishes
-    #[arg(long, env = "LASTN_PUBLISH_INTERVAL", value_name = "TIME", default_value = "5s", value_parser = time)]
-    publish_interval: Duration,
+    /// How often the writer publishes [default: 5s, or 5min in a cluster]
+    #[arg(long, env = "LASTN_PUBLISH_INTERVAL", value_name = "TIME", value_parser = time)]
+    publish_interval: Option<Duration>,
     /// Removes the local copy of an SSTable whose newest write is this old [default: never]
     #[arg(long, env = "LASTN_ARCHIVE_LOCAL_AGE", value_name = "TIME", value_parser = time)]
     archive_local_age: Option<Duration>,
@@ -44,7 +44,12 @@ impl ArchiveSettings {
         self.follow.is_some()
     }
 
-    pub fn options(&self) -> Result<Option<ArchiveOptions>> {
+    /// A cluster's writes are safe in Kafka, so it publishes seldom, and makes fewer small SSTables.
+    pub fn publish_interval(&self, is_in_cluster: bool) -> Duration {
+        self.publish_interval.unwrap_or(Duration::from_secs(if is_in_cluster { 300 } else { 5 }))
+    }
+
+    pub fn options(&self, is_in_cluster: bool) -> Result<Option<ArchiveOptions>> {
         let (url, role) = match (&self.archive, &self.follow) {
             (Some(url), None) => (url, ArchiveRole::Writer),
             (None, _) if self.archive_local_age.is_some() || self.archive_local_size.is_some() => {
@@ -57,7 +62,7 @@ impl ArchiveSettings {
         };
         Ok(Some(ArchiveOptions {
             may_take_over: self.take_over,
-            publish_interval: self.publish_interval,
+            publish_interval: self.publish_interval(is_in_cluster),
             local_age: self.archive_local_age,
             local_bytes: self.archive_local_size.map(|bytes| bytes as u64),
             cache_bytes: self.archive_cache_size as u64,

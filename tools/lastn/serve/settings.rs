@@ -17,6 +17,7 @@ use lastn::unstable::{error, session};
 use lastn::{Error, Result};
 
 use super::archive::ArchiveSettings;
+use super::cluster::{self, ClusterSettings};
 use super::units::{address, size, time};
 
 const SECRETS_HELP: &str = "\
@@ -37,7 +38,7 @@ pub struct Settings {
     /// The address for clients; port 0 picks a free one
     #[arg(long, env = "LASTN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9042", value_parser = address)]
     listen: SocketAddr,
-    /// The address that drivers are told, if a proxy or a container's network hides the real one
+    /// The address that drivers and other nodes are told, if a proxy or a container's network hides the real one
     #[arg(long, env = "LASTN_ADVERTISE", value_name = "HOST:PORT", value_parser = address)]
     advertise: Option<SocketAddr>,
     /// Serves queries, ingest, tails and the console over HTTP, as on 127.0.0.1:9043
@@ -55,7 +56,7 @@ pub struct Settings {
     /// The zone of a time that names none, such as UTC or Europe/Paris [default: the machine's]
     #[arg(long, env = "LASTN_TIMEZONE", value_name = "ZONE", value_parser = TimeZone::get)]
     timezone: Option<TimeZone>,
-    /// The cluster name that clients are told
+    /// The cluster name that the clients of a single node are told
     #[arg(long, env = "LASTN_CLUSTER_NAME", value_name = "NAME", default_value = "lastn")]
     cluster_name: String,
     /// The data center that clients are told
@@ -141,6 +142,8 @@ pub struct Settings {
 
     #[command(flatten)]
     pub archive: ArchiveSettings,
+    #[command(flatten)]
+    pub cluster: ClusterSettings,
 
     /// Only the file can give these.
     #[arg(skip)]
@@ -170,8 +173,11 @@ impl Settings {
         };
         let command = Self::command();
         let names = command.get_arguments().map(|arg| arg.get_id().as_str()).filter(|name| *name != "config");
-        let shown = names.map(|name| (name.to_owned(), value(name))).collect();
-        Ok(Self { shown, ..Self::from_arg_matches(matches)? })
+        let settings = Self::from_arg_matches(matches)?;
+        let interval = settings.archive.publish_interval(settings.cluster.cluster.is_some());
+        let default = |name| (name == "publish_interval").then(|| format!("{}s", interval.as_secs()));
+        let shown = names.map(|name| (name.to_owned(), value(name).or_else(|| default(name)))).collect();
+        Ok(Self { shown, ..settings })
     }
 
     /// The settings that cannot be flags, each with its name in the file.
@@ -194,7 +200,7 @@ impl Settings {
         };
         Ok(EngineOptions {
             sync,
-            archive: self.archive.options()?,
+            archive: self.archive.options(self.cluster.cluster.is_some())?,
             memtable_bytes: self.memtable_size,
             cache_bytes: self.cache_size,
             tail_log_bytes: self.tail_log_size as u64,
@@ -204,7 +210,7 @@ impl Settings {
 
     pub fn session(&self) -> session::Settings {
         session::Settings {
-            cluster_name: self.cluster_name.clone(),
+            cluster_name: self.cluster.cluster.as_ref().unwrap_or(&self.cluster_name).clone(),
             data_center: self.data_center.clone(),
             timezone: self.timezone.clone().unwrap_or_else(TimeZone::system),
             query_timeout: self.query_timeout,
@@ -269,6 +275,14 @@ impl Args {
         if settings.tls_cert.is_some() != settings.tls_key.is_some() {
             return Err(error::config("TLS needs both --tls-cert and --tls-key"));
         }
+        if settings.cluster.cluster.is_some() {
+            cluster::check_address(settings.listen, settings.advertise)?;
+            if matches!(settings.sync, Sync::Periodic) {
+                return Err(error::config(
+                    "a cluster acknowledges a write once Kafka has it; leave --sync out",
+                ));
+            }
+        }
         Ok(settings)
     }
 
@@ -285,6 +299,8 @@ impl Args {
         })?;
 
         let streams = super::streams::parse(table.remove("stream")).map_err(|problem| fault(&problem))?;
+        let kafka_client = super::streams::client_settings(table.remove("kafka_client"), "kafka_client");
+        let kafka_client = kafka_client.map_err(|problem| fault(&problem))?;
         let command = Settings::command();
         let settable = || command.get_arguments().filter(|arg| arg.get_id() != "config");
         let mut flags = Vec::new();
@@ -339,6 +355,7 @@ impl Args {
                 nearest.unwrap_or_default()
             )));
         }
+        settings.cluster.kafka_client = kafka_client;
         Ok(Settings { streams, ..settings })
     }
 }

@@ -41,12 +41,6 @@ fn convert(section: Value) -> Result<StreamConfig, String> {
         Section::deserialize(section).map_err(|fault| fault.to_string().trim().replace('\n', " "))?;
     let TableName { keyspace, table } =
         TableName::parse(&section.table, None).map_err(|it| it.to_string())?;
-    let mut client = BTreeMap::new();
-    match section.client {
-        Some(Value::Table(settings)) => flatten("", settings, &mut client)?,
-        Some(_) => return Err("put the client's settings under [stream.client]".into()),
-        None => {}
-    }
     Ok(StreamConfig {
         name: section.name.unwrap_or_else(|| format!("{keyspace}.{table}")),
         brokers: section.brokers,
@@ -57,12 +51,23 @@ fn convert(section: Value) -> Result<StreamConfig, String> {
         epoch_unit: choice("epoch_unit", section.epoch_unit)?,
         date_order: choice("date_order", section.date_order)?,
         decimal_mark: choice("decimal_mark", section.decimal_mark)?,
-        client,
+        client: client_settings(section.client, "stream.client")?,
     })
 }
 
 fn choice<T: FromStr<Err = &'static str>>(name: &str, text: Option<String>) -> Result<Option<T>, String> {
     text.map(|text| text.parse().map_err(|fault| format!("{name}: {fault}"))).transpose()
+}
+
+/// Reads a section of settings for librdkafka.
+pub fn client_settings(section: Option<Value>, name: &str) -> Result<BTreeMap<String, String>, String> {
+    let mut client = BTreeMap::new();
+    match section {
+        Some(Value::Table(settings)) => flatten("", settings, &mut client)?,
+        Some(_) => return Err(format!("put the client's settings under [{name}]")),
+        None => {}
+    }
+    Ok(client)
 }
 
 /// Joins nested keys with dots. TOML reads `sasl.username` without quotes as a table in a table, but the

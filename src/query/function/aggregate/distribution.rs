@@ -1,5 +1,6 @@
 //! How values are spread: their standard deviation and their percentiles.
 
+use serde::{Deserialize, Serialize};
 use sketches_ddsketch::{Config, DDSketch};
 
 /// The relative error of an approximate percentile.
@@ -11,7 +12,7 @@ const SKETCH_LEAST_VALUE: f64 = 1e-9;
 
 /// The mean and the sum of squared distances from it, by Welford's algorithm. Summing the squares of the values
 /// instead would lose every digit when they are large and close together.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Moments {
     count: u64,
     mean: f64,
@@ -24,6 +25,18 @@ impl Moments {
         let distance = value - self.mean;
         self.mean += distance / self.count as f64;
         self.squares += distance * (value - self.mean);
+    }
+
+    /// By the formula of Chan, Golub and LeVeque.
+    pub fn merge(&mut self, other: Self) {
+        if self.count == 0 {
+            *self = other;
+        } else if other.count > 0 {
+            let (distance, share) =
+                (other.mean - self.mean, other.count as f64 / (self.count + other.count) as f64);
+            self.squares += other.squares + distance * distance * self.count as f64 * share;
+            (self.mean, self.count) = (self.mean + distance * share, self.count + other.count);
+        }
     }
 
     pub fn sample_deviation(&self) -> Option<f64> {
@@ -40,6 +53,7 @@ pub fn percentile(values: &mut [f64], fraction: f64) -> Option<f64> {
     Some(upper.map_or(lower, |upper| lower * (1.0 - place.fract()) + upper * place.fract()))
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Sketch(DDSketch);
 
 impl Default for Sketch {
@@ -53,6 +67,10 @@ impl Sketch {
         if value.is_finite() {
             self.0.add(value);
         }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        self.0.merge(&other.0).expect("all sketches have the same bins");
     }
 
     pub fn percentile(&self, fraction: f64) -> Option<f64> {

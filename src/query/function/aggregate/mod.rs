@@ -5,6 +5,7 @@
 //! an [`Accumulator`], and describe it in `docs/summaries.md`.
 
 mod distribution;
+mod merge;
 mod series;
 mod sum;
 
@@ -12,6 +13,7 @@ use std::collections::HashSet;
 use std::hash::DefaultHasher;
 
 use cardinality_estimator::CardinalityEstimator;
+use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
 use self::distribution::{Moments, Sketch, percentile};
@@ -103,6 +105,7 @@ pub struct Aggregator {
 }
 
 /// The running state of one aggregate over one group. There can be millions, so what is large is boxed.
+#[derive(Serialize, Deserialize)]
 pub enum Accumulator {
     Count(u64),
     /// The least or greatest value so far.
@@ -123,6 +126,7 @@ pub enum Accumulator {
     Distinct(Box<Distinct>),
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Distinct {
     /// The key form of each value so far.
     seen: HashSet<Key, foldhash::fast::RandomState>,

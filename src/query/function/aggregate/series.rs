@@ -3,6 +3,8 @@
 use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use super::Aggregate;
 use crate::cql::ast::Arithmetic;
 use crate::error::{Result, invalid};
@@ -10,6 +12,7 @@ use crate::query::function::number::{self, Number};
 use crate::types::{DataType, Key};
 
 /// The position and the value of the first row so far, and those of the last.
+#[derive(Serialize, Deserialize)]
 pub struct Ends([(Key, Key); 2]);
 
 impl Ends {
@@ -24,6 +27,10 @@ impl Ends {
                 *end = (Key::from_slice(position), Key::from_slice(value));
             }
         }
+    }
+
+    pub fn merge(&mut self, data_type: &DataType, other: Self) {
+        other.0.iter().for_each(|(position, value)| self.add(data_type, value, position));
     }
 
     pub fn result(&self, aggregate: Aggregate, input: &DataType, result: &DataType) -> Result<Vec<u8>> {
@@ -60,7 +67,7 @@ pub struct Reading {
 }
 
 /// The counters of a `rate`, each under the key of its series.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Counters {
     all: BTreeMap<Key, Counter>,
     /// The size of the keys, and of the readings that are held.
@@ -69,6 +76,7 @@ pub struct Counters {
 
 /// A counter's readings come in order of time, either way round, but those of one time come in any order. So those of
 /// the latest time to come are held, and all the others are summed up.
+#[derive(Serialize, Deserialize)]
 struct Counter {
     done: Option<Stretch>,
     millis: i64,
@@ -76,6 +84,7 @@ struct Counter {
 }
 
 /// The earliest and the latest of some readings, each with its time in milliseconds, and the rise between them.
+#[derive(Serialize, Deserialize)]
 struct Stretch {
     earliest: (i64, Number),
     latest: (i64, Number),
@@ -137,6 +146,12 @@ impl Counters {
         self.bytes += size(&position);
         counter.held.push((position, value));
         Ok(())
+    }
+
+    /// Adds the counters of other partitions.
+    pub fn merge(&mut self, other: Self) {
+        self.all.extend(other.all);
+        self.bytes += other.bytes;
     }
 
     pub fn rate(&mut self) -> Option<f64> {

@@ -1,6 +1,7 @@
 //! Sums and averages, with Cassandra's results.
 
 use bigdecimal::{BigDecimal, RoundingMode};
+use serde::{Deserialize, Serialize};
 
 use crate::cql::ast::Arithmetic;
 use crate::error::{Result, invalid};
@@ -9,9 +10,10 @@ use crate::query::function::{Failure, decimal};
 use crate::types::DataType;
 
 /// The sum of varints or decimals. For an average of decimals, it is the average so far.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct ExactSum {
     count: u64,
+    #[serde(with = "decimal::digits_and_scale")]
     sum: BigDecimal,
 }
 
@@ -33,6 +35,13 @@ impl ExactSum {
             decimal::arithmetic(&self.sum, Arithmetic::Add, &exact)
         };
         self.sum = added().map_err(invalid)?;
+        Ok(())
+    }
+
+    /// Adds another sum. An average of decimals is no sum.
+    pub fn merge(&mut self, other: Self) -> Result<()> {
+        self.count += other.count;
+        self.sum = decimal::arithmetic(&self.sum, Arithmetic::Add, &other.sum).map_err(invalid)?;
         Ok(())
     }
 
@@ -85,7 +94,7 @@ pub fn checked(total: i128, data_type: &DataType) -> Result<i64> {
 }
 
 /// A sum of floats that corrects for rounding errors, by Kahan's algorithm.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CompensatedSum {
     sum: f64,
     excess: f64,
@@ -102,6 +111,13 @@ impl CompensatedSum {
         let sum = self.sum + corrected;
         (self.excess, self.sum) = (sum - self.sum - corrected, sum);
         self.shrunk += value / Self::SHRINK;
+    }
+
+    pub fn merge(&mut self, other: Self) {
+        let shrunk = self.shrunk + other.shrunk;
+        self.add(other.sum);
+        self.add(-other.excess);
+        self.shrunk = shrunk;
     }
 
     pub fn divided_by(&self, divisor: f64) -> f64 {

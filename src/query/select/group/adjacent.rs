@@ -14,6 +14,7 @@ use crate::query::expression::Record;
 use crate::query::select::explain::SeveralReads;
 use crate::query::select::source::RowLimits;
 use crate::query::select::{RowSource, Select, paging};
+use crate::query::shards;
 use crate::storage::{ColumnBatch, Partitions, Read, ReadStats};
 use crate::types::Key;
 
@@ -160,7 +161,15 @@ impl Select {
                     };
                     let mut add =
                         |batch: ColumnBatch| Ok(groups.add_batch(batch)?.map_break(|from| restart = from));
-                    reads.run(|stats| scope.context.node.engine.read_batches(&read, stats, &mut add))?;
+                    reads.run(|stats| {
+                        shards::read_batches(
+                            scope.context,
+                            Some(&self.statement(scope)),
+                            &read,
+                            stats,
+                            &mut add,
+                        )
+                    })?;
                     if restart.is_none() {
                         reads.finish();
                         return Ok(());

@@ -4,19 +4,20 @@
 //! 2. If no aggregate depends on the order of rows, the engine supplies batches and totals in any order.
 //! 3. Otherwise the rows are added in order.
 
-use std::cell::RefCell;
 use std::ops::ControlFlow::{Break, Continue};
 
-use super::aggregation::{Aggregation, GroupInput};
+use super::aggregation::Aggregation;
+use super::collect::Collector;
 use super::table::GroupTable;
 use super::{EmitGroup, Strategy};
 use crate::error::Result;
-use crate::query::expression::{AggregateCall, Record, Scope, Term};
+use crate::query::expression::{AggregateCall, Scope, Term};
 use crate::query::function::Aggregate;
 use crate::query::select::explain::SeveralReads;
 use crate::query::select::source::RowLimits;
 use crate::query::select::{RowSource, Select};
-use crate::storage::{AggregateInput, Columns, Order, Read, ReadStats};
+use crate::query::shards;
+use crate::storage::{Columns, Order, Read, ReadStats};
 use crate::types;
 
 /// An aggregate that the engine can answer without passing every row to the query layer.
@@ -46,31 +47,19 @@ impl Select {
     }
 
     fn add_all_rows(&self, aggregation: &Aggregation, stats: &mut ReadStats) -> Result<GroupTable> {
-        let (scope, table) = (aggregation.scope, RefCell::new(GroupTable::new(aggregation, false)));
-        let begin = || {
-            let mut table = table.borrow_mut();
-            table.clear();
-            Ok(table.find_or_begin(aggregation, (&Record::Computed(&[]), None), None).map(drop)?)
-        };
-        let add = |input: GroupInput| -> Result<()> { Ok(table.borrow_mut().add(aggregation, 0, input)?) };
-        let (limits, engine) = (RowLimits::all(self.distinct), &scope.context.node.engine);
-        let needs_order =
-            aggregation.grouping.aggregates.iter().any(|it| it.aggregator.needs_cassandras_order());
-        begin()?;
+        let (scope, limits) = (aggregation.scope, RowLimits::all(self.distinct));
+        let (mut table, collector) =
+            (GroupTable::new(aggregation, false), Collector::new(self, aggregation, None, u64::MAX));
+        collector.begin(&mut table)?;
         match self.source {
-            RowSource::Stored { .. } if needs_order => self.with_read(scope, limits, &mut |read| {
-                engine.read_batches(read, stats, &mut |batch| add(GroupInput::Batch(&batch)).map(Continue))
+            RowSource::Stored { .. } => {
+                self.with_read(scope, limits, &mut |read| collector.add_stored(&mut table, read, stats))
+            }
+            _ => self.rows(scope, limits, stats, &mut |row, _| {
+                collector.add_row(&mut table, row, None).map(Continue)
             }),
-            RowSource::Stored { .. } => self.with_read(scope, limits, &mut |read| {
-                let add = |_: &mut Result<()>, input: AggregateInput| match input {
-                    AggregateInput::Rows(batch) => add(GroupInput::Batch(&batch)),
-                    AggregateInput::Totals(rows) => add(GroupInput::Totals(rows)),
-                };
-                engine.fold(read, aggregation.totalling().as_ref(), stats, begin, add)?
-            }),
-            _ => self.rows(scope, limits, stats, &mut |row, _| add(GroupInput::Row(row)).map(Continue)),
         }?;
-        Ok(table.into_inner())
+        Ok(table)
     }
 
     fn take_shortcuts(
@@ -80,14 +69,13 @@ impl Select {
         stats: &mut ReadStats,
         row: &mut Vec<u8>,
     ) -> Result<()> {
-        let (engine, mut reads) = (&scope.context.node.engine, SeveralReads::new(stats));
+        let (statement, mut reads) = (self.statement(scope), SeveralReads::new(stats));
         for shortcut in shortcuts {
             let mut value = matches!(shortcut, Shortcut::Count).then(|| vec![0; 8]);
             self.with_read(scope, RowLimits::all(false), &mut |read| {
                 reads.run(|stats| match *shortcut {
-                    Shortcut::Count => {
-                        engine.count(read, stats).map(|count| value = Some(count.to_be_bytes().into()))
-                    }
+                    Shortcut::Count => shards::count(scope.context, Some(&statement), read, stats)
+                        .map(|count| value = Some(count.to_be_bytes().into())),
                     Shortcut::Edge { column, reversed } => {
                         self.first_value(scope, read, (column, reversed), stats).map(|first| value = first)
                     }
@@ -110,7 +98,7 @@ impl Select {
         let order = Order::Clustering { reversed, columns: column + 1 - self.table.partition_key_len };
         let edge = Read { order, limit: 1, static_rows: false, columns: Columns::Only(&[]), ..read.clone() };
         let mut value = None;
-        scope.context.node.engine.read(&edge, stats, &mut |found| {
+        shards::read(scope.context, Some(&self.statement(scope)), &edge, stats, &mut |found| {
             value = found.single(&self.table.columns[column]).map(<[u8]>::to_vec);
             Ok(Break(()))
         })?;

@@ -10,19 +10,20 @@ use std::cell::{Cell, RefCell};
 use std::ops::ControlFlow::Continue;
 use std::ops::RangeInclusive;
 
-use super::aggregation::{Aggregation, GroupInput};
+use super::aggregation::Aggregation;
 use super::bucket::BoundBucketKey;
-use super::table::{GroupTable, Refusal};
+use super::collect::{Collector, Overflow};
+use super::table::GroupTable;
 use super::windows::{WindowCursor, last_of};
 use super::{EmitGroup, Strategy, Windows};
-use crate::error::{Result, invalid};
+use crate::error::Result;
 use crate::query::expression::Record;
 use crate::query::function;
 use crate::query::restriction::{TimeRange, time_limits};
 use crate::query::select::explain::SeveralReads;
-use crate::query::select::source::RowLimits;
+use crate::query::select::source::{LazyBookmark, RowLimits};
 use crate::query::select::{RowSource, Select, paging};
-use crate::storage::{AggregateInput, ColumnBatch, PartitionKey, Partitions, Read, ReadStats, Slice};
+use crate::storage::{Partitions, Read, ReadStats, Slice};
 use crate::types;
 
 /// A window of tokens aims at no more groups than this, so that they stay in the processor's cache.
@@ -49,13 +50,6 @@ struct Progress {
     /// The groups up to this key were on earlier pages.
     after: Option<Vec<u8>>,
     groups_found: u64,
-}
-
-/// Why a window was given up.
-#[derive(Clone, Copy, PartialEq)]
-enum Overflow {
-    Groups,
-    Memory,
 }
 
 /// One page's work on a hashed grouping.
@@ -306,73 +300,23 @@ impl Run<'_> {
         most_groups: u64,
         reads: &mut SeveralReads,
     ) -> Result<()> {
-        let Aggregation { table: source, grouping, scope, .. } = *self.aggregation;
-        let (after, groups) = (progress.after.as_deref(), RefCell::new(&mut progress.table));
-        let add = |row: &Record, partition: Option<&PartitionKey>, input: GroupInput| {
-            let groups = &mut groups.borrow_mut();
-            let group = groups.find_or_begin(self.aggregation, (row, partition), after);
-            self.add(groups, group, input, most_groups)
-        };
-        let add_batch = |batch: ColumnBatch| {
-            scope.context.charge(batch.row_count())?;
-            batch.try_for_each(|found| {
-                let row = Record::Stored(found, source);
-                add(&row, Some(found.partition()), GroupInput::Row(row))
-            })
-        };
-        let begin = || groups.borrow_mut().clear();
-        begin();
-        let engine = &scope.context.node.engine;
-        match self.select.source {
-            RowSource::Stored { .. }
-                if grouping.aggregates.iter().any(|call| call.aggregator.needs_order()) =>
-            {
-                self.with_read(window, &mut |read| {
-                    reads.run(|stats| {
-                        engine.read_batches(read, stats, &mut |batch| add_batch(batch).map(Continue))
-                    })
-                })
-            }
-            RowSource::Stored { .. } => self.with_read(window, &mut |read| {
-                let add = |_: &mut (), input: AggregateInput| match input {
-                    AggregateInput::Rows(batch) => add_batch(batch),
-                    AggregateInput::Totals(rows) => {
-                        add(&Record::Totalled(rows, source), Some(&rows.partition), GroupInput::Totals(rows))
-                    }
-                };
-                reads.run(|stats| engine.fold(read, self.aggregation.totalling().as_ref(), stats, begin, add))
-            }),
+        let (scope, table) = (self.aggregation.scope, &mut progress.table);
+        let collector = Collector::new(self.select, self.aggregation, progress.after.as_deref(), most_groups);
+        collector.begin(table)?;
+        let collected = match self.select.source {
+            RowSource::Stored { .. } => self
+                .with_read(window, &mut |read| reads.run(|stats| collector.add_stored(table, read, stats))),
             _ => reads.run(|stats| {
-                self.select.rows(scope, RowLimits::all(false), stats, &mut |row, _| {
-                    add(&row, None, GroupInput::Row(row)).map(Continue)
-                })
+                let add =
+                    &mut |row: Record, _: LazyBookmark| collector.add_row(table, row, None).map(Continue);
+                self.select.rows(scope, RowLimits::all(false), stats, add)
             }),
-        }?;
-        scope.context.charge(progress.table.len() as u64)?;
-        progress.groups_found += progress.table.len() as u64;
-        progress.sorted = progress.table.keys().sorted().into_iter();
+        };
+        self.overflow.set(collector.overflow.get());
+        collected?;
+        scope.context.charge(table.len() as u64)?;
+        progress.groups_found += table.len() as u64;
+        progress.sorted = table.keys().sorted().into_iter();
         Ok(())
-    }
-
-    #[inline(always)]
-    fn add(
-        &self,
-        groups: &mut GroupTable,
-        group: Result<Option<u32>, Refusal>,
-        input: GroupInput,
-        most_groups: u64,
-    ) -> Result<()> {
-        match group.and_then(|group| group.map_or(Ok(()), |group| groups.add(self.aggregation, group, input)))
-        {
-            Ok(()) if groups.len() as u64 <= most_groups => Ok(()),
-            Ok(()) => {
-                self.overflow.set(Some(Overflow::Groups));
-                Err(invalid("the window has too many groups"))
-            }
-            Err(refusal) => {
-                self.overflow.set(matches!(refusal, Refusal::Memory(_)).then_some(Overflow::Memory));
-                Err(refusal.into())
-            }
-        }
     }
 }

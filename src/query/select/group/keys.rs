@@ -17,11 +17,13 @@ use std::hash::BuildHasher;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
+use serde::{Deserialize, Serialize};
 
 use super::aggregation::Aggregation;
 use crate::error::Result;
 use crate::query::expression::{Record, Term};
 use crate::storage::{PartitionKey, compare_keys};
+use crate::types::Key;
 use crate::types::{self, DataType};
 
 /// The bytes that an entry of a hash table takes beside its own, if the table is less than half full.
@@ -34,6 +36,14 @@ pub struct GroupKeys {
     others: Vec<usize>,
     values: Values,
     pairs: Option<Pairs>,
+}
+
+/// The key of a group, apart from its table.
+#[derive(Serialize, Deserialize)]
+pub struct SentKey {
+    partition: Option<PartitionKey>,
+    sort_key: Key,
+    wire: Key,
 }
 
 #[derive(Default)]
@@ -123,19 +133,49 @@ impl GroupKeys {
         // The sort key is written where it stays if it is new.
         let start = values.bytes.len();
         aggregation.write_keys(others.iter().copied(), row, &mut values.bytes)?;
-        let mut pairs = pairs.as_mut().zip(partition);
+        let pairs = pairs.as_mut().zip(partition);
         let partition = pairs.as_ref().map(|(_, partition)| *partition);
         if after.is_some_and(|after| !is_beyond(partition, &values.bytes[start..], after)) {
             values.bytes.truncate(start);
             return Ok(None);
         }
-        let partition = pairs.as_mut().map_or(0, |(pairs, partition)| pairs.number_partition(partition));
-        if pairs.as_ref().is_some_and(|(pairs, _)| pairs.has_several_forms) {
-            values.bytes.extend_from_slice(&partition.to_be_bytes());
-        }
-        let number =
-            values.number(start, |out| aggregation.write_key_values(others.iter().copied(), row, out))?;
-        Ok(Some(pairs.map_or(number, |(pairs, _)| pairs.number_group([partition, number]))))
+        number(values, pairs, start, |out| aggregation.write_key_values(others.iter().copied(), row, out))
+            .map(Some)
+    }
+
+    pub fn is_by_partition(&self) -> bool {
+        self.pairs.is_some()
+    }
+
+    pub fn sent(&self, group: u32) -> SentKey {
+        let (partition, values) = match &self.pairs {
+            None => (None, group),
+            Some(Pairs { groups, partitions, .. }) => {
+                let [partition, values] = groups[group as usize];
+                (Some(partitions[partition as usize].clone()), values)
+            }
+        };
+        SentKey { partition, sort_key: self.own_key(values).into(), wire: self.values.wire(values).into() }
+    }
+
+    /// The sort key of some values, without the number of a partition.
+    fn own_key(&self, values: u32) -> &[u8] {
+        let (key, is_numbered) =
+            (self.values.key(values), self.pairs.as_ref().is_some_and(|it| it.has_several_forms));
+        &key[..key.len() - if is_numbered { size_of::<u32>() } else { 0 }]
+    }
+
+    /// Like [`Self::number`], for the key of another table's group.
+    pub fn number_sent(&mut self, key: &SentKey) -> u32 {
+        let start = self.values.bytes.len();
+        self.values.bytes.extend_from_slice(&key.sort_key);
+        let write_wire = |out: &mut Vec<u8>| {
+            out.extend_from_slice(&key.wire);
+            Ok(())
+        };
+        let numbered =
+            number(&mut self.values, self.pairs.as_mut().zip(key.partition.as_ref()), start, write_wire);
+        numbered.expect("nothing is evaluated")
     }
 
     /// The numbers of the groups, in the order of their keys.
@@ -160,8 +200,7 @@ impl GroupKeys {
     pub fn key(&self, group: u32) -> Vec<u8> {
         let Some(pairs) = &self.pairs else { return self.sort_key(group).to_vec() };
         let [partition, values] = pairs.groups[group as usize];
-        let (partition, key) = (&pairs.partitions[partition as usize], self.values.key(values));
-        let key = &key[..key.len() - if pairs.has_several_forms { size_of::<u32>() } else { 0 }];
+        let (partition, key) = (&pairs.partitions[partition as usize], self.own_key(values));
         let length = partition.bytes().len() as u16;
         [&token_key(partition)[..], partition.bytes(), key, &length.to_be_bytes()].concat()
     }
@@ -188,6 +227,22 @@ impl GroupKeys {
             types::put_value(out, value);
         }
     }
+}
+
+/// The number of the group whose sort key `values` has from `start` on. If that is new, `write_wire` appends its values.
+#[inline(always)]
+fn number(
+    values: &mut Values,
+    mut pairs: Option<(&mut Pairs, &PartitionKey)>,
+    start: usize,
+    write_wire: impl FnOnce(&mut Vec<u8>) -> Result<()>,
+) -> Result<u32> {
+    let partition = pairs.as_mut().map_or(0, |(pairs, partition)| pairs.number_partition(partition));
+    if pairs.as_ref().is_some_and(|(pairs, _)| pairs.has_several_forms) {
+        values.bytes.extend_from_slice(&partition.to_be_bytes());
+    }
+    let number = values.number(start, write_wire)?;
+    Ok(pairs.map_or(number, |(pairs, _)| pairs.number_group([partition, number])))
 }
 
 fn token_key(partition: &PartitionKey) -> [u8; 8] {

@@ -9,13 +9,15 @@
 //! | `adjacent` | a prefix of the primary key, whose groups come one after the other | one group |
 //! | `hashed` | any keys | a `table` of the groups, by their `keys`, in one of the `windows` of time or tokens |
 //!
-//! All three add rows to groups through `aggregation`, and `bucket` knows the keys that are time buckets. `fill` then
+//! The first and the last fill their table through `collect`, which in a cluster merges the groups of all shards. All
+//! three add rows to groups through `aggregation`, and `bucket` knows the keys that are time buckets. `fill` then
 //! adds the missing buckets.
 
 mod adjacent;
 mod aggregation;
 mod all;
 mod bucket;
+mod collect;
 mod fill;
 mod hashed;
 mod keys;
@@ -26,6 +28,7 @@ mod windows;
 use std::ops::ControlFlow::{self, Continue};
 
 use self::aggregation::Aggregation;
+pub use self::collect::PartialGroups;
 use self::fill::Fill;
 pub(super) use self::plan::{Clauses, plan};
 use super::source::{Emit, LazyBookmark, RowLimits, decode};

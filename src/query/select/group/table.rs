@@ -1,7 +1,9 @@
 //! The groups that a query holds, within its share of `query_memory`.
 
+use serde::{Deserialize, Serialize};
+
 use super::aggregation::{Aggregation, GroupInput};
-use super::keys::GroupKeys;
+use super::keys::{GroupKeys, SentKey};
 use crate::error::{Error, ErrorKind, Result};
 use crate::query::expression::Record;
 use crate::query::function::Accumulator;
@@ -24,6 +26,13 @@ impl From<Refusal> for Error {
     fn from((Refusal::Memory(error) | Refusal::Other(error)): Refusal) -> Self {
         error
     }
+}
+
+/// A group with the rows of one shard, on its way to the coordinator.
+#[derive(Serialize, Deserialize)]
+pub struct PartialGroup {
+    key: SentKey,
+    accumulators: Vec<Accumulator>,
 }
 
 /// Groups, numbered in the order in which they began. Their parts lie in a few long lists, so that a group costs no
@@ -121,6 +130,43 @@ impl GroupTable {
             if error.kind() == ErrorKind::Invalid { Refusal::Memory(error) } else { Refusal::Other(error) }
         };
         aggregation.scope.context.budget.reserve(&mut self.memory, bytes, ADVICE).map_err(refusal)
+    }
+
+    /// Empties the table, and returns its groups.
+    pub fn take_groups(&mut self, aggregation: &Aggregation) -> Vec<PartialGroup> {
+        let (each, mut accumulators) = (aggregation.grouping.aggregates.len(), self.accumulators.drain(..));
+        let group = |number| PartialGroup {
+            key: self.keys.sent(number),
+            accumulators: accumulators.by_ref().take(each).collect(),
+        };
+        let groups = (0..self.keys.len() as u32).map(group).collect();
+        drop(accumulators);
+        self.clear();
+        groups
+    }
+
+    /// Adds a group whose rows come after all those that have been added.
+    pub fn merge(
+        &mut self,
+        aggregation: &Aggregation,
+        PartialGroup { key, accumulators }: PartialGroup,
+    ) -> Result<(), Refusal> {
+        let (new, group) = (self.len() as u32, self.keys.number_sent(&key));
+        let heap_bytes = |all: &[Accumulator]| all.iter().map(Accumulator::heap_bytes).sum::<usize>();
+        if group == new {
+            self.heap_bytes += heap_bytes(&accumulators);
+            self.accumulators.extend(accumulators);
+        } else {
+            let own = self.accumulators_of(aggregation, group);
+            let before = heap_bytes(own);
+            for ((call, own), later) in
+                aggregation.grouping.aggregates.iter().zip(&mut *own).zip(accumulators)
+            {
+                call.aggregator.merge(own, later).map_err(Refusal::Other)?;
+            }
+            self.heap_bytes = (heap_bytes(own) + self.heap_bytes).saturating_sub(before);
+        }
+        self.reserve(aggregation)
     }
 
     /// Replaces `out` with a group's row.

@@ -6,6 +6,7 @@ import { find } from "./dom.js";
 import { editor, linkedStatement, showFailure } from "./editor.js";
 import { setUpLogIn } from "./login.js";
 import { cancel, run } from "./results.js";
+import { showShards } from "./shards.js";
 import { loadTables } from "./tables.js";
 
 const THEME_KEY = "lastn-theme";
@@ -14,6 +15,7 @@ const THEME_KEY = "lastn-theme";
 async function refreshTables() {
   try {
     await loadTables();
+    void showShards();
     return true;
   } catch (failure) {
     // These two have a place of their own on the page.

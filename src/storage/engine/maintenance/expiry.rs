@@ -75,7 +75,7 @@ impl Maintenance {
         // The retention report shows only SSTables, so the misdated rows that the cuts spare are flushed too.
         if !self.flush_and_cut(table.id, &cuts, retention::spared(table))? {
             self.retention.with(table.id, |state| state.waiting_cuts = Some(cuts));
-            self.scheduler.compaction_signal.notify();
+            self.scheduler.shared.compaction_signal.notify();
         }
         self.retention.with(table.id, |state| state.last_step = Some(step));
         Ok(())

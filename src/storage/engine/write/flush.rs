@@ -57,7 +57,8 @@ impl WritePath {
     }
 
     /// Flushes the largest memtable while all of them take half of their budget. Flushes the one with the oldest
-    /// write while the log is twice that budget, since that write keeps every later segment on the disk.
+    /// write while the log is twice that budget, since that write keeps every later segment on the disk. Of several
+    /// engines, only those flush that have more than their share.
     pub fn flush_for_room(&self) -> Result<()> {
         // On a full disk, this also releases the log of tables that were dropped.
         if self.failure().is_some() {
@@ -71,8 +72,8 @@ impl WritePath {
             let active = || snapshot.tables.iter().map(|(table, view)| (*table, view.active_memtable()));
             let active_bytes: usize = active().map(|(_, memtable)| memtable.bytes()).sum();
             // A long read can hold flushed memtables, and leave the active ones less than their half.
-            let is_full = self.is_behind();
-            let victim = if active_bytes >= budget / if is_full { 16 } else { 2 } {
+            let share = budget / if self.is_behind() { 16 } else { 2 } / self.scheduler.engines();
+            let victim = if active_bytes >= share && self.is_half_full() {
                 active().max_by_key(|(_, memtable)| memtable.bytes())
             } else if self.log.bytes().min(self.log.end().0.saturating_sub(self.history.floor()))
                 > most_log_bytes

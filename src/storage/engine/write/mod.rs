@@ -7,9 +7,11 @@
 mod flush;
 mod history;
 mod locks;
+mod log;
 mod watches;
 
 use std::ops::Range;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError};
 use std::time::Duration;
 
@@ -18,6 +20,7 @@ use crossbeam_utils::sync::ShardedLock;
 use self::flush::FlushState;
 use self::history::History;
 pub use self::locks::{Claim, PartitionLocks};
+pub use self::log::Log;
 pub use self::watches::Watch;
 use self::watches::{Watched, Watches};
 use super::SyncMode;
@@ -26,7 +29,7 @@ use super::scheduler::{Scheduler, TICK};
 use super::table_set::TableSet;
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::storage::batch::Change;
-use crate::storage::commitlog::{CommitLog, Stage, Waiters};
+use crate::storage::commitlog::{self, CommitLog, Stage, Waiters};
 use crate::storage::{Batch, Budget, Delay, LogPosition};
 
 /// Keeps every offset within a record, a row or a block far from the end of a `u32`.
@@ -34,7 +37,7 @@ const MOST_BATCH_BYTES: usize = 256 << 20;
 const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct WritePath {
-    log: CommitLog,
+    log: Log,
     sync_waiters: Waiters,
     write_waiters: Waiters,
     /// A writer shares this from logging to applying, and a flush takes it alone to freeze memtables. So a frozen
@@ -53,7 +56,7 @@ impl WritePath {
         resources: Arc<Resources>,
         scheduler: Arc<Scheduler>,
         tables: Arc<TableSet>,
-        log: CommitLog,
+        log: Log,
     ) -> Self {
         // A tool does not know the server's limit.
         let (disk, limit_bytes) = (
@@ -62,7 +65,13 @@ impl WritePath {
         );
         let (floor, now) = (tables.lock_manifest().contents().log_floor, resources.horizon.now().seconds());
         Self {
-            history: History::load(disk, log.directory(), limit_bytes, floor, now),
+            history: History::load(
+                disk,
+                &resources.store.directory.with_file_name(commitlog::DIRECTORY),
+                limit_bytes,
+                floor,
+                now,
+            ),
             log,
             sync_waiters: Waiters::new(Stage::Synced),
             write_waiters: Waiters::new(Stage::Written),
@@ -86,7 +95,7 @@ impl WritePath {
                 MOST_BATCH_BYTES >> 20
             )));
         }
-        if self.tables.memtable_bytes() >= self.resources.options.memtable_bytes / 2 {
+        if self.is_half_full() || self.is_bucket_behind() {
             self.make_room(budget)?;
         }
         let undecodable = |_| error::new(ErrorKind::Internal, "a batch cannot be decoded");
@@ -100,7 +109,7 @@ impl WritePath {
             changes.iter().try_for_each(|change| snapshot.table(change.table).map(drop))?;
             let watches = gate.of(&changes);
             let list = |record: Range<u64>| watches.iter().for_each(|watch| watch.add(record.clone()));
-            if let Some((start, end)) = self.log.append(batch.bytes(), budget.may_block, list)? {
+            if let Some((start, end)) = self.log.append((batch.bytes(), &changes), budget.may_block, list)? {
                 let applied = snapshot.apply(&changes, start);
                 watches.iter().for_each(|watch| watch.wake());
                 return applied.map(|()| end).map_err(undecodable);
@@ -110,8 +119,24 @@ impl WritePath {
             if !budget.may_block {
                 return Err(error::would_block());
             }
-            self.log.make_room(batch.bytes().len() as u64)?;
+            self.log.local().map(|log| log.make_room(batch.bytes().len() as u64)).transpose()?;
         }
+    }
+
+    /// Applies a batch that a replicated log has at this position, but for its changes to dropped tables. Nobody else
+    /// may use the engine meanwhile, and the log must end where the batch starts.
+    pub fn replay(&self, position: u64, batch: &[u8]) -> Result<()> {
+        if self.is_half_full() {
+            self.flush_for_room()?;
+        }
+        let snapshot = self.tables.snapshot();
+        let applied = Change::decode_all(batch).and_then(|mut changes| {
+            changes.retain(|change| snapshot.tables.contains_key(&change.table));
+            snapshot.apply(&changes, position)
+        });
+        applied.map_err(|_| {
+            error::new(ErrorKind::Corrupt, format_args!("the log's batch at {position:#x} cannot be decoded"))
+        })
     }
 
     /// Returns when the writes that are being applied now have ended, with the position at which they do.
@@ -120,7 +145,7 @@ impl WritePath {
         self.log.end()
     }
 
-    pub fn log(&self) -> &CommitLog {
+    pub fn log(&self) -> &Log {
         &self.log
     }
 
@@ -141,10 +166,25 @@ impl WritePath {
         if self.gate.read().unwrap_or_else(PoisonError::into_inner).has_idle(now) {
             self.gate.write().unwrap_or_else(PoisonError::into_inner).remove_idle(now);
         }
-        self.log.release(match self.failure().filter(error::is_disk_full) {
+        self.log.local().inspect(|log| log.release(self.needed_from()));
+    }
+
+    /// The position before which neither recovery nor a tail needs the log.
+    pub fn needed_from(&self) -> u64 {
+        match self.failure().filter(error::is_disk_full) {
             Some(_) => self.history.floor(),
-            None => self.history.needed_from(self.log.end().0, now),
-        });
+            None => self.history.needed_from(self.log.end().0, self.resources.horizon.now().seconds()),
+        }
+    }
+
+    #[inline]
+    fn is_half_full(&self) -> bool {
+        self.tables.memtable_bytes() >= self.resources.options.memtable_bytes / 2
+    }
+
+    #[inline]
+    fn is_bucket_behind(&self) -> bool {
+        self.scheduler.shared.is_bucket_behind.load(Ordering::Relaxed)
     }
 
     /// Whether a write would have to wait for a flush.
@@ -154,8 +194,8 @@ impl WritePath {
 
     /// Asks for a flush, and waits if flushes have fallen behind.
     fn make_room(&self, budget: Budget) -> Result<()> {
-        self.scheduler.flush_signal.notify();
-        while self.is_behind() {
+        self.scheduler.shared.flush_signal.notify();
+        while self.is_behind() || self.is_bucket_behind() {
             if !budget.may_block {
                 return Err(error::would_block());
             }
@@ -169,25 +209,25 @@ impl WritePath {
                 ));
             }
             let limit = self.resources.options.memtable_bytes;
-            let did =
-                format!("unflushed writes fill the {limit} bytes of memtable_size, and the write waited");
+            let writes = if self.is_behind() { "unflushed writes" } else { "writes that the bucket lacks" };
+            let did = format!("{writes} fill the {limit} bytes of memtable_size, and the write waited");
             // A write goes on even if its client has left, like one that needs no wait.
             Budget { cancelled: None, ..budget }.check_wanted(
                 ErrorKind::Overloaded,
                 &did,
                 "retry later, write more slowly",
             )?;
-            budget.step_aside(Delay::Flush)?;
+            budget.step_aside(Delay::Wait)?;
             std::thread::sleep(ROOM_POLL_INTERVAL);
-            self.scheduler.flush_signal.notify();
+            self.scheduler.shared.flush_signal.notify();
         }
         Ok(())
     }
 
     pub fn wait(&self, position: LogPosition) -> Result<()> {
-        match self.resources.options.sync {
-            SyncMode::Group => self.log.sync(position),
-            SyncMode::Periodic | SyncMode::Mapped => self.log.write_out(position),
+        match (&self.log, self.resources.options.sync) {
+            (Log::Local(log), SyncMode::Periodic | SyncMode::Mapped) => log.write_out(position),
+            (log, _) => log.sync(position),
         }
     }
 
@@ -210,13 +250,17 @@ impl WritePath {
     }
 
     async fn reached(&self, waiters: &Waiters, position: LogPosition) -> Result<()> {
-        std::future::poll_fn(|context| waiters.poll(&self.log, position, context)).await
+        std::future::poll_fn(|context| match &self.log {
+            Log::Local(log) => waiters.poll(log, position, context),
+            Log::Replicated(log) => log.poll_synced(position.0, context),
+        })
+        .await
     }
 
     /// One round of the thread that brings the log to this stage: as soon as a task waits, or else after a tick.
     pub fn serve_waiters(&self, stage: Stage) {
         let waiters = if stage == Stage::Synced { &self.sync_waiters } else { &self.write_waiters };
-        waiters.serve(&self.log, TICK, || !self.scheduler.is_running());
+        self.log.local().inspect(|log| waiters.serve(log, TICK, || !self.scheduler.is_running()));
     }
 
     /// Ends the waits in [`Self::serve_waiters`], so that their threads see that the engine is stopping.
@@ -226,8 +270,7 @@ impl WritePath {
     }
 
     pub fn close_log(&self) -> Result<()> {
-        self.log.sync(self.log.end())?;
-        self.log.seal()
+        self.log.local().map_or(Ok(()), |log: &CommitLog| log.sync(log.end()).and_then(|()| log.seal()))
     }
 
     pub fn log_bytes(&self) -> u64 {

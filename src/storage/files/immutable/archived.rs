@@ -13,7 +13,7 @@ use crate::storage::files::remote::{Object, Remote};
 impl StoredFile {
     fn object_of(&self, epoch: Epoch) -> Object {
         let file_name = format!("{}{:08}.{}", epoch.prefix(), self.number, self.kind.extension());
-        Object { file_name, number: self.number, bytes: self.bytes }
+        Object { file_name, serial: self.serial, bytes: self.bytes }
     }
 
     /// The file's name within the bucket's folder of SSTables, once it is uploaded.
@@ -34,7 +34,7 @@ impl StoredFile {
 
     /// The path or URL of the copy that reads go to, for error messages.
     pub(super) fn display_path(&self) -> PathBuf {
-        let remote = self.remote_only().map(|(remote, object)| remote.path(&Remote::name(&object.file_name)));
+        let remote = self.remote_only().map(|(remote, object)| remote.path(&remote.name(&object.file_name)));
         remote.unwrap_or_else(|| self.path().to_owned())
     }
 
@@ -55,7 +55,7 @@ impl StoredFile {
         let (remote, object) = self.archived_object()?;
         remote.save_footer(&object, &self.footer(Budget::UNLIMITED)?.with_checksum());
         self.location.set_local(false);
-        self.store().handles.remove(&self.number);
+        self.store().handles.remove(&self.serial);
         let removed = self.store().disk.remove(self.path());
         self.location.set_local(removed.is_err());
         removed.map_err(|cause| error::io("remove", self.path(), cause))

@@ -268,7 +268,7 @@ impl StoredFile {
 
     #[inline]
     pub fn cache_key(&self, offset: u64) -> CacheKey {
-        CacheKey { file: self.number, offset, column: None }
+        CacheKey { file: self.serial, offset, column: None }
     }
 
     /// Returns a decoded part from the cache, after reading and inserting it if it is not there.
@@ -317,7 +317,7 @@ impl StoredFile {
     }
 
     fn handle(&self, budget: Budget) -> Result<Arc<dyn DiskFile>> {
-        if let Some(handle) = self.store.handles.get(&self.number) {
+        if let Some(handle) = self.store.handles.get(&self.serial) {
             return Ok(handle);
         }
         if !budget.may_block {
@@ -325,11 +325,11 @@ impl StoredFile {
         }
         let handle =
             self.store.disk.open(&self.path).map_err(|cause| error::io("open", &self.path, cause))?;
-        self.store.handles.insert(self.number, handle.clone());
+        self.store.handles.insert(self.serial, handle.clone());
         // The local copy may have been evicted just now, and a cached handle would keep its disk space in
         // use.
         if !self.location.is_local() {
-            self.store.handles.remove(&self.number);
+            self.store.handles.remove(&self.serial);
         }
         Ok(handle)
     }
@@ -337,8 +337,8 @@ impl StoredFile {
 
 impl Drop for StoredFile {
     fn drop(&mut self) {
+        self.store.handles.remove(&self.serial);
         if !*self.kept.get_mut() {
-            self.store.handles.remove(&self.number);
             // If this fails, the next start removes the file.
             let _ = self.store.disk.remove(&self.path);
             self.abandon_object();

@@ -35,11 +35,7 @@ impl<'a> Search<'a> {
                 self.frontier.push(key, Item::Cursor(cursor));
             }
         }
-        while let Some(mut cursor) = self.current.pop() {
-            cursor.advance();
-            self.push_cursor(cursor)?;
-        }
-        Ok(false)
+        self.settle().map(|()| false)
     }
 
     /// The row that [`Self::next`] found.

@@ -33,7 +33,7 @@ use std::rc::Rc;
 use smallvec::SmallVec;
 
 pub use frontier::Item;
-pub use order::{By, NULL, SortOrder, ValueOrder, partition_tie, rank_tie};
+pub use order::{By, NULL, SortOrder, ValueOrder, partition_tie, rank_tie, token_tie};
 
 use self::frontier::{Entry, Frontier};
 use self::node::Node;
@@ -146,38 +146,75 @@ impl<'a> Search<'a> {
                 if self.frontier.best().is_some_and(|best| self.scan.is_past_partition(&best.key)) {
                     return Ok(None);
                 }
-                match self.frontier.pop() {
-                    None => return Ok(None),
-                    Some(Entry { item: Item::Node(node), .. }) => {
-                        self.expand(node, output)?;
-                        if output.is_full() {
-                            return Ok(None);
-                        }
-                        continue;
+                let Some(best) = self.frontier.pop() else { return Ok(None) };
+                if !self.take(best, output)? {
+                    if output.is_full() {
+                        return Ok(None);
                     }
-                    Some(Entry { key, item: Item::Cursor(cursor) }) => {
-                        // Nodes sort before cursors with the same key, so all that ties with this cursor is a
-                        // cursor on another version of its row.
-                        self.current.push(cursor);
-                        while self.frontier.compare_with_best(&key).is_eq()
-                            && let Some(Entry { item: Item::Cursor(same), .. }) = self.frontier.pop()
-                        {
-                            self.current.push(same);
-                        }
-                    }
+                    continue;
                 }
             }
-            let partition = self.current[0].partition.clone();
-            self.is_unmerged = self.row_needs_no_merge(&partition)?;
-            let is_found = if self.is_unmerged {
-                self.accept_unmerged(&partition)?
-            } else {
-                self.merge_current(&partition)?
-            };
-            if is_found {
+            if let Some(partition) = self.finish_current()? {
                 return Ok(Some(partition));
             }
         }
+    }
+
+    /// Moves past the row that was found, so that the best entry of the frontier bounds the next one.
+    #[inline]
+    pub fn settle(&mut self) -> Result<()> {
+        while let Some(mut cursor) = self.current.pop() {
+            cursor.advance();
+            self.push_cursor(cursor)?;
+        }
+        Ok(())
+    }
+
+    /// One step of [`Self::next`], for a search that takes turns with others. It must be [settled](Self::settle).
+    pub fn step(&mut self, output: &mut Output) -> Result<Option<Rc<PartitionState>>> {
+        self.reader.step(1)?;
+        match self.frontier.pop() {
+            Some(best) => {
+                if self.take(best, output)? {
+                    self.finish_current()
+                } else {
+                    Ok(None)
+                }
+            }
+            None => Ok(None),
+        }
+    }
+
+    /// Opens a node, or makes the cursors on a row the current ones and returns true.
+    #[inline(always)]
+    fn take(&mut self, Entry { key, item }: Entry<'a>, output: &mut Output) -> Result<bool> {
+        match item {
+            Item::Node(node) => self.expand(node, output).map(|()| false),
+            Item::Cursor(cursor) => {
+                // Nodes sort before cursors with the same key, so all that ties with this cursor is a cursor on
+                // another version of its row.
+                self.current.push(cursor);
+                while self.frontier.compare_with_best(&key).is_eq()
+                    && let Some(Entry { item: Item::Cursor(same), .. }) = self.frontier.pop()
+                {
+                    self.current.push(same);
+                }
+                Ok(true)
+            }
+        }
+    }
+
+    /// Merges the row of the current cursors, and returns its partition if it is in the result.
+    #[inline(always)]
+    fn finish_current(&mut self) -> Result<Option<Rc<PartitionState>>> {
+        let partition = self.current[0].partition.clone();
+        self.is_unmerged = self.row_needs_no_merge(&partition)?;
+        let is_found = if self.is_unmerged {
+            self.accept_unmerged(&partition)?
+        } else {
+            self.merge_current(&partition)?
+        };
+        Ok(is_found.then_some(partition))
     }
 
     /// Opens a node that was taken from the frontier. If the node stands for a sequence, this opens the first of

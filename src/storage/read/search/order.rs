@@ -230,7 +230,7 @@ fn append(key: &mut Key, form: &[u8], inverted: bool) {
 
 /// A lower bound on the tie-breakers of the partitions with this token or a later one.
 #[inline]
-fn token_tie(token: i64) -> [u8; 8] {
+pub fn token_tie(token: i64) -> [u8; 8] {
     (token ^ i64::MIN).to_be_bytes()
 }
 

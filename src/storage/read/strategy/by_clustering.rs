@@ -8,11 +8,11 @@ use std::rc::Rc;
 use super::by_partition::is_static_row;
 use super::top_n::TopN;
 use crate::error::Result;
-use crate::storage::read::Partitions;
 use crate::storage::read::found::Bookmark;
 use crate::storage::read::output::{Output, Sink};
 use crate::storage::read::reader::PartitionState;
 use crate::storage::read::search::{Search, SortOrder, partition_tie, rank_tie};
+use crate::storage::read::{Partitions, Read};
 use crate::storage::row::PartitionKey;
 
 pub fn read(
@@ -22,13 +22,9 @@ pub fn read(
     after: Option<Bookmark>,
     output: &mut Output,
 ) -> Result<()> {
-    let (read, clustering) = (search.reader.read, search.reader.read.table.clustering());
+    let read = search.reader.read;
     let listed = if let Partitions::Listed(keys) = read.partitions { Some(keys) } else { None };
-    let order = SortOrder {
-        reversed,
-        leading: listed.and(clustering.get(..columns)).filter(|_| columns < clustering.len()),
-        ..SortOrder::default()
-    };
+    let order = sort_order(read, reversed, columns);
     if read.per_partition_limit.is_some() {
         return read_with_partition_limit(search, order, listed, after, output);
     }
@@ -62,6 +58,12 @@ pub fn read(
         static_rows(search, &partitions[statics_from..], output)?;
     }
     Ok(())
+}
+
+pub fn sort_order<'a>(read: &Read<'a>, reversed: bool, columns: usize) -> SortOrder<'a> {
+    let (clustering, is_listed) = (read.table.clustering(), matches!(read.partitions, Partitions::Listed(_)));
+    let leading = clustering.get(..columns).filter(|_| is_listed && columns < clustering.len());
+    SortOrder { reversed, leading, ..SortOrder::default() }
 }
 
 /// Gives the output the rows of the search, until they end or it is full.

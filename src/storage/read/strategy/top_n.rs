@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use super::by_partition;
 use crate::error::Result;
 use crate::schema::Table;
-use crate::storage::read::found::{Bookmark, Found, RowRef};
+use crate::storage::read::found::{Bookmark, Found, OwnedRow};
 use crate::storage::read::output::{Output, Sink};
 use crate::storage::read::search::Search;
 use crate::storage::row::{PartitionKey, Row};
@@ -32,12 +32,6 @@ pub struct TopN<'a> {
 }
 
 type PrimaryKey = (PartitionKey, Option<Key>);
-
-struct OwnedRow {
-    partition: PartitionKey,
-    statics: Row,
-    row: Option<Row>,
-}
 
 impl OwnedRow {
     fn primary_key(&self) -> PrimaryKey {
@@ -100,11 +94,7 @@ impl<'a> TopN<'a> {
             self.primary_keys.remove(&worst.primary_key());
             self.bytes -= worst.bytes() + sort_key.len();
         }
-        let kept = OwnedRow {
-            partition: found.partition.clone(),
-            statics: found.statics.clone(),
-            row: found.row.map(RowRef::to_row),
-        };
+        let kept = OwnedRow::of(found);
         self.bytes += kept.bytes();
         self.bytes += key.len();
         self.rows.insert(key, kept);
@@ -130,16 +120,9 @@ impl<'a> TopN<'a> {
 
     /// Gives the rows to the output, best first.
     pub fn emit(self, table: &Table, output: &mut Output) -> Result<()> {
-        for (sort_key, OwnedRow { partition, statics, row }) in &self.rows {
+        for (sort_key, row) in &self.rows {
             if !output.is_full() {
-                output.push(Found {
-                    table,
-                    partition,
-                    statics,
-                    row: row.as_ref().map(RowRef::Merged),
-                    ordinal: 0,
-                    sort_key,
-                })?;
+                output.push(Found { sort_key, ..row.found(table) })?;
             }
         }
         Ok(())

@@ -15,7 +15,9 @@
 
 use bytes::Bytes;
 
-use super::record::{Body, Offset, Record};
+use super::record::{Body, Record};
+use crate::cluster::broker::Offset;
+use crate::storage::{Decoded, Decoder, Encoder};
 
 /// What the log has shown up to some offset. It is published with the shard's data, so that the log before it can go.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -24,7 +26,7 @@ pub struct Replay {
     epoch: Option<Offset>,
     next_sequence: u64,
     is_released: bool,
-    /// The pieces of a write whose last piece has not come.
+    /// The pieces of a group whose last piece has not come.
     pieces: Vec<Bytes>,
 }
 
@@ -35,7 +37,7 @@ pub(super) enum Effect {
     Claim {
         deposed: Option<Offset>,
     },
-    /// A record that counts, with the write that it completes.
+    /// A record that counts, with the group that it completes.
     Counts(Option<Bytes>),
 }
 
@@ -43,6 +45,25 @@ impl Replay {
     /// The offset of the first record that has not been read.
     pub fn next_offset(&self) -> Offset {
         self.next
+    }
+
+    /// `next offset: varint | epoch + 1, or 0: varint | next sequence: varint | is released: u8`, between two groups.
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        debug_assert!(self.pieces.is_empty());
+        let numbers = [self.next.0, self.epoch.map_or(0, |epoch| epoch.0 + 1), self.next_sequence];
+        numbers.into_iter().for_each(|number| out.put_varint(number));
+        out.push(self.is_released.into());
+    }
+
+    pub(super) fn decode(input: &mut Decoder) -> Decoded<Self> {
+        let (next, epoch) = (Offset(input.varint()?), input.varint()?.checked_sub(1).map(Offset));
+        Ok(Self {
+            next,
+            epoch,
+            next_sequence: input.varint()?,
+            is_released: input.byte()? == 1,
+            pieces: Vec::new(),
+        })
     }
 
     pub(super) fn read(&mut self, record: Record) -> Effect {
@@ -58,13 +79,12 @@ impl Replay {
         }
         self.next_sequence += 1;
         match body {
-            Body::Write(whole) if self.pieces.is_empty() => return Effect::Counts(Some(whole)),
-            Body::Write(last) => {
+            Body::Group(whole) if self.pieces.is_empty() => return Effect::Counts(Some(whole)),
+            Body::Group(last) => {
                 self.pieces.push(last);
                 return Effect::Counts(Some(std::mem::take(&mut self.pieces).concat().into()));
             }
             Body::Piece(piece) => self.pieces.push(piece),
-            Body::Heartbeat => {}
             Body::Release => self.is_released = true,
         }
         Effect::Counts(None)
