@@ -38,6 +38,8 @@ enum Suite {
     Rollup,
     /// Ingest from a Kafka broker; it builds lastn once more, and is not part of a short run
     Kafka,
+    /// Three nodes and three Kafka brokers, beside three nodes of Cassandra; it too is not part of a short run
+    Cluster,
     /// Bytes for each row and SSTable, by which to size a large store
     Sizing,
     /// Ingest over HTTP, and tails
@@ -63,7 +65,7 @@ pub struct Plan {
     /// Replaces these suites' tables in docs/performance.md, and its chart
     #[arg(long, conflicts_with_all = ["no_peers", "only", "baseline"])]
     write: bool,
-    /// Runs lastn alone in the wire and hosts suites, as when profiling
+    /// Runs lastn alone in the wire, hosts and cluster suites, as when profiling
     #[arg(long)]
     pub no_peers: bool,
     /// Runs only those sizes of the hosts suite, shapes, tables of the baseline suite and abuses of the stress suite whose names contain this
@@ -112,7 +114,8 @@ async fn main() -> Result<()> {
     let plan = Plan::parse();
     let mut failed = Vec::new();
     let is_usual = |suite: &&Suite| {
-        !(matches!(suite, Suite::Baseline | Suite::Stress) || (plan.short && **suite == Suite::Kafka))
+        !(matches!(suite, Suite::Baseline | Suite::Stress)
+            || (plan.short && matches!(suite, Suite::Kafka | Suite::Cluster)))
     };
     let all = Suite::value_variants().iter().filter(is_usual);
     for suite in if plan.suites.is_empty() { all.copied().collect() } else { plan.suites.clone() } {
@@ -130,6 +133,7 @@ async fn main() -> Result<()> {
             Suite::Baseline => suites::baseline::measure(&plan).await,
             Suite::Stress => suites::stress::measure(&plan),
             Suite::Kafka => suites::kafka::measure(),
+            Suite::Cluster => suites::cluster::measure(&plan).await,
             Suite::Import => suites::import::measure(&plan).await,
             Suite::Protocol => suites::protocol::measure(&plan).await,
             Suite::Vectors => suites::vectors::measure(&plan).await,

@@ -21,11 +21,7 @@ impl Drop for Process {
 impl Process {
     /// User and system time of all its threads.
     pub fn cpu(&self) -> Result<Duration> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.0.id()))?;
-        let after_name = stat.rsplit(')').next().unwrap_or_default();
-        let ticks =
-            after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
-        Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32)
+        cpu_of(&[self.0.id()])
     }
 
     /// Like [`Self::cpu`], but to the nanosecond. It leaves out threads that have ended.
@@ -51,6 +47,36 @@ impl Process {
             ensure!(started.elapsed() < Duration::from_secs(600), "the server never became idle");
         }
     }
+}
+
+/// User and system time of all the threads of these processes.
+pub fn cpu_of(processes: &[u32]) -> Result<Duration> {
+    let mut ticks = 0;
+    for process in processes {
+        let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
+        let after_name = stat.rsplit(')').next().unwrap_or_default();
+        ticks +=
+            after_name.split_whitespace().skip(11).take(2).map(str::parse::<u32>).sum::<Result<u32, _>>()?;
+    }
+    Ok(Duration::from_secs(ticks.into()) / rustix::param::clock_ticks_per_second() as u32)
+}
+
+/// Raises the priority of the JIT compilers in these processes, if that is allowed, and returns their CPU time so far.
+/// Beside hundreds of busy threads, they would otherwise take very long to finish.
+pub fn hurry_compilers(processes: &[u32]) -> Result<Duration> {
+    let mut nanos = 0;
+    for process in processes {
+        for thread in fs::read_dir(format!("/proc/{process}/task"))?.flatten() {
+            let read = |file| fs::read_to_string(thread.path().join(file)).unwrap_or_default();
+            if read("comm").contains(" CompilerThre") {
+                let id = rustix::process::Pid::from_raw(thread.file_name().to_string_lossy().parse()?);
+                let _ = rustix::process::setpriority_process(id, -15);
+                nanos +=
+                    read("schedstat").split(' ').next().and_then(|it| it.parse::<u64>().ok()).unwrap_or(0);
+            }
+        }
+    }
+    Ok(Duration::from_nanos(nanos))
 }
 
 /// `VmRSS` is what is resident now, and `VmHWM` the most that has been.

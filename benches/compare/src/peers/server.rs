@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{BufRead, BufReader, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{IpAddr, SocketAddr, TcpListener, TcpStream};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
@@ -80,14 +80,43 @@ pub fn lastn_binary() -> Result<PathBuf> {
     Ok(std::env::current_exe()?.with_file_name("lastn"))
 }
 
+/// The command with the features `kafka` and `s3`. It is built in a directory of its own, since the other suites measure
+/// the command without them. `CLUSTER_LASTN` names one that exists.
+pub fn binary_with_kafka() -> Result<PathBuf> {
+    if let Some(binary) = std::env::var_os("CLUSTER_LASTN") {
+        return Ok(binary.into());
+    }
+    let (target, mut build) = (lastn_binary()?.with_file_name("with-kafka"), Command::new("cargo"));
+    build.args(["build", "--release", "--features", "kafka,s3", "--bin", "lastn", "--target-dir"]);
+    output_of(build.arg(&target).current_dir(in_repository("")))?;
+    Ok(target.join("release/lastn"))
+}
+
+pub fn free_ports<const N: usize>() -> Result<[u16; N]> {
+    let (listeners, mut ports) = ([(); N].map(|()| TcpListener::bind("127.0.0.1:0")), [0; N]);
+    for (port, listener) in ports.iter_mut().zip(listeners) {
+        *port = listener?.local_addr()?.port();
+    }
+    Ok(ports)
+}
+
 impl Server {
     /// With `fsync`, a write is answered only after one. lastn gets the `flags`, and 1,024 open files.
     pub async fn start(kind: Kind<'_>, directory: &Path, fsync: bool, flags: &[&str]) -> Result<Self> {
-        let listeners = [(); 3].map(|()| TcpListener::bind("127.0.0.1:0"));
-        let [port, storage_port, jmx_port] =
-            listeners.map(|listener| anyhow::Ok(listener?.local_addr()?.port().to_string()));
-        let (port, storage_port, jmx_port) = (port?, storage_port?, jmx_port?);
-        let address: SocketAddr = format!("127.0.0.1:{port}").parse()?;
+        let flags = if kind == Kind::Cassandra { &[] } else { flags };
+        Self::start_at(kind, directory, fsync, flags, ([127, 0, 0, 1].into(), free_ports()?)).await
+    }
+
+    /// The ports are for clients and for Cassandra's gossip. Cassandra gets the `flags` too.
+    pub async fn start_at(
+        kind: Kind<'_>,
+        directory: &Path,
+        fsync: bool,
+        flags: &[&str],
+        (ip, ports): (IpAddr, [u16; 2]),
+    ) -> Result<Self> {
+        let (address, [jmx_port]) = (SocketAddr::new(ip, ports[0]), free_ports()?);
+        let [port, storage_port, jmx_port] = [ports[0], ports[1], jmx_port].map(|port| port.to_string());
         let binary = if let Kind::Baseline(binary) = kind { binary.into() } else { lastn_binary()? };
         let mut command;
         match kind {
@@ -101,7 +130,9 @@ impl Server {
                 output_of(Command::new(in_repository("tools/cassandra")).arg("--fetch"))?;
                 command = Command::new(in_repository("tools/cassandra"));
                 command.args(["--profile", "benchmark", "--port", &port, "--storage-port", &storage_port]);
-                command.args(["--jmx-port", &jmx_port, "--sync", if fsync { "batch" } else { "periodic" }]);
+                command
+                    .args(["--jmx-port", &jmx_port, "--sync", if fsync { "batch" } else { "periodic" }])
+                    .args(flags);
             }
         }
         let (log, data) = (directory.join("output"), directory.join("store"));

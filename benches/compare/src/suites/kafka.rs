@@ -6,19 +6,13 @@ use anyhow::{Context, Result};
 use serde_json::Value;
 
 use crate::in_repository;
-use crate::peers::server::lastn_binary;
+use crate::peers::server::binary_with_kafka;
 use crate::process::output_of;
 use crate::report::{Goal, Section};
 
 pub fn measure() -> Result<Section> {
-    // A directory of its own, since the other suites measure the command without these features.
-    let target = lastn_binary()?.with_file_name("with-kafka");
-    let mut build = Command::new("cargo");
-    build.args(["build", "--release", "--features", "kafka,s3", "--bin", "lastn", "--target-dir"]);
-    output_of(build.arg(&target).current_dir(in_repository("")))?;
-    let output = output_of(
-        Command::new(in_repository("tests/cluster/run")).arg("bench").arg(target.join("release/lastn")),
-    )?;
+    let output =
+        output_of(Command::new(in_repository("tests/cluster/run")).arg("bench").arg(binary_with_kafka()?))?;
     let figures = output.lines().find_map(|line| line.strip_prefix("figures: "));
     let figures: Value = serde_json::from_str(figures.context("the benchmark printed no figures")?)?;
     let figure = |name: &str| figures[name].as_f64().with_context(|| format!("there is no figure {name}"));

@@ -2,6 +2,7 @@
 
 pub mod analytic;
 pub mod baseline;
+pub mod cluster;
 pub mod embedded;
 pub mod growth;
 pub mod hosts;
