@@ -171,37 +171,36 @@ pub fn is_would_block(error: &Error) -> bool {
 
 /// An error on its way from one node to another.
 #[derive(Serialize, Deserialize)]
-pub struct SentError(u8, String, Detail);
+pub struct SentError(#[serde(with = "SentKind")] ErrorKind, String, Detail);
 
-/// A kind is sent as its place in this list.
-const SENT_KINDS: [ErrorKind; 15] = {
-    use ErrorKind::*;
-    [
-        Internal,
-        Syntax,
-        Invalid,
-        Config,
-        AlreadyExists,
-        FunctionFailure,
-        Unauthorized,
-        BadCredentials,
-        Unprepared,
-        Protocol,
-        Overloaded,
-        Unavailable,
-        Timeout,
-        Corrupt,
-        Io,
-    ]
-};
+/// Keeps serde out of the library's interface. It does not compile unless it has every kind.
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "ErrorKind")]
+enum SentKind {
+    Internal,
+    Syntax,
+    Invalid,
+    Config,
+    AlreadyExists,
+    FunctionFailure,
+    Unauthorized,
+    BadCredentials,
+    Unprepared,
+    Protocol,
+    Overloaded,
+    Unavailable,
+    Timeout,
+    Corrupt,
+    Io,
+}
 
 impl SentError {
     pub fn new(error: Error) -> Self {
         let Failure { kind, message, detail } = *error.0;
-        Self(SENT_KINDS.iter().position(|it| *it == kind).unwrap_or(0) as u8, message, detail)
+        Self(kind, message, detail)
     }
 
     pub fn into_error(self) -> Error {
-        detailed(*SENT_KINDS.get(usize::from(self.0)).unwrap_or(&ErrorKind::Internal), self.1, self.2)
+        detailed(self.0, self.1, self.2)
     }
 }

@@ -57,8 +57,8 @@ impl Cluster {
                 _ = call.receive() => return,
             },
             Ask::Status => encode_outcome(Ok(self.own_status())),
-            Ask::Backup(id, step) => {
-                encode_outcome(async { self.take_backup_step(self.serving(id)?, step).await }.await)
+            Ask::Backup(id, backup, step) => {
+                encode_outcome(async { self.take_backup_step(self.serving(id)?, backup, step).await }.await)
             }
         };
         call.finish(answer);

@@ -30,6 +30,10 @@ const FORMAT: u8 = 1;
 const HEADER_BYTES: usize = 18;
 /// A statement on another node may have been planned with any of these.
 const RECENT_SCHEMAS: usize = 256;
+/// How often a node asks where the topic ends, since silence does not show that nothing has changed.
+const CHECK_INTERVAL: Duration = Duration::from_secs(5);
+/// A node that may lack a change of this age serves no shard. This outlasts the election of a partition's leader.
+const STALENESS_MAX: Duration = Duration::from_secs(30);
 
 type NoticeId = [u8; 16];
 
@@ -49,6 +53,8 @@ pub struct Control {
     schemas: Mutex<VecDeque<(Arc<Schema>, Duration)>>,
     /// The offset of the first record that has not been taken.
     taken: watch::Sender<Offset>,
+    /// This node has taken all that the topic had at this time, by the boot clock.
+    current_at: Mutex<Duration>,
     /// Who waits to hear whether a notice has counted.
     awaited: Mutex<HashMap<NoticeId, mpsc::Sender<bool>>>,
 }
@@ -58,6 +64,8 @@ pub struct Follower {
     control: Arc<Control>,
     reader: Option<Box<dyn Reader>>,
     next: Offset,
+    /// Where the topic ended at some time, until this has come that far.
+    goal: Option<(Duration, Offset)>,
     unfinished: HashMap<NoticeId, Vec<u8>>,
     pub founding: Option<Founding>,
 }
@@ -66,11 +74,15 @@ impl Control {
     pub fn new(broker: Arc<dyn Broker>, clock: Arc<dyn Clock>) -> (Arc<Self>, Follower) {
         let (members, taken, awaited) = Default::default();
         let schemas = Mutex::new([Default::default()].into());
-        let control = Arc::new(Self { broker, members, clock, schemas, taken, awaited });
-        (
-            control.clone(),
-            Follower { control, reader: None, next: Offset(0), unfinished: HashMap::new(), founding: None },
-        )
+        let current_at = Mutex::new(clock.since_boot());
+        let control = Arc::new(Self { broker, members, clock, schemas, taken, current_at, awaited });
+        let (reader, next, goal, unfinished, founding) = Default::default();
+        (control.clone(), Follower { control, reader, next, goal, unfinished, founding })
+    }
+
+    /// Whether this node has every change of schema and roles but the very latest.
+    pub fn is_followed(&self) -> bool {
+        self.clock.since_boot() < *self.current_at.lock() + STALENESS_MAX
     }
 
     pub fn schema(&self) -> Arc<Schema> {
@@ -142,6 +154,17 @@ impl Follower {
                 ));
             }
         }
+        Ok(())
+    }
+
+    /// Keeps [`Control::is_followed`] true, if it is called after each step.
+    pub fn check_progress(&mut self) -> Result<()> {
+        let Control { broker, clock, current_at, .. } = &*self.control;
+        let now = clock.since_boot();
+        if self.goal.is_none() && *current_at.lock() + CHECK_INTERVAL <= now {
+            self.goal = Some((now, broker.end(Partition::Control)?));
+        }
+        self.goal.take_if(|(_, end)| *end <= self.next).inspect(|(at, _)| *current_at.lock() = *at);
         Ok(())
     }
 

@@ -25,7 +25,7 @@ use super::request::{Ask, BackupStep};
 use super::ring::{Ring, ShardId};
 use super::route::Route;
 use super::shard::Shard;
-use crate::env::{self, Env, UnixMicros};
+use crate::env::{self, Env, UnixMicros, UnixSeconds};
 use crate::error::{self, ErrorKind, Result};
 use crate::schema::TableId;
 use crate::storage::ScratchDirectory;
@@ -75,7 +75,7 @@ struct Unlogged {
 impl ReplicatedLog for Unlogged {
     fn adopt(&self, published: Option<&Checkpoint>) -> Result<Checkpoint> {
         match published {
-            None => Ok(self.checkpoint(0, 0)),
+            None => Ok(self.checkpoint(0, 0, None)),
             Some(_) => Err(error::config("something else is writing to the bucket")),
         }
     }
@@ -110,7 +110,7 @@ impl ReplicatedLog for Unlogged {
         Err(crate::storage::fell_behind())
     }
 
-    fn checkpoint(&self, position: u64, _: u64) -> Checkpoint {
+    fn checkpoint(&self, position: u64, _: u64, _: Option<UnixSeconds>) -> Checkpoint {
         Published { clocks: Some((self.horizon, self.horizon)), ..Published::default() }.encode(position)
     }
 
@@ -130,12 +130,12 @@ impl Cluster {
     pub fn backup(self: &Arc<Self>, directory: &Path, first: Option<TableId>) -> Result<()> {
         self.home.check_backup_target(directory)?;
         let (id, cluster) = (uuid::Uuid::new_v4().as_u128(), self.clone());
-        self.in_all_shards(BackupStep::Begin(id))?;
+        self.in_all_shards(id, BackupStep::Begin)?;
         let holding = self.runtime.spawn(async move {
             loop {
                 tokio::time::sleep(HOLD / 4).await;
                 // If an object goes meanwhile, reading it fails.
-                let _ = cluster.ask_all_shards(BackupStep::Hold).await;
+                let _ = cluster.ask_all_shards(id, BackupStep::Hold).await;
             }
         });
         let copied = self.copy_shards(directory, first, id);
@@ -144,8 +144,8 @@ impl Cluster {
     }
 
     /// Has all shards publish, and opens what they have published. Each engine is dropped before its directory.
-    fn open_publications(self: &Arc<Self>) -> Result<Vec<(Engine, ScratchDirectory)>> {
-        self.in_all_shards(BackupStep::Publish)?;
+    fn open_publications(self: &Arc<Self>, id: u128) -> Result<Vec<(Engine, ScratchDirectory)>> {
+        self.in_all_shards(id, BackupStep::Publish)?;
         let open = |shard: ShardId| {
             let cache = self.engines.scratch_directory("backup-shard");
             Ok((self.engines.open_published(shard.0, &cache)?, cache))
@@ -154,9 +154,9 @@ impl Cluster {
     }
 
     fn copy_shards(self: &Arc<Self>, directory: &Path, first: Option<TableId>, id: u128) -> Result<()> {
-        let earlier = first.map(|_| self.open_publications()).transpose()?.unwrap_or_default();
-        let later = self.open_publications()?;
-        let intents = self.in_all_shards(BackupStep::TakeIntents(id))?;
+        let earlier = first.map(|_| self.open_publications(id)).transpose()?.unwrap_or_default();
+        let later = self.open_publications(id)?;
+        let intents = self.in_all_shards(id, BackupStep::TakeIntents)?;
 
         let scratch = self.engines.scratch_directory("backup");
         let (copy, mut progress) =
@@ -189,18 +189,18 @@ impl Cluster {
         copy.backup(directory)
     }
 
-    fn in_all_shards(self: &Arc<Self>, step: BackupStep) -> Result<Vec<Vec<Bytes>>> {
+    fn in_all_shards(self: &Arc<Self>, backup: u128, step: BackupStep) -> Result<Vec<Vec<Bytes>>> {
         let cluster = self.clone();
-        let task = self.runtime.spawn(async move { cluster.ask_all_shards(step).await });
+        let task = self.runtime.spawn(async move { cluster.ask_all_shards(backup, step).await });
         env::block_on(task, Duration::MAX).and_then(Result::ok).unwrap_or_else(|| Err(error::bug()))
     }
 
-    async fn ask_all_shards(&self, step: BackupStep) -> Result<Vec<Vec<Bytes>>> {
+    async fn ask_all_shards(&self, backup: u128, step: BackupStep) -> Result<Vec<Vec<Bytes>>> {
         let ask = |id| {
             self.insist(move || async move {
                 match self.route(id)? {
-                    Route::Here(shard) => self.take_backup_step(shard, step).await,
-                    Route::There(address) => self.ask((id, address), Ask::Backup(id, step)).await,
+                    Route::Here(shard) => self.take_backup_step(shard, backup, step).await,
+                    Route::There(address) => self.ask((id, address), Ask::Backup(id, backup, step)).await,
                 }
             })
         };
@@ -208,11 +208,16 @@ impl Cluster {
     }
 
     /// Returns the shard's intents, if those are asked for.
-    pub(super) async fn take_backup_step(&self, shard: Arc<Shard>, step: BackupStep) -> Result<Vec<Bytes>> {
-        shard.log.hold(if let BackupStep::Begin(id) = step { Some(id) } else { None });
+    pub(super) async fn take_backup_step(
+        &self,
+        shard: Arc<Shard>,
+        backup: u128,
+        step: BackupStep,
+    ) -> Result<Vec<Bytes>> {
+        shard.log.hold(backup, step == BackupStep::Begin);
         let moved = || error::new(ErrorKind::Overloaded, "a shard has moved during the backup; run it again");
         let intents = match step {
-            BackupStep::Begin(_) | BackupStep::Hold => Vec::new(),
+            BackupStep::Begin | BackupStep::Hold => Vec::new(),
             BackupStep::Publish => {
                 let shard = shard.clone();
                 self.runtime
@@ -221,7 +226,7 @@ impl Cluster {
                     .map_err(|_| error::bug())??;
                 Vec::new()
             }
-            BackupStep::TakeIntents(id) => shard.log.take_collected_intents(id).ok_or_else(moved)?,
+            BackupStep::TakeIntents => shard.log.take_collected_intents(backup).ok_or_else(moved)?,
         };
         // An intent that the log loses would be in the backup alone.
         shard.confirmation(shard.log.barrier()?).await?;

@@ -15,9 +15,11 @@ pub fn is_no_owner(failure: &Error) -> bool {
 
 /// What was sent may or may not take effect.
 pub fn in_doubt(why: impl Display) -> Error {
+    const WARNING: &str = "; the write may still take effect";
+    let why = why.to_string();
     error::detailed(
         ErrorKind::Timeout,
-        format_args!("{why}; the write may still take effect"),
+        format_args!("{}{WARNING}", why.trim_end_matches(WARNING)),
         Detail::InDoubt,
     )
 }

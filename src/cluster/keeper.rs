@@ -5,15 +5,14 @@
 //! next owner need not wait.
 //!
 //! No node can open a shard while the bucket is out of reach. So none claims one then, and an owner that cannot publish
-//! *lingers*: it goes on serving a shard that has been taken away, until that is claimed.
+//! goes on serving a shard that has been taken away, until that is claimed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::Cluster;
 use super::broker::Assignee;
@@ -28,7 +27,11 @@ use crate::error::{self, Result};
 const TICK: Duration = Duration::from_millis(100);
 /// A node that has been deposed usually learns within this time that the shard is no longer assigned to it.
 const FIRST_PAUSE: Duration = Duration::from_secs(2);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// After a shard has been owned for this long, its earlier failures do not lengthen the pause.
+const STEADY_TIME: Duration = Duration::from_secs(30);
+/// How long a shard that is leaving waits for its logged batches. Writes go on meanwhile, but for other such batches.
+const DRAIN_TIME: Duration = Duration::from_millis(200);
 
 pub struct Keeper {
     cluster: Arc<Cluster>,
@@ -46,20 +49,25 @@ struct State {
     /// Whether shards are dropped as in a crash, and not handed over.
     is_abrupt: bool,
     /// The shards that have a thread.
-    kept: BTreeSet<ShardId>,
-    /// Those of them that have been taken away, and are published or linger.
-    published: BTreeSet<ShardId>,
-    lingering: BTreeSet<ShardId>,
+    kept: BTreeMap<ShardId, Handover>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Handover {
+    NotBegun,
+    /// The shard has been taken away, but could not be published.
+    Postponed,
+    Published,
 }
 
 impl State {
     fn is_served(&self, id: ShardId) -> bool {
-        self.assigned.contains(&id) || (self.lingering.contains(&id) && !self.is_stopping)
+        self.assigned.contains(&id) || (self.kept.get(&id) == Some(&Handover::Postponed) && !self.is_stopping)
     }
 
     /// The shards that are being handed over.
-    fn leaving(&self) -> impl Iterator<Item = &ShardId> {
-        self.kept.iter().filter(|id| !self.is_served(**id))
+    fn leaving(&self) -> impl Iterator<Item = (&ShardId, &Handover)> {
+        self.kept.iter().filter(|(id, _)| !self.is_served(**id))
     }
 }
 
@@ -76,12 +84,15 @@ impl Assignee for Assignments {
         }
         state.has_been_assigned = true;
         state.assigned.extend(shards.iter().filter(|shard| shard.0 < self.0.cluster.ring.count()));
-        state.lingering = &state.lingering - &state.assigned;
-        for id in &state.assigned - &state.kept {
+        for &id in &state.assigned {
             let keeper = self.0.clone();
-            match env::spawn("lastn-shard", move || keeper.keep(id)) {
-                Ok(_) => drop(state.kept.insert(id)),
-                Err(failure) => tracing::error!("{id} gets no owner: {failure}"),
+            match state.kept.get_mut(&id) {
+                Some(handover @ Handover::Postponed) => *handover = Handover::NotBegun,
+                Some(_) => {}
+                None => match env::spawn("lastn-shard", move || keeper.keep(id)) {
+                    Ok(_) => drop(state.kept.insert(id, Handover::NotBegun)),
+                    Err(failure) => tracing::error!("{id} gets no owner: {failure}"),
+                },
             }
         }
         self.0.changed.notify_all();
@@ -91,7 +102,7 @@ impl Assignee for Assignments {
         let mut state = self.0.state.lock();
         state.assigned.retain(|shard| !shards.contains(shard));
         self.0.changed.notify_all();
-        self.0.changed.wait_while(&mut state, |state| state.leaving().any(|id| shards.contains(id)));
+        self.0.changed.wait_while(&mut state, |state| state.leaving().any(|(id, _)| shards.contains(id)));
     }
 
     fn lost(&self) {
@@ -128,13 +139,11 @@ impl Keeper {
 
     fn keep(&self, id: ShardId) {
         let mut pause = FIRST_PAUSE;
-        self.cluster.kept_shards.fetch_add(1, Ordering::Relaxed);
         loop {
             let mut state = self.state.lock();
             self.changed.wait_while(&mut state, |state| state.is_lost && state.assigned.contains(&id));
             if !state.assigned.contains(&id) {
                 state.kept.remove(&id);
-                self.cluster.kept_shards.fetch_sub(1, Ordering::Relaxed);
                 self.changed.notify_all();
                 return;
             }
@@ -143,8 +152,7 @@ impl Keeper {
             let outcome =
                 catch_unwind(AssertUnwindSafe(|| self.own(id))).unwrap_or_else(|_| Err(error::bug()));
             let mut state = self.state.lock();
-            state.lingering.remove(&id);
-            state.published.remove(&id);
+            state.kept.insert(id, Handover::NotBegun);
             let is_assigned = state.assigned.contains(&id);
             drop(state);
             if let Some(shard) = self.cluster.open[id.index()].swap(None) {
@@ -153,10 +161,10 @@ impl Keeper {
                 let _ = env::spawn("lastn-close", move || drop_when_unused(shard));
             }
             if let Some(failure) = outcome.err().filter(|_| is_assigned) {
-                pause = if began.elapsed() > LONGEST_PAUSE { FIRST_PAUSE } else { pause };
+                pause = if began.elapsed() > STEADY_TIME { FIRST_PAUSE } else { pause };
                 tracing::warn!("this node does not serve {id}: {failure}");
                 self.pause(id, pause);
-                pause = (pause + FIRST_PAUSE).min(LONGEST_PAUSE / 4);
+                pause = (pause + FIRST_PAUSE).min(LONGEST_PAUSE);
             }
         }
     }
@@ -167,6 +175,7 @@ impl Keeper {
         let shard = Arc::new(Shard::open((&cluster.host, &cluster.engines), id, claim, cluster)?);
         let installing = cluster.installing.lock();
         shard.adopt_schema(&cluster.control.schema())?;
+        self.cluster.finish_inherited_intents(&shard);
         cluster.open[id.index()].store(Some(shard.clone()));
         drop(installing);
         cluster.host.sender.unpark();
@@ -221,11 +230,13 @@ impl Keeper {
             return Ok(false);
         }
         if is_serving && !is_published && !state.is_stopping {
-            state.lingering.insert(id);
+            state.kept.insert(id, Handover::Postponed);
             return Ok(false);
         }
-        state.published.insert(id);
-        let others_publish = |state: &mut State| state.leaving().any(|id| !state.published.contains(id));
+        MutexGuard::unlocked(&mut state, || shard.drain_intents(DRAIN_TIME));
+        state.kept.insert(id, Handover::Published);
+        self.changed.notify_all();
+        let others_publish = |state: &mut State| state.leaving().any(|(_, it)| *it != Handover::Published);
         self.changed.wait_while_for(&mut state, others_publish, patience / 5);
         Ok(true)
     }

@@ -11,18 +11,20 @@
 //! | [`keeper`] | claims, opens and hands over the shards that the node is assigned |
 //! | [`copy`] | turns a store into a cluster, and a cluster into a backup |
 //! | [`answer`] | answers the requests of other nodes |
-//! | [`writes`], [`schema`], [`status`] | write a batch to any shards, change the schema, and report |
+//! | [`writes`], [`intent`], [`schema`], [`status`] | write a batch to any shards, change the schema, and report |
 //! | [`route`], [`request`], [`peer`] | find a shard's owner, and call it |
 //! | [`control`], [`members`], [`founding`] | the topic of the schema and the nodes, and its tie to the bucket |
-//! | [`shard`], [`log`] | one shard at its owner, and the rules by which a node is that |
+//! | [`shard`], [`log`], [`cuts`] | one shard at its owner, and the rules by which a node is that, and may cut |
 //! | [`broker`], `kafka`, [`ring`], [`errors`] | Kafka, and the division of the tokens |
 
 mod answer;
 mod broker;
 mod control;
 mod copy;
+mod cuts;
 mod errors;
 mod founding;
+mod intent;
 #[cfg(feature = "kafka")]
 mod kafka;
 mod keeper;
@@ -50,6 +52,7 @@ use parking_lot::Mutex;
 
 pub use self::broker::{Acknowledge, Assignee, Broker, Offset, Partition, Reader};
 pub use self::copy::convert;
+pub use self::cuts::CutTicket;
 pub use self::errors::{in_doubt, is_in_doubt, no_owner};
 pub use self::log::{Claim, Host, claim};
 pub use self::members::{Member, Members};
@@ -77,8 +80,8 @@ pub struct Cluster {
     engines: EngineGroup,
     /// The shards that this node has open.
     open: Box<[ArcSwapOption<Shard>]>,
-    /// How many shards it has a thread for, whether or not those are open.
-    kept_shards: AtomicUsize,
+    pauses: Mutex<cuts::PauseDetector>,
+    overdue_intent_bytes: AtomicUsize,
     /// Held while a shard enters `open`, and while the open shards get a new schema.
     installing: Mutex<()>,
     /// Held during a change of schema, so that those of one node do not make each other try again.

@@ -22,11 +22,12 @@ pub enum Ask {
     Nothing,
     /// A batch for this shard alone.
     Write(ShardId, Bytes),
-    /// A batch for several shards, which this one is to log as an intent.
+    /// A batch for several shards, which this one is to log as an intent. The answer is that of `write_atomically`.
     WriteAtomically(ShardId, Bytes),
     AwaitWrite(AwaitedWrite),
     Status,
-    Backup(ShardId, BackupStep),
+    /// The number is the backup's id.
+    Backup(ShardId, u128, BackupStep),
     /// A part of a statement, which the query layer has encoded.
     Query(Bytes),
 }
@@ -40,11 +41,11 @@ pub struct AwaitedWrite {
     pub after: TailPosition,
 }
 
+/// Each also holds the shard's objects.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum BackupStep {
-    /// Each step also holds the shard's objects. The number is the backup's id.
-    Begin(u128),
+    Begin,
     Hold,
     Publish,
-    TakeIntents(u128),
+    TakeIntents,
 }

@@ -19,7 +19,7 @@ use crate::error::{self, ErrorKind, Result};
 use crate::storage::{Budget, Delay};
 
 /// The pause before a shard that had no owner is tried again.
-const RETRY_PAUSE: Duration = Duration::from_millis(20);
+pub const RETRY_PAUSE: Duration = Duration::from_millis(20);
 /// How often a thread that waits for another node checks whether it still should.
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
 

@@ -1,13 +1,14 @@
 //! A shard that this node owns: an engine, and the log that it writes to.
 
-use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::cuts::{AllowedCuts, CutTicket};
 use super::errors::{is_in_doubt, no_owner};
 use super::log::{Claim, Host, Inherit, ShardLog};
 use super::ring::ShardId;
@@ -16,13 +17,11 @@ use crate::error::{self, Result};
 use crate::schema::Schema;
 use crate::storage::{Batch, Budget, Delay, Engine, EngineGroup, LogPosition, ReplicatedLog};
 
-/// The cuts that are allowed and never made, because their statement has failed, are forgotten after so many others.
-const ALLOWED_CUTS_MAX: usize = 256;
-
 pub struct Shard {
     pub engine: Engine,
     pub log: Arc<ShardLog>,
-    allowed_cuts: Mutex<VecDeque<u128>>,
+    allowed_cuts: Mutex<AllowedCuts>,
+    is_leaving: AtomicBool,
 }
 
 /// What a shard needs of its node.
@@ -76,13 +75,18 @@ impl Shard {
         node: &dyn Surroundings,
     ) -> Result<Self> {
         let log = Arc::new(ShardLog::new(host.clone(), id, claim));
-        let shard = Self { engine: engines.open(id.0, log.clone())?, log, allowed_cuts: Mutex::default() };
+        let shard = Self {
+            engine: engines.open(id.0, log.clone())?,
+            log,
+            allowed_cuts: Mutex::default(),
+            is_leaving: AtomicBool::new(false),
+        };
         // The publication may have a schema that this node has yet to read.
         shard.adopt_schema(&*node.schema(shard.engine.schema().revision)?)?;
         let (time, horizon) =
             shard.log.inherit(&Heir(&shard, node))?.unwrap_or((UnixMicros(0), UnixMicros(0)));
         node.follow_time(time);
-        shard.engine.start_maintenance(horizon);
+        shard.engine.start_maintenance(horizon, shard.log.last_tailed());
         Ok(shard)
     }
 
@@ -122,30 +126,38 @@ impl Shard {
         Ok(self.confirmation(position))
     }
 
-    /// First waits for the logged batches that the shard has yet to finish, which would bring rows back after the cut.
-    pub fn allow_cut(&self, id: u128) -> Result<()> {
-        let (end, deadline) = (self.log.end(), self.log.deadline());
-        while self.log.has_intents_before(end) {
-            if Instant::now() >= deadline {
-                return Err(no_owner(format_args!("{} has yet to finish a logged batch", self.id())));
-            }
-            std::thread::sleep(Duration::from_millis(10));
+    pub fn takes_intents(&self) -> bool {
+        !self.is_leaving.load(Ordering::SeqCst) && self.check_serving().is_ok()
+    }
+
+    /// Takes no more intents, and gives the open ones some time. The next owner would write their rows again.
+    pub fn drain_intents(&self, time: Duration) {
+        self.is_leaving.store(true, Ordering::SeqCst);
+        self.await_intents(time);
+    }
+
+    /// Returns whether the intents that are open now are finished in time.
+    fn await_intents(&self, time: Duration) -> bool {
+        let (end, began) = (self.log.end(), Instant::now());
+        while self.log.has_intents_before(end) && began.elapsed() < time {
+            std::thread::sleep(Duration::from_millis(5));
         }
-        let mut allowed = self.allowed_cuts.lock();
-        allowed.retain(|other| *other != id);
-        allowed.truncate(ALLOWED_CUTS_MAX);
-        allowed.push_front(id);
+        !self.log.has_intents_before(end)
+    }
+
+    /// First waits for the logged batches that the shard has yet to finish, which would bring rows back after the cut.
+    pub fn allow_cut(&self, ticket: &CutTicket) -> Result<()> {
+        if !self.await_intents(self.log.patience()) {
+            return Err(no_owner(format_args!("{} has yet to finish a logged batch", self.id())));
+        }
+        self.allowed_cuts.lock().allow(ticket);
         Ok(())
     }
 
     /// Makes a cut and publishes it, if it is allowed. Returns whether it was.
-    pub fn cut_once(&self, id: u128, make: impl FnOnce() -> Result<()>) -> Result<bool> {
-        let mut allowed = self.allowed_cuts.lock();
-        let Some(place) = allowed.iter().position(|other| *other == id) else { return Ok(false) };
-        allowed.remove(place);
-        make()?;
-        drop(allowed);
-        self.engine.publish().map(|()| true)
+    pub fn cut_once(&self, ticket: &CutTicket, make: impl FnOnce() -> Result<()>) -> Result<bool> {
+        let is_made = self.allowed_cuts.lock().make_once(ticket, make)?;
+        is_made.then(|| self.engine.publish()).transpose().map(|_| is_made)
     }
 
     pub fn confirmation(&self, position: u64) -> Confirmation {

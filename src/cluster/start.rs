@@ -16,6 +16,7 @@ use tokio::runtime::Runtime;
 use super::Cluster;
 use super::broker::{Broker, RECORD_BYTES_MAX};
 use super::control::{Control, Follower, Notice};
+use super::cuts::PauseDetector;
 use super::founding::{self, Charter, Founding};
 use super::keeper::{Assignments, Keeper};
 use super::log::Host;
@@ -29,6 +30,7 @@ use crate::storage::{CLUSTER_DIRECTORY, Engine, EngineGroup, EngineOptions, MANI
 
 const PATIENCE: Duration = Duration::from_secs(5);
 const START_TIMEOUT: Duration = Duration::from_secs(30);
+const KAFKA_START_TIME: Duration = Duration::from_secs(60);
 const TICK: Duration = Duration::from_millis(50);
 const RUNTIME_THREADS_MAX: usize = 4;
 
@@ -103,7 +105,8 @@ impl Participant {
             host: host.into(),
             engines,
             open: ring.shards().map(|_| Default::default()).collect(),
-            kept_shards: Default::default(),
+            pauses: PauseDetector::new(Instant::now()).into(),
+            overdue_intent_bytes: Default::default(),
             installing: Mutex::default(),
             altering: Mutex::default(),
             control,
@@ -112,7 +115,6 @@ impl Participant {
             runtime: runtime.handle().clone(),
             write_timeout,
         });
-        runtime.spawn(cluster.clone().finish_intents());
         let (keeper, group, is_stopping) = (Keeper::new(cluster.clone()), Mutex::default(), Arc::default());
         let mut node =
             Self { cluster, keeper, group, is_stopping, threads: Vec::new(), runtime: Some(runtime) };
@@ -187,7 +189,7 @@ fn find(
     check_ring(ring)?;
     let (may_found, lost) =
         (generation == 0 || archive.may_take_over, || founding::log_is_lost(bucket, name, generation));
-    let copies = broker.prepare(ring, may_found)?.ok_or_else(lost)?;
+    let copies = prepare_topics(&**broker, ring, may_found)?.ok_or_else(lost)?;
     let engines = EngineGroup::new(env, &directory.join("shards"), options, ring.count())?;
     follower.catch_up(START_TIMEOUT)?;
     if follower.founding.is_none() {
@@ -225,11 +227,25 @@ fn find(
     Ok((founding, charter, copies, engines))
 }
 
+/// A Kafka that is started together with its nodes takes a while to answer, and to know all its brokers.
+fn prepare_topics(broker: &dyn Broker, ring: Ring, may_create: bool) -> Result<Option<u32>> {
+    let began = Instant::now();
+    loop {
+        match broker.prepare(ring, may_create) {
+            Err(failure) if failure.kind() == ErrorKind::Io && began.elapsed() < KAFKA_START_TIME => {
+                tracing::warn!("waiting for Kafka: {failure}");
+                std::thread::sleep(Duration::from_secs(1));
+            }
+            outcome => return outcome,
+        }
+    }
+}
+
 fn follow(cluster: &Cluster, mut follower: Follower, is_stopping: &AtomicBool) {
     let mut last_failure = None;
     while !is_stopping.load(Ordering::SeqCst) {
-        let failure =
-            follower.step(2 * TICK, &|schema| cluster.install_schema(schema)).err().map(|it| it.to_string());
+        let stepped = follower.step(2 * TICK, &|schema| cluster.install_schema(schema));
+        let failure = stepped.and_then(|_| follower.check_progress()).err().map(|it| it.to_string());
         if let Some(failure) = &failure {
             if last_failure.as_ref() != Some(failure) {
                 tracing::error!("this node cannot follow the cluster's schema and members: {failure}");

@@ -1,7 +1,6 @@
 //! What a cluster reports about its shards.
 
 use std::net::SocketAddr;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::stream::{FuturesUnordered, StreamExt};
@@ -84,8 +83,11 @@ impl Cluster {
         let (members, own_shards) = (self.members(), self.own_status());
         let each = self.open_shards().map(|shard| shard.engine.metrics());
         let mut engines = each.reduce(EngineMetrics::with_shard).unwrap_or_default();
-        if self.kept_shards.load(Ordering::Relaxed) > 0 && own_shards.iter().all(|status| !status.is_serving)
-        {
+        let others = members.all().filter(|member| Some(member.address) != self.address());
+        let is_spare = others.count() == usize::from(self.ring.count());
+        if !self.control.is_followed() {
+            engines.failure = Some("this node cannot read the schema and the roles from Kafka".into());
+        } else if !is_spare && own_shards.iter().all(|status| !status.is_serving) {
             engines.failure = Some(
                 "no shard of this node takes requests; it may be cut off from Kafka or the bucket".into(),
             );

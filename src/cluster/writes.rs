@@ -1,13 +1,12 @@
 //! Writes a batch to the shards that its partitions belong to.
 //!
 //! Applying a batch twice does no harm, so a part whose fate is unknown is simply sent again. A batch that must be
-//! written whole or not at all is first logged in one shard, as an *intent*. Whoever owns that shard then finishes it,
-//! even if the node that began it has died.
+//! written whole or not at all is first logged as an [intent](super::intent).
 
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures_util::future::join_all;
@@ -20,12 +19,10 @@ use super::ring::ShardId;
 use super::route::Route;
 use super::shard::{Confirmation, Shard};
 use crate::error::{self, Result};
-use crate::schema::TableId;
 use crate::storage::{Batch, Budget, BufferCharge};
 
 /// A larger batch is applied on a thread that may block, so that it holds up no other.
 const INLINE_BATCH_BYTES: usize = 32 << 10;
-const INTENT_RETRY_INTERVAL: Duration = Duration::from_millis(500);
 
 /// Is ready once a write is durable, or has failed. It needs no runtime.
 pub enum Replication {
@@ -79,53 +76,38 @@ impl Cluster {
             match (only, first) {
                 (Some(shard), _) => cluster.deliver(shard, batch).await,
                 (None, Some(first)) if is_atomic => cluster.deliver_atomically(first, batch).await,
-                _ => cluster.deliver_parts(&batch, |_| true).await,
+                _ => cluster.deliver_parts(&batch).await,
             }
         };
         Ok(Replication::Routed(self.runtime.spawn(written), bytes))
     }
 
     async fn deliver(&self, id: ShardId, batch: Bytes) -> Result<()> {
-        self.in_time(self.insist(|| async {
-            match self.route(id)? {
-                Route::Here(shard) => self.write_here(shard, batch.clone()).await,
-                Route::There(address) => self.ask((id, address), Ask::Write(id, batch.clone())).await,
-            }
-        }))
-        .await
+        self.in_time(self.insist(|| self.deliver_once(id, batch.clone()))).await
     }
 
-    async fn in_time(&self, write: impl Future<Output = Result<()>>) -> Result<()> {
+    pub(super) async fn deliver_once(&self, id: ShardId, batch: Bytes) -> Result<()> {
+        match self.route(id)? {
+            Route::Here(shard) => self.write_here(shard, batch).await,
+            Route::There(address) => self.ask((id, address), Ask::Write(id, batch)).await,
+        }
+    }
+
+    pub(super) async fn in_time<T>(&self, write: impl Future<Output = Result<T>>) -> Result<T> {
         let late =
             |_| Err(in_doubt(format_args!("a shard's owner has not answered in {:?}", self.write_timeout)));
         tokio::time::timeout(self.write_timeout, write).await.unwrap_or_else(late)
     }
 
     /// An error says that nothing was written only if that holds for every part.
-    async fn deliver_parts(&self, batch: &[u8], is_wanted: impl Fn(TableId) -> bool) -> Result<()> {
-        let parts = self.ring.split(batch, is_wanted).into_iter();
+    pub(super) async fn deliver_parts(&self, batch: &[u8]) -> Result<()> {
+        let parts = self.ring.split(batch, |_| true).into_iter();
         let outcomes = join_all(parts.map(|(shard, part)| self.deliver(shard, part.into()))).await;
         let is_untouched = outcomes.iter().all(|outcome| outcome.as_ref().is_err_and(|it| !is_in_doubt(it)));
         let outcome: Result<()> = outcomes.into_iter().collect();
         outcome.map_err(
             |failure| if is_untouched || is_in_doubt(&failure) { failure } else { in_doubt(failure) },
         )
-    }
-
-    /// Any shard can hold the intent, so one of this node's is preferred.
-    async fn deliver_atomically(&self, fallback: ShardId, batch: Bytes) -> Result<()> {
-        self.in_time(self.insist(|| async {
-            let own =
-                self.open_shards().filter(|shard| shard.check_serving().is_ok()).map(|shard| shard.id());
-            let id = fastrand::choice(Vec::from_iter(own)).unwrap_or(fallback);
-            match self.route(id)? {
-                Route::Here(shard) => self.write_atomically(shard, batch.clone()).await,
-                Route::There(address) => {
-                    self.ask((id, address), Ask::WriteAtomically(id, batch.clone())).await
-                }
-            }
-        }))
-        .await
     }
 
     pub(super) async fn write_here(&self, shard: Arc<Shard>, batch: Bytes) -> Result<()> {
@@ -142,39 +124,5 @@ impl Cluster {
             }
         };
         confirmation.await
-    }
-
-    pub(super) async fn write_atomically(&self, shard: Arc<Shard>, batch: Bytes) -> Result<()> {
-        if !Batch::changes(&batch).all(|(table, ..)| shard.engine.has_table(table)) {
-            return Err(error::invalid("the table has been dropped"));
-        }
-        if self.is_behind() {
-            let message =
-                "unflushed or unpublished writes fill memtable_size; retry later, write more slowly";
-            return Err(super::errors::no_owner(message));
-        }
-        let extent = shard.log.add_intent(&batch, self.write_timeout)?;
-        shard.confirmation(extent.end).await?;
-        let finished = self.finish_intent(&shard, extent.start, &batch).await;
-        finished.map_err(|failure| if is_in_doubt(&failure) { failure } else { in_doubt(failure) })
-    }
-
-    async fn finish_intent(&self, shard: &Shard, position: u64, batch: &[u8]) -> Result<()> {
-        self.deliver_parts(batch, |table| shard.engine.has_table(table)).await?;
-        shard.log.finish_intent(position);
-        Ok(())
-    }
-
-    /// Runs for ever, and finishes the intents that this node's shards have inherited, or that failed at first.
-    pub(super) async fn finish_intents(self: Arc<Self>) {
-        loop {
-            for shard in self.open_shards().filter(|shard| shard.check_serving().is_ok()) {
-                for (position, batch) in shard.log.take_due_intents(self.write_timeout) {
-                    let (cluster, shard) = (self.clone(), shard.clone());
-                    self.runtime.spawn(async move { cluster.finish_intent(&shard, position, &batch).await });
-                }
-            }
-            tokio::time::sleep(INTENT_RETRY_INTERVAL).await;
-        }
     }
 }

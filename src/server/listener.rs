@@ -22,7 +22,7 @@ use super::{Config, events, monitoring};
 use crate::cluster;
 use crate::error::{self, ErrorKind, Result};
 use crate::protocol::Link;
-use crate::session::{self, Database};
+use crate::session::{self, Database, Store};
 
 /// How long connections have to finish once the server is told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
@@ -39,6 +39,23 @@ pub struct Listener {
     http_socket: Option<TcpListener>,
 }
 
+/// Checks that somebody can log in if all must, and makes the store remember that they must.
+pub fn settle_login(store: &Store, config: &Config) -> Result<()> {
+    if config.require_login && !store.has_login() {
+        return Err(error::config(
+            "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first, or \
+                 pass --disable-login",
+        ));
+    }
+    if config.require_login && store.engine().is_writable() {
+        store.set_requires_login(true)?;
+    }
+    if store.has_login() && !config.require_login && config.private_password.is_none() {
+        tracing::warn!("the store has roles, but no log-in is required: every client may do anything");
+    }
+    Ok(())
+}
+
 impl Listener {
     pub fn bind(database: &Database, mut config: Config) -> Result<Self> {
         let store = session::store(database).clone();
@@ -48,17 +65,8 @@ impl Listener {
             .limits
             .connections
             .min(store.engine().spare_descriptors().saturating_sub(peer_room(&store)));
-        if config.require_login && !store.has_login() {
-            return Err(error::config(
-                "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first, or \
-                 pass --disable-login",
-            ));
-        }
-        if config.require_login && store.engine().is_writable() {
-            store.set_requires_login(true)?;
-        }
-        if store.has_login() && !config.require_login && config.private_password.is_none() {
-            tracing::warn!("the store has roles, but no log-in is required: every client may do anything");
+        if !config.holds_clients {
+            settle_login(&store, &config)?;
         }
         let tls = config.tls.as_ref().map(|files| files.acceptor()).transpose()?;
         let socket = listen(config.listen)?;

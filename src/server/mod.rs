@@ -22,7 +22,7 @@ mod threads;
 mod turns;
 
 use std::net::SocketAddr;
-use std::sync::mpsc;
+use std::sync::{Arc, Weak, mpsc};
 use std::thread::{self, JoinHandle};
 
 use tokio::sync::oneshot;
@@ -51,7 +51,8 @@ pub struct Server {
     address: SocketAddr,
     metrics_address: Option<SocketAddr>,
     http_address: Option<SocketAddr>,
-    is_open: tokio::sync::watch::Sender<bool>,
+    /// The server's thread has it.
+    state: Weak<state::ServerState>,
     running: Option<(oneshot::Sender<()>, JoinHandle<Result<()>>)>,
 }
 
@@ -98,7 +99,7 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
             .map_err(failed)?;
         let threads = runtime.block_on(async {
             let listener = Listener::bind(&database, config)?;
-            let _ = report.send((listener.addresses()?, listener.server.is_open.clone()));
+            let _ = report.send((listener.addresses()?, Arc::downgrade(&listener.server)));
             let threads = listener.server.pool.threads.clone();
             listener.serve(stopped).await;
             Ok::<_, Error>(threads)
@@ -109,8 +110,8 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
     };
     let thread = thread::Builder::new().name("lastn-listener".into()).spawn(serve).map_err(failed)?;
     match started.recv() {
-        Ok(((address, [metrics_address, http_address]), is_open)) => {
-            Ok(Server { address, metrics_address, http_address, is_open, running: Some((stop, thread)) })
+        Ok(((address, [metrics_address, http_address]), state)) => {
+            Ok(Server { address, metrics_address, http_address, state, running: Some((stop, thread)) })
         }
         Err(_) => {
             let failure = thread.join().ok().and_then(Result::err);
@@ -120,8 +121,12 @@ pub fn start(database: &Database, config: Config) -> Result<Server> {
 }
 
 /// Ends the wait of the clients that the server was told to hold.
-pub fn let_clients_in(server: &Server) {
-    server.is_open.send_replace(true);
+pub fn let_clients_in(server: &Server) -> Result<()> {
+    if let Some(state) = server.state.upgrade().filter(|state| state.config.holds_clients) {
+        listener::settle_login(&state.store, &state.config)?;
+        state.is_open.send_replace(true);
+    }
+    Ok(())
 }
 
 /// Where metrics and the health check are served, if they are.

@@ -7,6 +7,7 @@ use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::task::{Context, Poll};
 
+use crate::env::UnixSeconds;
 use crate::error::Result;
 
 /// Says where in the log a publication stands.
@@ -49,7 +50,7 @@ pub trait ReplicatedLog: Send + Sync {
     fn read(&self, range: Range<u64>, visit: VisitBatch) -> Result<ControlFlow<()>>;
 
     /// The checkpoint for a position that is synced. Tails need the log from `kept_from` on.
-    fn checkpoint(&self, position: u64, kept_from: u64) -> Checkpoint;
+    fn checkpoint(&self, position: u64, kept_from: u64, last_tailed: Option<UnixSeconds>) -> Checkpoint;
 
     /// Lets the log before a checkpoint go, now that it is in the bucket.
     fn published(&self, checkpoint: &Checkpoint);

@@ -9,6 +9,8 @@ mod nodes;
 mod s3;
 mod site;
 mod takeover;
+#[path = "../common/texts.rs"]
+mod texts;
 mod tool;
 
 #[path = "../common/mod.rs"]

@@ -3,10 +3,11 @@
 use std::ffi::OsString;
 use std::process::Command;
 
-use lastn::unstable::client::{Connection, Parameters, Reply};
+use lastn::unstable::client::{Connection, Parameters};
 
 use crate::common::Served;
 use crate::site::{Site, until_equal};
+use crate::texts::texts;
 
 pub const KEYSPACE: &str = "CREATE KEYSPACE app WITH replication = {'class': 'SimpleStrategy'}";
 
@@ -86,13 +87,4 @@ impl Node {
     pub fn await_consumed(&mut self, stream: &str, offsets: i64) {
         until_equal(|| self.consumed(stream), offsets);
     }
-}
-
-pub fn texts(reply: &Reply) -> Vec<String> {
-    let text = |row: Vec<Option<&[u8]>>| {
-        let typed = reply.page().unwrap().columns.specs.iter().zip(row);
-        let texts = typed.map(|(spec, it)| it.map_or("null".into(), |it| spec.data_type.to_literal(it)));
-        texts.collect::<Vec<_>>().join(",")
-    };
-    reply.rows().map(text).collect()
 }

@@ -9,6 +9,7 @@ use crate::load::Load;
 use crate::node::{self, KEYSPACE, Node, stream};
 use crate::s3::{S3, URL};
 use crate::site::{Site, eventually, free_port, unix_millis, until_equal};
+use crate::texts::texts;
 
 /// What all nodes of a cluster start with. The driver expects them on one port, so each has an address of its own.
 struct Starter<'a> {
@@ -83,9 +84,24 @@ fn nothing_acknowledged_is_lost_through_crashes_pauses_and_outages() {
     third = starter.node(3);
     await_owners(&mut first, 3);
 
-    let pause = || second.served.while_paused(|| await_owners(&mut first, 2));
-    report("a node is paused until it has lost its shards", load.outage(pause));
+    first.rows("CREATE TABLE app.kept (k int PRIMARY KEY)");
+    let mut late = second.served.connect();
+    let refusal = thread::scope(|scope| {
+        let mut truncating = None;
+        let meanwhile = || {
+            truncating = Some(scope.spawn(move || late.run("TRUNCATE app.kept")));
+            await_owners(&mut first, 2);
+            first.rows("INSERT INTO app.kept (k) VALUES (1)");
+        };
+        report(
+            "a node is paused until it has lost its shards",
+            load.outage(|| second.served.while_paused(meanwhile)),
+        );
+        truncating.unwrap().join().unwrap().unwrap_err()
+    });
     await_owners(&mut first, 3);
+    assert_eq!(first.rows("SELECT k FROM app.kept"), ["1"], "{refusal}");
+    site.say(format_args!("a TRUNCATE that had waited in it is refused: {refusal}"));
     let pause = || first.served.while_paused(|| thread::sleep(Duration::from_secs(3)));
     report("a node is paused for longer than its lease", load.outage(pause));
 
@@ -160,7 +176,7 @@ fn a_converted_store_goes_on_with_its_stream_on_three_nodes_and_takes_each_event
     first.await_consumed("events", events);
     let good = events - events / 1000 - deleted;
     let counts = eventually(|| first.connection.run("SELECT count(*), count(DISTINCT n) FROM app.events"));
-    assert_eq!(node::texts(&counts), [format!("{good},{good}")]);
+    assert_eq!(texts(&counts), [format!("{good},{good}")]);
     assert_eq!(first.rows("SELECT count(*) FROM lastn_streams.dead_letters"), [(events / 1000).to_string()]);
 }
 
@@ -207,4 +223,23 @@ fn a_node_logs_in_to_kafka_over_tls_and_refuses_topics_that_could_lose_writes() 
     node.rows(&format!("INSERT INTO app.t (k, v) VALUES (1, 0x{})", "ab".repeat(2_500_000)));
     drop(node);
     assert_eq!(starter.node(1).rows("SELECT count(v) FROM app.t"), ["1"]);
+
+    kafka.delete_topic("lastn.test.control");
+    let refusal = starter.refusal(&["--take-over"]);
+    assert!(refusal.contains("delete lastn.test.log too"), "{refusal}");
+
+    // Topics that were made now would have one replica for good.
+    let brokers = format!("127.0.0.1:{},127.0.0.1:{}", kafka.port, free_port());
+    let settings =
+        format!("cluster = 'early'\nkafka = '{brokers}'\narchive = '{}'", site.path("other").display());
+    let _waiting =
+        site.spawn("early", node::command(&site, "early", &settings).args(["--listen", "127.0.0.1:0"]));
+    eventually(|| {
+        let log = fs::read_to_string(site.path("early.log")).unwrap();
+        if log.contains("waiting for Kafka: --kafka names 2 brokers, but Kafka has 1") {
+            Ok(())
+        } else {
+            Err(log)
+        }
+    });
 }

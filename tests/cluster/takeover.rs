@@ -8,9 +8,10 @@ use lastn::unstable::client::Parameters;
 use lastn::unstable::types;
 
 use crate::kafka::{Kafka, Sender};
-use crate::node::{KEYSPACE, Node, stream, texts};
+use crate::node::{KEYSPACE, Node, stream};
 use crate::s3::{Door, S3, URL};
 use crate::site::{Site, eventually, unix_millis, until_equal};
+use crate::texts::texts;
 
 const EVENTS: i64 = 1_000_000;
 /// Sent after each change of writer.

@@ -7,8 +7,9 @@ use std::process::Command;
 use lastn::unstable::client::{Connection, Consistency, Parameters};
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::node::{binary, texts};
+use crate::node::binary;
 use crate::site::{Site, eventually};
+use crate::texts::texts;
 
 /// The tool takes the next 20 too.
 const PORT: u16 = 19_042;

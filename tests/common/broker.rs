@@ -42,8 +42,20 @@ impl MemoryBroker {
         Self(self.0.clone(), Arc::default())
     }
 
-    pub fn stop_reading_changes_of_schema(&self) {
-        self.1.store(true, SeqCst);
+    pub fn set_deaf(&self, is_deaf: bool) {
+        self.1.store(is_deaf, SeqCst);
+    }
+
+    /// The records of the control topic, and then those of each shard.
+    pub fn save(&self) -> Vec<u8> {
+        postcard::to_stdvec(&Vec::from_iter(self.0.topics.lock().partitions.values())).unwrap()
+    }
+
+    pub fn load(ring: Ring, saved: &[u8]) -> Self {
+        let all = [Partition::Control].into_iter().chain(ring.shards().map(Partition::Log));
+        let partitions = all.zip(postcard::from_bytes::<Vec<_>>(saved).unwrap()).collect();
+        let topics = Topics { ring: Some(ring), partitions, delayed: None }.into();
+        Self(Shared { topics, ..Shared::default() }.into(), Arc::default())
     }
 
     pub fn go_down(&self) {

@@ -103,6 +103,11 @@ impl Node {
         session::store(&self.database)
     }
 
+    /// Why its health check fails, if it does.
+    pub fn failure(&self) -> Option<String> {
+        self.participant().cluster.metrics().engines.failure
+    }
+
     pub fn participant(&self) -> &Participant {
         self.store().participant().unwrap()
     }

@@ -1,6 +1,6 @@
 //! Makes the Kafka clients of a node, and reports their errors without the user's secrets.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
@@ -40,12 +40,14 @@ pub struct Clients {
     pub reporter: Reporter,
 }
 
+type Reason = (Option<Code>, String);
+
 /// Receives librdkafka's log lines and errors.
 #[derive(Clone)]
 pub struct Reporter {
     secrets: Arc<Secrets>,
     /// The code that a call returns says little, and only the callback gets the reason.
-    last_reason: Arc<Mutex<Option<String>>>,
+    last_reason: Arc<Mutex<Option<Reason>>>,
 }
 
 impl ClientContext for Reporter {
@@ -54,8 +56,10 @@ impl ClientContext for Reporter {
     }
 
     fn error(&self, error: KafkaError, reason: &str) {
-        if !matches!(error.rdkafka_error_code(), Some(Code::AllBrokersDown | Code::PartitionEOF)) {
-            *self.last_reason.lock() = Some(self.secrets.redact(reason).replace(char::is_control, " "));
+        let code = error.rdkafka_error_code();
+        if !matches!(code, Some(Code::AllBrokersDown | Code::PartitionEOF)) {
+            *self.last_reason.lock() =
+                Some((code, self.secrets.redact(reason).replace(char::is_control, " ")));
         }
     }
 }
@@ -73,10 +77,25 @@ impl Reporter {
             code,
             Some(Code::BrokerTransportFailure | Code::OperationTimedOut | Code::AllBrokersDown)
         );
-        let reason = self.last_reason.lock().clone().filter(|_| is_silence);
-        let reason =
-            reason.or(code.map(|code| code.to_string())).unwrap_or_else(|| self.secrets.explain(cause));
-        error::new(ErrorKind::Io, format_args!("cannot {action}: {reason}"))
+        let (code, reason) = match self.last_reason.lock().clone().filter(|_| is_silence) {
+            Some(reported) => reported,
+            None => (code, code.map_or_else(|| self.secrets.explain(cause), |code| code.to_string())),
+        };
+        // Waiting does not mend these.
+        let is_refusal = matches!(
+            code,
+            Some(
+                Code::Authentication
+                    | Code::SSL
+                    | Code::TopicAuthorizationFailed
+                    | Code::ClusterAuthorizationFailed
+                    | Code::PolicyViolation
+            )
+        );
+        error::new(
+            if is_refusal { ErrorKind::Config } else { ErrorKind::Io },
+            format_args!("cannot {action}: {reason}"),
+        )
     }
 }
 
@@ -104,6 +123,10 @@ impl Clients {
             control_topic: format!("lastn.{name}.control"),
             reporter: Reporter { secrets: Secrets::of(settings).into(), last_reason: Arc::default() },
         })
+    }
+
+    pub fn named_brokers(&self) -> usize {
+        BTreeSet::from_iter(self.brokers.split(',').map(str::trim)).len()
     }
 
     /// The topic and the number of a partition.

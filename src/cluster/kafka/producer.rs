@@ -29,7 +29,8 @@ const SETTINGS: [(&str, &str); 7] = [
     ("request.timeout.ms", "5000"),
 ];
 
-const PRODUCERS: usize = 8;
+/// With the default number of shards on three nodes, each record of a wave has a connection to itself.
+const PRODUCERS: usize = 12;
 
 pub struct Producer {
     clients: Arc<Clients>,

@@ -14,11 +14,11 @@ use super::clients::{Clients, Reporter, code_of};
 use crate::cluster::broker::{Offset, Partition, RECORD_BYTES_MAX};
 use crate::cluster::ring::{Ring, ShardId};
 use crate::env::{self, kafka::client_config};
-use crate::error::{self, Result};
+use crate::error::{self, ErrorKind, Result};
 
 const REQUEST_TIME: Duration = Duration::from_secs(10);
 /// How long a new topic may take to be known to all brokers.
-const SETTLING_TIME: Duration = Duration::from_secs(20);
+const SETTLING_TIME: Duration = Duration::from_secs(5);
 const REPLICAS_MAX: usize = 3;
 /// A record's own header and that of Kafka's batch take less than this.
 const OVERHEAD_BYTES: usize = 1000;
@@ -93,8 +93,9 @@ impl Topics {
         }
     }
 
-    fn exists(&self, topic: &str) -> Result<bool> {
-        match self.shape(topic) {
+    /// A topic that `is_expected` is given time to become known to the broker that answers.
+    fn exists(&self, topic: &str, is_expected: bool) -> Result<bool> {
+        match if is_expected { Self::settled(|| self.shape(topic)) } else { self.shape(topic) } {
             Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)) => Ok(false),
             Err(KafkaError::MetadataFetch(Code::LeaderNotAvailable)) => Ok(true),
             shape => self.explained(&format!("look up the topic {topic} in Kafka"), shape).map(|_| true),
@@ -102,30 +103,55 @@ impl Topics {
     }
 
     pub fn prepare(&self, ring: Ring, may_create: bool) -> Result<Option<u32>> {
-        let [(log, _), (control, _)] =
-            [Partition::Log(ShardId(0)), Partition::Control].map(|it| self.clients.place(it));
-        // The log's topic is made first, so one that is missing beside the other has been deleted.
-        if !self.exists(control)? {
-            if !may_create {
-                return Ok(None);
-            }
-            self.create(log, ring.count())?;
-            self.create(control, 1)?;
-        } else if Self::settled(|| self.shape(log)).is_err() && !self.exists(log)? {
-            return Err(error::config(format_args!(
-                "the topic {log} has been deleted. To go on without the writes that were not published, delete {control} \
+        let first = Partition::Log(ShardId(0));
+        let [(log, _), (control, _)] = [first, Partition::Control].map(|it| self.clients.place(it));
+        // The log's topic is made first, and is written only once the other is there.
+        let is_written = self.exists(log, false)? && self.end(first)? > Offset(0);
+        let deleted = |gone, other| {
+            Err(error::config(format_args!(
+                "the topic {gone} has been deleted. To go on without the writes that were not published, delete {other} \
                  too, and pass --take-over"
-            )));
+            )))
+        };
+        match self.exists(control, is_written || !may_create)? {
+            true if self.exists(log, true)? => {}
+            true => return deleted(log, control),
+            false if is_written => return deleted(control, log),
+            false if !may_create => return Ok(None),
+            false => {
+                let replicas = self.count_replicas(control)?;
+                self.create(log, ring.count(), replicas)?;
+                self.create(control, 1, replicas)?;
+            }
         }
+        self.end(Partition::Control)?;
         Ok(Some(self.check(log, ring.count())?.min(self.check(control, 1)?)))
     }
 
-    fn create(&self, topic: &str, partitions: u16) -> Result<()> {
-        let action = format!("create the topic {topic}");
-        let brokers =
-            self.explained(&action, self.metadata.fetch_metadata(Some(topic), REQUEST_TIME))?.brokers().len();
-        let (replicas, bytes_max) =
-            (brokers.min(REPLICAS_MAX), (RECORD_BYTES_MAX + 50 * OVERHEAD_BYTES).to_string());
+    /// How many replicas new topics should have. That is never changed, so it must not count the brokers too early.
+    fn count_replicas(&self, topic: &str) -> Result<usize> {
+        let metadata = self.metadata.fetch_metadata(Some(topic), REQUEST_TIME);
+        let (ready, named) =
+            (self.explained("list Kafka's brokers", metadata)?.brokers().len(), self.clients.named_brokers());
+        if ready < named.min(REPLICAS_MAX) {
+            return Err(error::new(
+                ErrorKind::Io,
+                format_args!(
+                    "--kafka names {named} brokers, but Kafka has {ready}; start the others, or name only those that it has"
+                ),
+            ));
+        }
+        if ready < REPLICAS_MAX {
+            tracing::warn!(
+                "Kafka has {ready} of the {REPLICAS_MAX} brokers that the cluster's topics need to outlast the loss of one"
+            );
+        }
+        Ok(ready.min(REPLICAS_MAX))
+    }
+
+    fn create(&self, topic: &str, partitions: u16, replicas: usize) -> Result<()> {
+        let (action, bytes_max) =
+            (format!("create the topic {topic}"), (RECORD_BYTES_MAX + 50 * OVERHEAD_BYTES).to_string());
         let new = NewTopic::new(topic, partitions.into(), TopicReplication::Fixed(replicas as i32));
         let new = REQUIRED
             .iter()
@@ -193,6 +219,7 @@ impl Topics {
         }
     }
 
+    /// librdkafka follows a new leader here only because [`Self::prepare`] has asked this client about the topic.
     pub fn end(&self, partition: Partition) -> Result<Offset> {
         let (topic, number) = self.clients.place(partition);
         let ends = Self::settled(|| self.metadata.fetch_watermarks(topic, number, REQUEST_TIME));

@@ -2,7 +2,6 @@
 
 use std::ops::{ControlFlow, Range};
 use std::sync::atomic::Ordering::SeqCst;
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -87,12 +86,10 @@ impl ShardLog {
             match entry {
                 Entry::Batch(batch) => heir.apply(extent.start, batch)?,
                 Entry::Barrier => {}
-                Entry::Intent(batch) => self.state.lock().intents.add(
-                    extent.start,
-                    group.entries.slice_ref(batch),
-                    Duration::ZERO,
-                ),
-                Entry::Finished(intent) => self.state.lock().intents.finish(intent),
+                Entry::Intent(batch) => {
+                    self.state.lock().intents.add(extent.start, group.entries.slice_ref(batch))
+                }
+                Entry::Finished(intent) => self.state.lock().intents.finish(intent, self.now()),
             }
             [&self.end, &self.confirmed].iter().for_each(|it| it.store(extent.end, SeqCst));
         }

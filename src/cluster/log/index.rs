@@ -1,7 +1,7 @@
 //! Finds the place in Kafka from which the log can be replayed to reach a position, and publishes that with the data.
 //!
 //! ```text
-//! checkpoint = generation: varint | epoch: varint | time: signed | horizon: signed | marks | intents
+//! checkpoint = generation: varint | epoch: varint | time: signed | horizon: signed | marks | intents | [last tailed: varint]
 //! marks      = count: varint | (position: varint | replay) …
 //! intents    = count: varint | (position: varint | batch: bytes) …
 //! ```
@@ -12,7 +12,7 @@ use bytes::Bytes;
 
 use super::replay::Replay;
 use crate::cluster::broker::Offset;
-use crate::env::UnixMicros;
+use crate::env::{UnixMicros, UnixSeconds};
 use crate::storage::{Checkpoint, Decoded, Decoder, Encoder, Malformed};
 
 /// A tail or a next owner fetches at most about this much that it does not need.
@@ -78,6 +78,8 @@ pub struct Published {
     pub marks: Vec<Mark>,
     /// The unfinished intents before the checkpoint's position.
     pub intents: Vec<(u64, Bytes)>,
+    /// The next owner keeps the log for tails, if this was not long ago.
+    pub last_tailed: Option<UnixSeconds>,
 }
 
 impl Published {
@@ -99,6 +101,7 @@ impl Published {
             out.put_varint(*position);
             out.put_bytes(batch);
         }
+        self.last_tailed.inspect(|time| out.put_varint(time.0.into()));
         Checkpoint { position, state: out.into() }
     }
 
@@ -110,8 +113,13 @@ impl Published {
         let marks =
             input.list(|input| Ok(Mark { position: input.varint()?, replay: Replay::decode(input)? }))?;
         let intents = input.list(|input| Ok((input.varint()?, Bytes::copy_from_slice(input.bytes()?))))?;
+        let last_tailed = (!input.is_empty()).then(|| input.number::<u32>().map(UnixSeconds)).transpose()?;
         let is_usable =
             generation == 0 || marks.last().is_some_and(|last| last.position <= checkpoint.position);
-        if is_usable { Ok(Self { generation, epoch, clocks, marks, intents }) } else { Err(Malformed) }
+        if is_usable {
+            Ok(Self { generation, epoch, clocks, marks, intents, last_tailed })
+        } else {
+            Err(Malformed)
+        }
     }
 }

@@ -17,9 +17,10 @@ mod record;
 mod replay;
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::ops::{ControlFlow, Range};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
@@ -39,7 +40,7 @@ use self::record::Record;
 use super::broker::{Acknowledge, Broker, Offset, Partition};
 use super::errors::{in_doubt, no_owner};
 use super::ring::ShardId;
-use crate::env::{self, Clock, UnixMicros};
+use crate::env::{self, Clock, UnixMicros, UnixSeconds};
 use crate::error::{self, Error, ErrorKind, Result};
 use crate::storage::{Checkpoint, ReplicatedLog, VisitBatch};
 
@@ -60,6 +61,9 @@ pub struct Host {
     /// Wakes the thread that sends the logs.
     pub sender: Unparker,
 }
+
+/// Nothing is sent on it. Its receiver learns when the last has been dropped.
+pub type WaveTicket = mpsc::Sender<Infallible>;
 
 /// A claim that the log has acknowledged, and when it had by the boot clock.
 #[derive(Clone, Copy)]
@@ -91,9 +95,11 @@ struct State {
     gathered: Vec<u8>,
     gathered_entries: usize,
     in_flight: Option<Group>,
+    wave: Option<WaveTicket>,
     heartbeat_due: Duration,
     /// The time and the horizon of the last group that counts.
     clocks: Option<(UnixMicros, UnixMicros)>,
+    last_tailed: Option<UnixSeconds>,
     index: Index,
     /// The latest confirmed groups, and those that were last fetched for a tail.
     recent: VecDeque<Group>,
@@ -119,8 +125,10 @@ impl ShardLog {
             gathered: Vec::new(),
             gathered_entries: 0,
             in_flight: None,
+            wave: None,
             heartbeat_due: Duration::ZERO,
             clocks: None,
+            last_tailed: None,
             index: Index::new(Vec::new()),
             recent: VecDeque::new(),
             fetched: Vec::new(),
@@ -153,8 +161,13 @@ impl ShardLog {
     }
 
     #[inline]
+    fn now(&self) -> Duration {
+        self.host.clock.since_boot()
+    }
+
+    #[inline]
     pub fn has_lease(&self) -> bool {
-        (self.host.clock.since_boot().as_micros() as u64) < self.lease_end_micros.load(SeqCst)
+        (self.now().as_micros() as u64) < self.lease_end_micros.load(SeqCst)
     }
 
     /// Without a lease, the owner may have been deposed, or Kafka does not answer.
@@ -195,40 +208,45 @@ impl ShardLog {
         Ok(self.add(Entry::Barrier, |_, _| {})?.end)
     }
 
-    /// Returns the intent's extent. If it is not finished by `due_in`, it is among the [due](Self::take_due_intents).
-    pub fn add_intent(&self, batch: &Bytes, due_in: Duration) -> Result<Range<u64>> {
-        self.add(Entry::Intent(batch), |state, extent| state.intents.add(extent.start, batch.clone(), due_in))
+    /// Returns the intent's extent.
+    pub fn add_intent(&self, batch: &Bytes) -> Result<Range<u64>> {
+        self.add(Entry::Intent(batch), |state, extent| state.intents.add(extent.start, batch.clone()))
     }
 
     /// If this is lost, the next owner writes the batch again, which does no harm.
-    pub fn finish_intent(&self, position: u64) {
-        let _ = self.add(Entry::Finished(position), |state, _| state.intents.finish(position));
+    pub fn finish_intent(&self, position: u64) -> Result<()> {
+        self.add(Entry::Finished(position), |state, _| state.intents.finish(position, self.now())).map(drop)
     }
 
-    /// The confirmed intents that nobody is working on. They are due again after `next_in`.
-    pub fn take_due_intents(&self, next_in: Duration) -> Vec<(u64, Bytes)> {
-        self.state.lock().intents.take_due(self.synced(), next_in)
+    /// The unfinished intents, each with its position.
+    pub fn intents(&self) -> Vec<(u64, Bytes)> {
+        self.state.lock().intents.before(u64::MAX).collect()
     }
 
     pub fn has_intents_before(&self, position: u64) -> bool {
-        !self.state.lock().intents.before(position).is_empty()
+        self.state.lock().intents.before(position).next().is_some()
     }
 
-    /// Keeps the shard's objects for one [`HOLD`]. With the id of a backup, it also begins to collect intents for that.
-    pub fn hold(&self, backup: Option<u128>) {
-        self.state.lock().intents.hold(backup);
+    /// Keeps the shard's objects for a backup, for one [`HOLD`].
+    pub fn hold(&self, backup: u128, begins_to_collect_intents: bool) {
+        self.state.lock().intents.hold(backup, begins_to_collect_intents, self.now());
     }
 
     /// Ends the collection. It is `None` if this owner has not begun one, or the hold has ended.
     pub fn take_collected_intents(&self, backup: u128) -> Option<Vec<Bytes>> {
-        self.state.lock().intents.take_collected(backup)
+        self.state.lock().intents.take_collected(backup, self.now())
+    }
+
+    /// When somebody last tailed the shard, according to the publication that this owner took over.
+    pub fn last_tailed(&self) -> Option<UnixSeconds> {
+        self.state.lock().last_tailed
     }
 
     /// Sends the next group, a heartbeat or the release, if one is due. Only one thread may call this. It must do so
     /// several times a second, and whenever it is [woken](Host::sender). `clocks` gives a group's time and horizon.
     /// Returns the number of entries, if it has sent anything.
     pub fn send(self: &Arc<Self>, clocks: impl FnOnce() -> (UnixMicros, UnixMicros)) -> Option<usize> {
-        let (mut state, now) = (self.state.lock(), self.host.clock.since_boot());
+        let (mut state, now) = (self.state.lock(), self.now());
         if state.closed.is_some() || state.in_flight.is_some() || !state.owner.may_write(now) {
             return None;
         }
@@ -254,10 +272,16 @@ impl ShardLog {
         (!records.is_empty()).then_some(count)
     }
 
-    /// Whether a group is on its way. The sender is woken when that ends.
-    pub fn is_sending(&self) -> bool {
-        let state = self.state.lock();
-        state.in_flight.is_some() && state.closed.is_none()
+    /// Keeps a ticket while a group is on its way. Those who wait for that group are woken only by [`Self::end_wave`].
+    pub fn join_wave(&self, ticket: &WaveTicket) {
+        let state = &mut *self.state.lock();
+        state.wave = (state.in_flight.is_some() && state.closed.is_none()).then(|| ticket.clone());
+    }
+
+    pub fn end_wave(&self) {
+        let mut state = self.state.lock();
+        state.wave = None;
+        wake(state, |position, _| position <= self.synced());
     }
 
     fn acknowledge(&self, offset: Result<Offset>) {
@@ -292,7 +316,9 @@ impl ShardLog {
         self.lease_end_micros.store(lease_end.as_micros() as u64, SeqCst);
         self.host.sender.unpark();
         let (confirmed, is_closed) = (self.synced(), state.closed.is_some());
-        wake(state, |position, _| position <= confirmed || is_closed);
+        let (is_in_wave, is_sending) = (state.wave.is_some(), state.in_flight.is_some());
+        state.wave.take_if(|_| is_closed || !is_sending);
+        wake(state, |position, _| is_closed || (position <= confirmed && !is_in_wave));
         if is_closed {
             self.closing.notify_waiters();
         }
@@ -356,6 +382,10 @@ impl ShardLog {
         in_doubt(format_args!("Kafka has not confirmed the log of {} in {:?}", self.id, self.host.patience))
     }
 
+    pub fn patience(&self) -> Duration {
+        self.host.patience
+    }
+
     /// When a wait that begins now should end.
     pub fn deadline(&self) -> Instant {
         Instant::now() + self.host.patience
@@ -366,8 +396,9 @@ impl ShardLog {
     }
 
     fn published_state(&self, state: &State, marks: Vec<Mark>, position: u64) -> Checkpoint {
-        let (generation, intents) = (self.host.generation, state.intents.before(position));
-        Published { generation, epoch: self.epoch, clocks: state.clocks, marks, intents }.encode(position)
+        let (generation, intents) = (self.host.generation, state.intents.before(position).collect());
+        let State { clocks, last_tailed, .. } = *state;
+        Published { generation, epoch: self.epoch, clocks, marks, intents, last_tailed }.encode(position)
     }
 }
 
@@ -400,7 +431,8 @@ impl ReplicatedLog for ShardLog {
         let position = published.map_or(0, |checkpoint| checkpoint.position);
         let decoded = published.map(Published::decode).transpose();
         let decoded = decoded.map_err(|_| self.damaged("its checkpoint cannot be decoded"))?;
-        let Published { generation, epoch, clocks, mut marks, intents } = decoded.unwrap_or_default();
+        let Published { generation, epoch, clocks, mut marks, intents, last_tailed } =
+            decoded.unwrap_or_default();
         if (generation, epoch) >= (self.host.generation, self.epoch) {
             return Err(no_owner(format_args!(
                 "the bucket has a later claim to {} than Kafka has given this node",
@@ -416,8 +448,8 @@ impl ReplicatedLog for ShardLog {
             return Err(self.damaged("the bucket has records that Kafka lacks"));
         }
         state.owner = Owner::new(state.index.latest().replay.clone(), self.epoch, self.claimed_at);
-        (state.clocks, state.intents) = (clocks, Intents::default());
-        intents.into_iter().for_each(|(position, batch)| state.intents.add(position, batch, Duration::ZERO));
+        (state.clocks, state.last_tailed, state.intents) = (clocks, last_tailed, Intents::default());
+        intents.into_iter().for_each(|(position, batch)| state.intents.add(position, batch));
         [&self.end, &self.confirmed, &self.published_through]
             .iter()
             .for_each(|it| it.store(position, SeqCst));
@@ -459,9 +491,10 @@ impl ReplicatedLog for ShardLog {
         self.read_batches(range, visit)
     }
 
-    fn checkpoint(&self, position: u64, kept_from: u64) -> Checkpoint {
+    fn checkpoint(&self, position: u64, kept_from: u64, last_tailed: Option<UnixSeconds>) -> Checkpoint {
         let state = &mut *self.state.lock();
         state.fetched.clear();
+        state.last_tailed = last_tailed;
         let marks = state.index.take_between(kept_from, position);
         self.published_state(state, marks, position)
     }
@@ -478,6 +511,6 @@ impl ReplicatedLog for ShardLog {
     }
 
     fn is_held(&self) -> bool {
-        self.state.lock().intents.is_held()
+        self.state.lock().intents.is_held(self.now())
     }
 }

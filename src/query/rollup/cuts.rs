@@ -3,11 +3,14 @@
 //! A cut is not in the commit log, so what it means for a rollup is made durable before it. The worker is kept out
 //! until the cut is made, since it must not compute a group from rows that are about to go.
 
+use std::time::Instant;
+
 use jiff::tz::TimeZone;
 use serde::{Deserialize, Serialize};
 
 use super::round::{Job, jobs};
 use super::shared::leader_of;
+use crate::cluster::CutTicket;
 use crate::env::UnixSeconds;
 use crate::error::{self, ErrorKind, Result};
 use crate::query::context::Reach;
@@ -63,12 +66,14 @@ fn check_open_bucket(node: &Node, schema: &Schema, table: &Table, removal: Remov
 }
 
 pub fn truncate(context: &Context, table: TableId, cuts: &[Cut], removal: Removal) -> Result<()> {
-    let id = uuid::Uuid::new_v4().as_u128();
-    let (context, task) = (&context.without_deadline(), MakeCut { id, table, cuts: cuts.into(), removal });
+    let (began, ticket) =
+        (Instant::now(), CutTicket { id: uuid::Uuid::new_v4().as_u128(), table, cuts: cuts.into() });
+    let (context, task) = (&context.without_deadline(), MakeCut { ticket, removal });
     let Some(cluster) = context.cluster() else { return task.run(context).map(drop) };
-    let lead = LeadCut(task);
+    let (allow, lead) = (AllowCut(task.ticket.clone()), LeadCut(task));
     for _ in 0..CUT_ATTEMPTS {
-        shards::in_all_shards(context, &AllowCut(id))?;
+        shards::in_all_shards(context, &allow)?;
+        cluster.check_unpaused(began)?;
         if shards::in_shards(context, [(leader_of(cluster, table), &lead)])? == [true] {
             return Ok(());
         }
@@ -79,15 +84,14 @@ pub fn truncate(context: &Context, table: TableId, cuts: &[Cut], removal: Remova
     ))
 }
 
-/// Allows a shard to make a cut once. A cut leaves no tombstones, so making it late would remove newer rows. With this, a
-/// node that was paused in a cut, which another has finished since, finds no shard that still allows it.
+/// Allows a shard to make a cut once. `cluster/cuts.rs` says why.
 #[derive(Serialize, Deserialize)]
-pub struct AllowCut(u128);
+pub struct AllowCut(CutTicket);
 
-shard_task!(AllowCut -> (), |Self(id), context| {
+shard_task!(AllowCut -> (), |Self(ticket), context| {
     let Reach::Shard(shard) = context.reach else { return Err(error::bug()) };
     context.budget.step_aside(Delay::Wait)?;
-    shard.allow_cut(*id)
+    shard.allow_cut(ticket)
 });
 
 /// Makes a cut in all shards, and keeps the rounds of the table's shared rollups from running meanwhile. It gives
@@ -109,20 +113,18 @@ shard_task!(LeadCut -> bool, |Self(cut), context| {
 /// Makes a cut in one engine. In a shard it is durable only once it is published.
 #[derive(Serialize, Deserialize)]
 pub struct MakeCut {
-    id: u128,
-    table: TableId,
-    cuts: Vec<Cut>,
+    ticket: CutTicket,
     removal: Removal,
 }
 
 shard_task!(MakeCut -> bool, |task, context| match context.reach {
-    Reach::Shard(shard) => shard.cut_once(task.id, || task.make(context)),
+    Reach::Shard(shard) => shard.cut_once(&task.ticket, || task.make(context)),
     _ => task.make(context).map(|()| true),
 });
 
 impl MakeCut {
     fn make(&self, context: &Context) -> Result<()> {
-        let (engine, Self { table, cuts, removal, .. }) = (context.engine(), self);
+        let (engine, Self { ticket: CutTicket { table, cuts, .. }, removal }) = (context.engine(), self);
         let rollups = || {
             let (schema, mut all) = (engine.schema(), engine.rollup_trackers());
             all.retain(|(id, _)| schema.rollups_of(*table).any(|rollup| rollup.id == *id));
@@ -154,7 +156,7 @@ impl MakeCut {
 
     fn jobs<'a>(&self, context: &Context<'a>) -> Vec<Job<'a>> {
         let (schema, mut all) = (context.engine().schema(), jobs(context.node, context.reach));
-        all.retain(|job| schema.rollups_of(self.table).any(|rollup| rollup.id == job.id));
+        all.retain(|job| schema.rollups_of(self.ticket.table).any(|rollup| rollup.id == job.id));
         all
     }
 
@@ -163,7 +165,7 @@ impl MakeCut {
         let (Some(cut), schema) = (self.removal.watermarks(), context.engine().schema()) else {
             return Ok(());
         };
-        for rollup in schema.rollups_of(self.table) {
+        for rollup in schema.rollups_of(self.ticket.table) {
             check_open_bucket(context.node, &schema, rollup, self.removal)?;
         }
         for job in jobs {

@@ -137,7 +137,7 @@ pub fn count(
     }
     let context = &Context { budget: read.budget, ..*context };
     let (task, mut total) = (Count(ReadSpec::of(read)), 0u64);
-    let whole = Read { offset: 0, limit: read.limit.saturating_add(read.offset), ..read.clone() };
+    let whole = read.with_skipped_rows();
     let shards = context.cluster().map(|cluster| shards_of(cluster, &read.partitions)).unwrap_or_default();
     let run = |_: &Count, context: &Context, stats: &mut ReadStats| context.engine().count(&whole, stats);
     let take = |count| {
@@ -291,7 +291,7 @@ fn read_spread(
         unreachable!("one engine has all other rows")
     };
     context.require_blocking()?;
-    let whole = Read { offset: 0, limit: read.limit.saturating_add(read.offset), ..read.clone() };
+    let whole = read.with_skipped_rows();
     let (order, mut here, mut there) = (MergeOrder::new(&whole)?, Vec::new(), BTreeMap::<_, Stream>::new());
     for id in shards_of(cluster, &read.partitions).into_iter().filter(|_| read.limit > 0) {
         let Some(bound) = order.bound(&cluster.ring.tokens(id)) else { continue };

@@ -173,7 +173,9 @@ impl Archiver {
     fn try_publishing(&self, publisher: &mut Publisher, remote: &Remote) -> Result<bool> {
         self.check_not_fenced(publisher, remote)?;
         let (mut contents, log) = (self.writes.flushed_contents()?, self.writes.log().replicated());
-        contents.checkpoint = log.map(|log| log.checkpoint(contents.log_floor, self.writes.needed_from()));
+        contents.checkpoint = log.map(|log| {
+            log.checkpoint(contents.log_floor, self.writes.needed_from(), self.writes.history.last_tailed())
+        });
         let Some(draft) = publisher.draft(&contents) else { return Ok(true) };
         for file in contents.files() {
             self.scheduler.check_running()?;

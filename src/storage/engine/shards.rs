@@ -14,6 +14,7 @@ use super::table_set::TableSet;
 use super::threads::{Membership, Threads};
 use super::write::Log;
 use super::{Engine, EngineOptions, SyncMode, data_directory};
+use crate::env::UnixSeconds;
 use crate::env::{Bucket, Disk, Env, ScratchDisk, UnixMicros};
 use crate::error::{self, Result};
 use crate::schema::{Schema, TableId};
@@ -184,7 +185,8 @@ impl Engine {
     }
 
     /// Ends the replay. `horizon` is what the shard's last owner had reached.
-    pub fn start_maintenance(&self, horizon: UnixMicros) {
+    pub fn start_maintenance(&self, horizon: UnixMicros, last_tailed: Option<UnixSeconds>) {
+        last_tailed.inspect(|time| self.parts.writes.history.note_tail(*time));
         self.parts.resources.horizon.resume_from(horizon);
         self.membership.join();
     }

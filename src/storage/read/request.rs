@@ -75,6 +75,11 @@ pub enum Columns<'a> {
 }
 
 impl<'a> Read<'a> {
+    /// The same read, but it also gives the rows that its offset skips.
+    pub fn with_skipped_rows(&self) -> Self {
+        Self { offset: 0, limit: self.limit.saturating_add(self.offset), ..self.clone() }
+    }
+
     /// Every column of the rows in `slices`, in the table's order.
     pub fn new(table: &'a Table, partitions: Partitions<'a>, slices: &'a [Slice], now: UnixSeconds) -> Self {
         Self {

@@ -4,6 +4,7 @@ use std::io::Read;
 
 use lastn::ErrorKind;
 use lastn::unstable::client::ConnectOptions;
+use lastn::unstable::server::let_clients_in;
 
 use super::*;
 use crate::access::certify;
@@ -65,7 +66,7 @@ fn a_node_that_cannot_learn_of_changes_passes_no_requests_on() {
     site.settle(&nodes, Duration::ZERO);
     let mut stale = connect(&deaf.server);
     assert_eq!(count(&mut stale), 30);
-    site.broker.stop_reading_changes_of_schema();
+    site.broker.set_deaf(true);
     connections[0].run("CREATE ROLE guest").unwrap();
     site.clock.advance(Duration::from_secs(1));
     for statement in
@@ -78,6 +79,49 @@ fn a_node_that_cannot_learn_of_changes_passes_no_requests_on() {
         );
     }
     assert_eq!(count(&mut connections[1]), 30);
+}
+
+#[test]
+fn an_owner_that_cannot_learn_of_changes_stops_serving_until_it_can() {
+    let mut site = site();
+    site.settings.query_timeout = Duration::from_millis(300);
+    let mut nodes = site.nodes(1);
+    let mut first = connect(&nodes[0].server);
+    create_table(&mut first);
+    insert(&mut first, 0..30, 0);
+    site.broker = site.broker.with_own_link();
+    nodes.push(site.try_node().unwrap());
+    nodes[0].participant().leave();
+    site.settle(&nodes[1..], Duration::ZERO);
+    site.broker.set_deaf(true);
+    first.run("CREATE ROLE guest").unwrap();
+    site.clock.advance(Duration::from_secs(31));
+    let mut stale = connect(&nodes[1].server);
+    // A heartbeat may have gone just as the clock moved.
+    eventually(|| {
+        site.clock.advance(Duration::from_secs(3));
+        stale.run("SELECT * FROM k.t WHERE p = 1").is_err()
+    });
+    assert!(nodes[1].failure().unwrap().contains("cannot read the schema"));
+    site.broker.set_deaf(false);
+    site.settle(&nodes[1..], Duration::ZERO);
+    assert_eq!((count(&mut stale), nodes[1].failure()), (30, None));
+}
+
+#[test]
+fn the_first_role_may_be_made_while_clients_are_held() {
+    let mut site = site();
+    (site.config.require_login, site.config.holds_clients) = (true, true);
+    let nodes = site.nodes(1);
+    let refusal = let_clients_in(&nodes[0].server).unwrap_err().to_string();
+    assert!(refusal.contains("no role can log in") && !nodes[0].store().requires_login(), "{refusal}");
+    nodes[0].store().ensure_superuser("admin", "secret").unwrap();
+    let_clients_in(&nodes[0].server).unwrap();
+    assert!(nodes[0].store().requires_login());
+    assert_eq!(
+        Connection::open(nodes[0].address(), &patient()).err().unwrap().kind(),
+        ErrorKind::BadCredentials
+    );
 }
 
 #[test]

@@ -11,7 +11,7 @@ use lastn::unstable::storage::Engine;
 use super::*;
 use crate::fixture::open_with;
 
-const SETUP: &str = "\
+pub const SETUP: &str = "\
     CREATE TYPE k.point (x int, y int)
     CREATE TABLE k.all (p int, ts timestamp, tags set<text>, at frozen<point>, s int STATIC, v int, PRIMARY KEY (p, ts))
     CREATE TABLE k.c (p int PRIMARY KEY, n counter)
@@ -31,7 +31,7 @@ const CONTENTS: [&str; 7] = [
 ];
 
 /// `#` stands for each of 30 partitions.
-fn run_all(connection: &mut Connection, statements: &[&str]) {
+pub fn run_all(connection: &mut Connection, statements: &[&str]) {
     for (p, statement) in statements.iter().flat_map(|statement| (0..30).map(move |p| (p, statement))) {
         connection.run(&statement.replace('#', &p.to_string())).expect(statement);
     }

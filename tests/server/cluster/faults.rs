@@ -118,21 +118,6 @@ fn no_shard_moves_while_the_bucket_is_out_of_reach() {
 }
 
 #[test]
-fn a_logged_batch_is_finished_although_the_node_that_began_it_has_crashed() {
-    let mut site = site();
-    site.settings.query_timeout = Duration::from_millis(500);
-    let (mut nodes, mut connections) = three_nodes(&site);
-    // This node's shards have no owner until the clock moves, so the batch stops halfway.
-    drop(nodes.pop());
-    let rows = String::from_iter((0..40).map(|p| format!("INSERT INTO k.t (p, t) VALUES ({p}, 0) ")));
-    let refusal = connections[1].run(&format!("BEGIN BATCH {rows} APPLY BATCH")).unwrap_err();
-    assert_eq!(refusal.kind(), ErrorKind::Timeout, "{refusal}");
-    drop(nodes.pop());
-    site.settle(&nodes, STEP);
-    eventually(|| count(&mut connections[0]) == 40);
-}
-
-#[test]
 fn topics_and_a_bucket_that_do_not_belong_together_are_refused() {
     let (mut site, other) = (site(), site());
     let nodes = site.nodes(1);
@@ -157,28 +142,43 @@ fn topics_and_a_bucket_that_do_not_belong_together_are_refused() {
 }
 
 #[test]
-fn a_logged_batch_that_is_unfinished_does_not_come_back_after_a_truncate() {
-    let mut site = site();
-    site.settings.query_timeout = Duration::from_secs(2);
-    let (mut nodes, mut connections) = three_nodes(&site);
-    drop(nodes.pop());
-    let rows = String::from_iter((0..40).map(|p| format!("INSERT INTO k.t (p, t) VALUES ({p}, 0) ")));
-    connections[1].run(&format!("BEGIN BATCH {rows} APPLY BATCH")).unwrap_err();
-    drop(nodes.pop());
-    site.settle(&nodes, STEP);
-    connections[0].run("TRUNCATE k.t").unwrap();
-    let cluster = nodes[0].store().cluster().unwrap();
-    assert!(cluster.open_shards().all(|shard| !shard.log.has_intents_before(u64::MAX)));
+fn cuts_of_one_table_from_all_nodes_at_once_all_succeed() {
+    let (_nodes, mut connections) = three_nodes(&site());
+    insert(&mut connections[0], 0..30, 0);
+    std::thread::scope(|scope| {
+        for connection in &mut connections {
+            scope.spawn(|| (0..5).for_each(|_| drop(connection.run("TRUNCATE k.t").unwrap())));
+        }
+    });
     assert_eq!(count(&mut connections[0]), 0);
 }
 
 #[test]
-fn a_shard_makes_a_cut_only_once_for_each_time_that_it_is_allowed() {
-    let nodes = site().nodes(1);
-    let shard = nodes[0].store().cluster().unwrap().open_shards().next().unwrap();
-    let cut = |id| shard.cut_once(id, || Ok(())).unwrap();
-    [1, 2, 2].into_iter().for_each(|id| shard.allow_cut(id).unwrap());
-    assert_eq!([cut(3), cut(2), cut(2), cut(1)], [false, true, false, true]);
+fn a_node_is_healthy_with_no_shards_only_while_other_nodes_have_one_each() {
+    let nodes = site().nodes(usize::from(SHARDS) + 1);
+    let spare = nodes.last().unwrap();
+    assert_eq!((spare.participant().cluster.open_shards().count(), spare.failure()), (0, None));
+    nodes[..2].iter().for_each(|node| node.participant().leave());
+    eventually(|| nodes[0].failure().is_some());
+}
+
+#[test]
+fn a_paused_tail_goes_on_after_its_shards_have_moved_and_been_published() {
+    let site = site();
+    let mut nodes = site.nodes(1);
+    let mut first = connect(&nodes[0].server);
+    create_table(&mut first);
+    let (query, page) =
+        ("SELECT p FROM k.t TAIL 0", Parameters { page_size: Some(1000), ..Parameters::default() });
+    let paused = first.query(query, page).unwrap();
+    insert(&mut first, 0..30, 0);
+    nodes[0].participant().leave();
+    nodes = site.nodes(1);
+    let mut second = connect(&nodes[0].server);
+    insert(&mut second, 0..30, 1);
+    nodes[0].participant().cluster.open_shards().for_each(|shard| shard.engine.publish().unwrap());
+    let rest = second.query(query, Parameters { paging_state: paused.paging_state(), ..page }).unwrap();
+    assert_eq!(rest.rows().count(), 60);
 }
 
 #[test]

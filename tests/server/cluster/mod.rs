@@ -2,19 +2,24 @@
 
 mod access;
 mod answers;
+mod batches;
 mod copies;
 mod faults;
 #[path = "../../common/nodes.rs"]
 mod nodes;
+mod released;
+#[path = "../../common/texts.rs"]
+mod texts;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use lastn::unstable::client::{Connection, Parameters, Reply};
+use lastn::unstable::client::{Connection, Parameters};
 use lastn::unstable::env::{SimClock, UnixMicros};
 use lastn::unstable::storage::EngineOptions;
 
 use self::nodes::{MemoryBroker, Node, SHARDS, Site};
+use self::texts::texts;
 use crate::fixture::{connect, create_table, eventually, integers};
 
 /// The first moment of 2026.
@@ -49,16 +54,6 @@ fn number(connection: &mut Connection, query: &str) -> i64 {
 
 fn count(connection: &mut Connection) -> i64 {
     number(connection, "SELECT count(*) FROM k.t")
-}
-
-/// Each row's values, with commas between them.
-fn texts(reply: &Reply) -> Vec<String> {
-    let text = |row: Vec<Option<&[u8]>>| {
-        let typed = reply.page().unwrap().columns.specs.iter().zip(row);
-        Vec::from_iter(typed.map(|(spec, it)| it.map_or("null".into(), |it| spec.data_type.to_literal(it))))
-            .join(",")
-    };
-    reply.rows().map(text).collect()
 }
 
 /// Asks for each page on the next connection.

@@ -76,7 +76,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut stop_signal =
         SignalListener::interrupt_or_terminate().map_err(|cause| error::new(ErrorKind::Io, cause))?;
     let streams = stream::start(&database, streams)?;
-    server::let_clients_in(&server);
+    server::let_clients_in(&server)?;
     let scheme = if uses_tls { "https" } else { "http" };
     let mut announcement = format!("lastn is listening on {}\n", server.address());
     if let Some(address) = server::metrics_address(&server) {

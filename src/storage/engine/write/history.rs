@@ -67,6 +67,10 @@ impl History {
         state.stored = written.and_then(|()| self.disk.sync_directory(&self.directory)).ok().map(|()| time);
     }
 
+    pub fn last_tailed(&self) -> Option<UnixSeconds> {
+        self.state.lock().last_tailed
+    }
+
     pub fn floor(&self) -> u64 {
         self.state.lock().floor
     }

@@ -43,7 +43,7 @@ pub struct WritePath {
     /// A writer shares this from logging to applying, and a flush takes it alone to freeze memtables. So a frozen
     /// memtable has exactly the writes before one log position. A watch likewise begins at one.
     gate: ShardedLock<Watches>,
-    history: History,
+    pub history: History,
     pub partition_locks: PartitionLocks,
     flushes: FlushState,
     tables: Arc<TableSet>,
