@@ -20,6 +20,7 @@ use crate::{Plan, in_repository};
 
 const INSERTED: Fleet = Fleet { name: "inserted", ..FLEET };
 const IN_FLIGHT: [usize; 2] = [256, 1024];
+const ROUNDS: usize = 3;
 const WARM_UP_ROUNDS_MAX: usize = 25;
 /// The share of the CPU time below which the JIT compilers count as done.
 const WARM_SHARE: f64 = 0.04;
@@ -135,7 +136,8 @@ impl Nodes {
         Ok((round, micros(1)?))
     }
 
-    /// After a warm-up that lasts until the JIT compilers are nearly done, a long round with each number in flight.
+    /// After a warm-up that lasts until the JIT compilers are nearly done, long rounds with each number in flight.
+    /// The machine's speed drifts, so the round of median cost stands.
     async fn time_inserts(&self, plan: &Plan) -> Result<Vec<(Round, f64)>> {
         self.last().create(&INSERTED).await?;
         for _ in 0..WARM_UP_ROUNDS_MAX {
@@ -148,10 +150,13 @@ impl Nodes {
                 break;
             }
         }
-        let mut rounds = Vec::new();
-        for in_flight in IN_FLIGHT {
-            rounds.push(self.insert(in_flight, 5 * plan.round()).await?);
+        let mut rounds = IN_FLIGHT.map(|_| Vec::new());
+        for _ in 0..ROUNDS {
+            for (in_flight, rounds) in IN_FLIGHT.into_iter().zip(&mut rounds) {
+                rounds.push(self.insert(in_flight, 5 * plan.round()).await?);
+            }
         }
+        rounds.iter_mut().for_each(|all| all.sort_by(|a, b| a.0.cpu_micros.total_cmp(&b.0.cpu_micros)));
         let sent = self.inserted.get().div_ceil(INSERTED.sensors as u64);
         let mut count = self.last().prepare("SELECT count(*) FROM bench.inserted WHERE sensor = 0").await?;
         count.set_consistency(Consistency::Quorum);
@@ -163,7 +168,7 @@ impl Nodes {
             .into_rows_result()?
             .single_row::<(i64,)>()?;
         ensure!(found as u64 == sent, "a sensor has {found} of its {sent} rows");
-        Ok(rounds)
+        Ok(rounds.map(|all| all[ROUNDS / 2]).into())
     }
 }
 
