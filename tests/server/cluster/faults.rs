@@ -158,7 +158,7 @@ fn a_node_is_healthy_with_no_shards_only_while_other_nodes_have_one_each() {
     let nodes = site().nodes(usize::from(SHARDS) + 1);
     let spare = nodes.last().unwrap();
     assert_eq!((spare.participant().cluster.open_shards().count(), spare.failure()), (0, None));
-    nodes[..2].iter().for_each(|node| node.participant().leave());
+    nodes.iter().rev().for_each(|node| node.participant().leave());
     eventually(|| nodes[0].failure().is_some());
 }
 
