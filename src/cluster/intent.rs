@@ -112,9 +112,9 @@ impl Cluster {
         mut report: Option<oneshot::Sender<Logged>>,
     ) {
         let (began, mut overdue_bytes) = (Instant::now(), 0);
-        let mut parts = Vec::from_iter(self.ring.split(&batch, |_| true).into_values());
+        let mut remaining = vec![batch.clone()];
         while shard.log.closed().is_none() {
-            let delivered = self.deliver_remaining(&shard, &mut parts).await;
+            let delivered = self.deliver_remaining(&shard, &mut remaining).await;
             let is_passing = |failure: &Error| is_no_owner(failure) || is_in_doubt(failure);
             let is_awaited = delivered.as_ref().is_err_and(is_passing) && began.elapsed() < self.patience();
             if let Some(report) = report.take_if(|_| !is_awaited) {
@@ -136,18 +136,15 @@ impl Cluster {
         self.overdue_intent_bytes.fetch_sub(overdue_bytes, Ordering::Relaxed);
     }
 
-    /// Tries each part once, and keeps those that have failed.
-    async fn deliver_remaining(&self, shard: &Shard, parts: &mut Vec<Vec<u8>>) -> Result<()> {
+    /// Divides the batches among their shards, tries each part once, and keeps those that have failed.
+    async fn deliver_remaining(&self, shard: &Shard, parts: &mut Vec<Bytes>) -> Result<()> {
         // A later owner may have finished the batch, and a cut may have removed its rows since.
         shard.check_serving()?;
         let wanted =
             parts.drain(..).flat_map(|part| self.ring.split(&part, |table| shard.engine.has_table(table)));
         let deliver = async |(id, part): (ShardId, Vec<u8>)| {
             let part = Bytes::from(part);
-            self.in_time(self.deliver_once(id, part.clone()))
-                .await
-                .err()
-                .map(|failure| (part.into(), failure))
+            self.in_time(self.deliver_once(id, part.clone())).await.err().map(|failure| (part, failure))
         };
         let failures: Vec<Error>;
         (*parts, failures) = join_all(wanted.map(deliver)).await.into_iter().flatten().unzip();

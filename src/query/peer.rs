@@ -5,7 +5,6 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::context::Reach;
 use super::expression::Scope;
 use super::planner::Planner;
 use super::select::{NearestRows, PartialGroups, Select, SelectTask, TailStep};
@@ -89,8 +88,7 @@ impl Part<'_> {
         let output =
             shards::run_in::<T, _>(self.context, &shard, |context| work(&task, context, &mut stats))?;
         if T::NEEDS_VOUCHING {
-            let is_serial = matches!(self.context.reach, Reach::Cluster { is_serial: true, .. });
-            shard.vouch(shard.seen_by(None, is_serial)?, self.context.budget)?;
+            shard.vouch(shard.seen_by(None, self.envelope.is_serial)?, self.context.budget)?;
         }
         Ok(cluster::encode_outcome(Ok((output, stats))))
     }

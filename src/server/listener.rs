@@ -44,7 +44,7 @@ pub fn settle_login(store: &Store, config: &Config) -> Result<()> {
     if config.require_login && !store.has_login() {
         return Err(error::config(
             "a log-in is required, but no role can log in yet; set LASTN_ADMIN_PASSWORD to create the first, or \
-                 pass --disable-login",
+             pass --disable-login",
         ));
     }
     if config.require_login && store.engine().is_writable() {

@@ -43,10 +43,6 @@ impl Batch {
         &self.bytes
     }
 
-    pub fn into_bytes(self) -> Vec<u8> {
-        self.bytes
-    }
-
     /// The table and the token of each change, with its bytes. Any of those make a batch when they are joined.
     pub fn changes(bytes: &[u8]) -> impl Iterator<Item = (TableId, i64, &[u8])> {
         let mut input = Decoder(bytes);

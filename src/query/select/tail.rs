@@ -208,8 +208,7 @@ impl<'a> Run<'a> {
             rows.into_iter().try_for_each(|(_, row)| add_projected(row, page))?;
         }
         let table = self.read.table.id;
-        let token =
-            if let Partitions::Listed([only]) = self.read.partitions { Some(only.token()) } else { None };
+        let token = self.read.partitions.only_token();
         let awaited = self.shards.iter().zip(&positions).map(|(&shard, &after)| AwaitedWrite {
             shard,
             table,

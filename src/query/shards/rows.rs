@@ -368,7 +368,7 @@ fn read_here(
 }
 
 fn vouch(shards: &[Arc<Shard>], read: &Read, is_serial: bool) -> Result<()> {
-    let token = if let Partitions::Listed([only]) = read.partitions { Some(only.token()) } else { None };
+    let token = read.partitions.only_token();
     let seen = shards.iter().map(|shard| shard.seen_by(token, is_serial)).collect::<Result<Vec<_>>>()?;
     shards.iter().zip(seen).try_for_each(|(shard, seen)| shard.vouch(seen, read.budget))
 }

@@ -15,7 +15,7 @@ use crate::error::{self, ErrorKind, Result};
 use crate::schema::TableId;
 use crate::storage::LogPosition;
 use crate::storage::batch::Change;
-use crate::storage::read::{Found, Partitions, Read, ReadStats, WrittenRows};
+use crate::storage::read::{Found, Read, ReadStats, WrittenRows};
 
 /// One call passes over no more of the log than this, and then says how far it has come.
 const SCANNED_BYTES_MAX: u64 = 8 << 20;
@@ -62,7 +62,7 @@ impl Engine {
                 "only the server that takes the writes can be tailed: {cause}"
             )));
         }
-        let token = if let Partitions::Listed([only]) = read.partitions { Some(only.token()) } else { None };
+        let token = read.partitions.only_token();
         Ok(self.parts.writes.watch((read.table.id, token)))
     }
 

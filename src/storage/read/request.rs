@@ -103,4 +103,9 @@ impl<'a> Read<'a> {
 
 impl Partitions<'_> {
     pub const ALL: Self = Self::Tokens(i64::MIN..=i64::MAX);
+
+    /// The token, if exactly one partition is listed.
+    pub fn only_token(&self) -> Option<i64> {
+        if let Self::Listed([only]) = self { Some(only.token()) } else { None }
+    }
 }

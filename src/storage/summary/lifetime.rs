@@ -3,13 +3,11 @@
 //! It tells a read whether a source can have anything live or anything newer, and tells compaction when all
 //! of a source may be purged.
 
-use serde::{Deserialize, Serialize};
-
 use crate::env::UnixSeconds;
 use crate::storage::codec::{Decoded, Decoder, Encoder};
 use crate::storage::row::{Stamp, WriteTime};
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct Lifetime {
     pub oldest_write: WriteTime,
     pub newest_write: WriteTime,
