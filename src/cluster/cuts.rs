@@ -2,8 +2,9 @@
 //!
 //! A user whose `TRUNCATE` has timed out runs it again, and then writes new rows, while the first may still be on its
 //! way. So a node first has every shard *allow* its cut. A cut that a shard makes also stands for those that it has
-//! allowed before, if it removes all that they would. That leaves a statement which has waited in a paused node, and is
-//! allowed only afterwards. A node therefore begins no cut just after a pause.
+//! allowed before, if it removes all that they would. A shard that is asked only afterwards refuses a cut that began well
+//! before one that it has made. That leaves a statement which has waited in a paused node, and begins only afterwards. A
+//! node therefore begins no cut just after a pause.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,12 +12,15 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 
 use super::Cluster;
-use crate::error::{self, ErrorKind, Result};
+use crate::env::UnixMicros;
+use crate::error::{self, Error, ErrorKind, Result};
 use crate::schema::TableId;
 use crate::storage::Cut;
 
 /// A shard forgets a cut after so many others.
 const ALLOWED_CUTS_MAX: usize = 256;
+/// Cuts that begin within this time of each other count as simultaneous. Drivers wait for longer before they give up.
+const SIMULTANEOUS_MICROS: i64 = 1_000_000;
 /// A node keeps its shards through a shorter pause, and no other cut can end without those.
 const PAUSE_MIN: Duration = Duration::from_secs(5);
 /// By this time after a pause, the node has begun all statements that had waited for it.
@@ -25,6 +29,7 @@ const BACKLOG_TIME: Duration = Duration::from_secs(10);
 #[derive(Clone, Serialize, Deserialize)]
 pub struct CutTicket {
     pub id: u128,
+    pub began: UnixMicros,
     pub table: TableId,
     pub cuts: Vec<Cut>,
 }
@@ -44,11 +49,23 @@ impl AllowedCuts {
         self.0.iter().position(|(other, _)| other.id == ticket.id)
     }
 
-    pub fn allow(&mut self, ticket: &CutTicket) {
+    pub fn allow(&mut self, ticket: &CutTicket, now: UnixMicros) -> Result<()> {
+        // A time after `now` comes from a wrong clock, which must not keep cuts out for as long as it was ahead.
+        let later = ticket.began.0.saturating_add(SIMULTANEOUS_MICROS)..=now.0;
+        if self
+            .0
+            .iter()
+            .any(|(other, is_made)| *is_made && later.contains(&other.began.0) && other.covers(ticket))
+        {
+            return Err(out_of_date(
+                "a later cut of the table has been made, or this node's clock is behind",
+            ));
+        }
         if self.place(ticket).is_none() {
             self.0.truncate(ALLOWED_CUTS_MAX);
             self.0.push_front((ticket.clone(), false));
         }
+        Ok(())
     }
 
     /// Returns false if the cut is not allowed.
@@ -86,22 +103,31 @@ impl Cluster {
     /// Call this once all shards have allowed a cut.
     pub fn check_unpaused(&self, cut_began: Instant) -> Result<()> {
         match self.pauses.lock().tick(Instant::now()) {
-            Some(resumed_at) if cut_began < resumed_at + BACKLOG_TIME => Err(error::new(
-                ErrorKind::Overloaded,
-                "this node has just been paused, so the cut may be out of date; run it again if it is still wanted",
-            )),
+            Some(resumed_at) if cut_began < resumed_at + BACKLOG_TIME => {
+                Err(out_of_date("this node has just been paused"))
+            }
             _ => Ok(()),
         }
     }
+}
+
+fn out_of_date(why: &str) -> Error {
+    error::new(
+        ErrorKind::Overloaded,
+        format_args!("{why}, so the cut may be out of date; run it again if it is still wanted"),
+    )
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    fn ticket(id: u128, table: u32, cuts: &[Cut]) -> CutTicket {
+        CutTicket { id, began: UnixMicros(0), table: TableId(table), cuts: cuts.into() }
+    }
+
     #[test]
     fn a_cut_is_made_once_and_stands_for_the_earlier_ones_that_it_covers() {
-        let ticket = |id, table, cuts: &[Cut]| CutTicket { id, table: TableId(table), cuts: cuts.into() };
         let (all, mut allowed) = ([Cut::EVERYTHING], AllowedCuts::default());
         let tickets = [
             ticket(0, 1, &all),
@@ -112,7 +138,7 @@ mod tests {
         ];
         let mut made = Vec::new();
         for at in [2, 3, 3, 0, 1, 4] {
-            tickets.iter().for_each(|ticket| allowed.allow(ticket));
+            tickets.iter().for_each(|ticket| allowed.allow(ticket, UnixMicros(0)).unwrap());
             let make = || {
                 made.push(at);
                 Ok(())
@@ -121,6 +147,27 @@ mod tests {
         }
         assert_eq!(made, [2, 3, 1, 4]);
         assert!(!allowed.make_once(&ticket(5, 1, &all), || unreachable!()).unwrap());
+    }
+
+    #[test]
+    fn a_cut_that_arrives_after_a_later_one_has_been_made_is_refused() {
+        let (at, mut allowed) = (|millis: i64| UnixMicros(millis * 1000), AllowedCuts::default());
+        let begun =
+            |id, table, millis| CutTicket { began: at(millis), ..ticket(id, table, &[Cut::EVERYTHING]) };
+        let repeated = begun(0, 1, 5000);
+        allowed.allow(&repeated, at(5000)).unwrap();
+        allowed.allow(&begun(1, 1, 0), at(5000)).unwrap();
+        assert!(allowed.make_once(&repeated, || Ok(())).unwrap());
+
+        let refusal = allowed.allow(&begun(2, 1, 0), at(9000)).unwrap_err();
+        assert!(refusal.to_string().starts_with("a later cut of the table has been made"), "{refusal}");
+        assert!(!allowed.make_once(&begun(2, 1, 0), || unreachable!()).unwrap());
+        // These are of another table, simultaneous, later, and after the clock has been set back.
+        for (id, table, began, now) in
+            [(3, 2, 0, 9000), (4, 1, 4500, 9000), (5, 1, 9000, 9000), (6, 1, 100, 100)]
+        {
+            allowed.allow(&begun(id, table, began), at(now)).unwrap();
+        }
     }
 
     #[test]

@@ -150,8 +150,7 @@ impl Shard {
         if !self.await_intents(self.log.patience()) {
             return Err(no_owner(format_args!("{} has yet to finish a logged batch", self.id())));
         }
-        self.allowed_cuts.lock().allow(ticket);
-        Ok(())
+        self.allowed_cuts.lock().allow(ticket, self.engine.now())
     }
 
     /// Makes a cut and publishes it, if it is allowed. Returns whether it was.

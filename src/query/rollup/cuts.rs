@@ -66,8 +66,8 @@ fn check_open_bucket(node: &Node, schema: &Schema, table: &Table, removal: Remov
 }
 
 pub fn truncate(context: &Context, table: TableId, cuts: &[Cut], removal: Removal) -> Result<()> {
-    let (began, ticket) =
-        (Instant::now(), CutTicket { id: uuid::Uuid::new_v4().as_u128(), table, cuts: cuts.into() });
+    let (began, id) = (Instant::now(), uuid::Uuid::new_v4().as_u128());
+    let ticket = CutTicket { id, began: context.now, table, cuts: cuts.into() };
     let (context, task) = (&context.without_deadline(), MakeCut { ticket, removal });
     let Some(cluster) = context.cluster() else { return task.run(context).map(drop) };
     let (allow, lead) = (AllowCut(task.ticket.clone()), LeadCut(task));
