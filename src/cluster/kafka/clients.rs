@@ -71,6 +71,11 @@ pub fn code_of(cause: &KafkaError) -> Option<Code> {
 }
 
 impl Reporter {
+    /// Keeps a failure that is over from being blamed for the next.
+    pub fn forget_reason(&self) {
+        *self.last_reason.lock() = None;
+    }
+
     pub fn failure(&self, action: &str, cause: KafkaError) -> Error {
         let code = code_of(&cause);
         let is_silence = matches!(
@@ -145,6 +150,10 @@ impl Clients {
     ) -> Result<T> {
         // A topic that a broker makes by itself has the broker's retention.
         config.set("bootstrap.servers", &self.brokers).set("allow.auto.create.topics", "false");
+        // A broker that loses its power resets no connection. By default each client would go on using it for five
+        // minutes, and wait a minute for each answer.
+        config.set("socket.timeout.ms", "10000");
+        config.set("topic.metadata.refresh.interval.ms", "3000").set("metadata.max.age.ms", "900000");
         config
             .set("socket.nagle.disable", "true")
             .set("reconnect.backoff.max.ms", "500")

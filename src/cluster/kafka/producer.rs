@@ -7,10 +7,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::{Mutex, RwLock};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::KafkaError;
+use rdkafka::Message;
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, Message};
 
 use super::clients::{Clients, Reporter};
 use crate::cluster::broker::{Acknowledge, Offset, Partition};
@@ -34,7 +32,7 @@ const PRODUCERS: usize = 12;
 
 pub struct Producer {
     clients: Arc<Clients>,
-    all: Vec<RwLock<ThreadedProducer<Deliveries>>>,
+    all: Vec<RwLock<ThreadedProducer<Reporter>>>,
     turns: Mutex<Turns>,
 }
 
@@ -45,19 +43,7 @@ struct Turns {
     used: BTreeMap<Partition, Arc<usize>>,
 }
 
-struct Deliveries(Reporter);
-
-impl ClientContext for Deliveries {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.0.log(level, facility, message);
-    }
-
-    fn error(&self, error: KafkaError, reason: &str) {
-        self.0.error(error, reason);
-    }
-}
-
-impl ProducerContext for Deliveries {
+impl ProducerContext for Reporter {
     type DeliveryOpaque = Box<Acknowledge>;
 
     fn delivery(&self, outcome: &DeliveryResult, acknowledge: Box<Acknowledge>) {
@@ -66,7 +52,7 @@ impl ProducerContext for Deliveries {
             Ok(record) => u64::try_from(record.offset())
                 .map(Offset)
                 .map_err(|_| error::new(ErrorKind::Io, "Kafka has not said where it has put a record")),
-            Err((cause, _)) => Err(self.0.failure("write to Kafka", cause.clone())),
+            Err((cause, _)) => Err(self.failure("write to Kafka", cause.clone())),
         });
     }
 }
@@ -77,10 +63,8 @@ impl Producer {
         Ok(Self { all, turns: Mutex::default(), clients })
     }
 
-    fn connect(clients: &Clients) -> Result<ThreadedProducer<Deliveries>> {
-        let mut config = client_config();
-        config.set("socket.timeout.ms", "10000");
-        clients.create(config, &SETTINGS, Deliveries(clients.reporter.clone()))
+    fn connect(clients: &Clients) -> Result<ThreadedProducer<Reporter>> {
+        clients.create(client_config(), &SETTINGS, clients.reporter.clone())
     }
 
     /// A partition stays with its producer while it has records on their way, which keeps them in order.

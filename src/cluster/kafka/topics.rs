@@ -53,26 +53,31 @@ impl Topics {
     }
 
     fn explained<T>(&self, action: &str, outcome: KafkaResult<T>) -> Result<T> {
-        outcome.map_err(|cause| {
-            (0..100).for_each(|_| drop(self.metadata.poll(Duration::ZERO)));
-            self.clients.reporter.failure(action, cause)
-        })
+        let reporter = &self.clients.reporter;
+        (0..100).for_each(|_| drop(self.metadata.poll(Duration::ZERO)));
+        outcome.inspect(|_| reporter.forget_reason()).map_err(|cause| reporter.failure(action, cause))
     }
 
     fn wait<T>(request: impl Future<Output = KafkaResult<T>>) -> KafkaResult<T> {
         env::block_on(request, 2 * REQUEST_TIME).unwrap_or(Err(KafkaError::AdminOp(Code::OperationTimedOut)))
     }
 
-    /// Tries again while the brokers disagree about a topic that has just been made.
+    /// Tries again while the brokers disagree about a topic that has just been made, or has a new leader.
     fn settled<T>(mut ask: impl FnMut() -> KafkaResult<T>) -> KafkaResult<T> {
-        use Code::{LeaderNotAvailable, NotLeaderForPartition, UnknownPartition, UnknownTopicOrPartition};
+        use Code::*;
         let began = Instant::now();
         loop {
             let outcome = ask();
             let code = outcome.as_ref().err().and_then(code_of);
             let is_early = matches!(
                 code,
-                Some(UnknownTopicOrPartition | UnknownPartition | LeaderNotAvailable | NotLeaderForPartition)
+                Some(
+                    UnknownTopicOrPartition
+                        | UnknownPartition
+                        | LeaderNotAvailable
+                        | NotLeaderForPartition
+                        | DestroyBroker
+                )
             );
             if !is_early || began.elapsed() >= SETTLING_TIME {
                 return outcome;
