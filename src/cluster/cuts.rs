@@ -1,10 +1,10 @@
 //! Keeps a cut from being made late. A cut leaves no tombstones, so it would then remove newer rows.
 //!
 //! A user whose `TRUNCATE` has timed out runs it again, and then writes new rows, while the first may still be on its
-//! way. So a node first has every shard *allow* its cut. A cut that a shard makes also stands for those that it has
-//! allowed before, if it removes all that they would. A shard that is asked only afterwards refuses a cut that began well
-//! before one that it has made. That leaves a statement which has waited in a paused node, and begins only afterwards. A
-//! node therefore begins no cut just after a pause.
+//! way. So a node first has every shard *allow* its cut. A cut that a shard makes also stands for the earlier ones
+//! that it has allowed, if it removes all that they would. A shard that is asked only afterwards refuses a cut that began
+//! well before one that it has made. That leaves a statement which has waited in a paused node, and begins only
+//! afterwards. A node therefore begins no cut just after a pause.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -38,6 +38,10 @@ impl CutTicket {
     fn covers(&self, other: &Self) -> bool {
         self.table == other.table && (self.cuts == other.cuts || self.cuts == [Cut::EVERYTHING])
     }
+
+    fn began_well_after(&self, other: &Self) -> bool {
+        self.began.0.saturating_sub(other.began.0) >= SIMULTANEOUS_MICROS
+    }
 }
 
 /// The latest is first. Each says whether it has been made.
@@ -50,16 +54,10 @@ impl AllowedCuts {
     }
 
     pub fn allow(&mut self, ticket: &CutTicket, now: UnixMicros) -> Result<()> {
-        // A time after `now` comes from a wrong clock, which must not keep cuts out for as long as it was ahead.
-        let later = ticket.began.0.saturating_add(SIMULTANEOUS_MICROS)..=now.0;
-        if self
-            .0
-            .iter()
-            .any(|(other, is_made)| *is_made && later.contains(&other.began.0) && other.covers(ticket))
-        {
-            return Err(out_of_date(
-                "a later cut of the table has been made, or this node's clock is behind",
-            ));
+        // A time after `now` comes from a wrong clock, which must not keep cuts out once it has been corrected.
+        let mut made = self.0.iter().filter(|(other, is_made)| *is_made && other.began.0 <= now.0);
+        if made.any(|(other, _)| other.began_well_after(ticket) && other.covers(ticket)) {
+            return Err(out_of_date("a later cut of the table has been made, or the nodes' clocks differ"));
         }
         if self.place(ticket).is_none() {
             self.0.truncate(ALLOWED_CUTS_MAX);
@@ -73,7 +71,10 @@ impl AllowedCuts {
         let Some(place) = self.place(ticket) else { return Ok(false) };
         if !self.0[place].1 {
             make()?;
-            self.0.range_mut(place..).for_each(|(earlier, is_made)| *is_made |= ticket.covers(earlier));
+            for (at, (other, is_made)) in self.0.iter_mut().enumerate() {
+                let is_earlier = at >= place || ticket.began_well_after(other);
+                *is_made |= is_earlier && ticket.covers(other);
+            }
         }
         Ok(true)
     }
@@ -158,6 +159,8 @@ mod tests {
         allowed.allow(&repeated, at(5000)).unwrap();
         allowed.allow(&begun(1, 1, 0), at(5000)).unwrap();
         assert!(allowed.make_once(&repeated, || Ok(())).unwrap());
+        // It was allowed after its repeat, which stands for it all the same.
+        assert!(allowed.make_once(&begun(1, 1, 0), || unreachable!()).unwrap());
 
         let refusal = allowed.allow(&begun(2, 1, 0), at(9000)).unwrap_err();
         assert!(refusal.to_string().starts_with("a later cut of the table has been made"), "{refusal}");
