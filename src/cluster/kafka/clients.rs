@@ -153,6 +153,7 @@ impl Clients {
         // A broker that loses its power resets no connection. By default each client would go on using it for five
         // minutes, and wait a minute for each answer.
         config.set("socket.timeout.ms", "10000");
+        // The cache's age follows the refresh unless it is set, so it would otherwise drop from 15 minutes to 9 seconds.
         config.set("topic.metadata.refresh.interval.ms", "3000").set("metadata.max.age.ms", "900000");
         config
             .set("socket.nagle.disable", "true")
