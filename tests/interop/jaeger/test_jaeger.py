@@ -79,7 +79,15 @@ def spans_of(trace: int, start_ns: int) -> list[dict[str, object]]:
         "attributes": [attribute("outcome", "ok" if trace % 10 else "failed")],
         "events": [{"timeUnixNano": start_ns, "name": "started"}],
     }
-    return [root, root | {"spanId": f"{2:016x}", "parentSpanId": root["spanId"], "name": "query"}]
+    child = {
+        "spanId": f"{2:016x}",
+        "parentSpanId": root["spanId"],
+        "name": "query",
+        # Jaeger's index of a service is keyed by the start and by one of ten buckets that a hash picks.
+        # Two spans with the same start would share a row one time in ten.
+        "startTimeUnixNano": start_ns + MILLISECOND_NS // 2,
+    }
+    return [root, root | child]
 
 
 def test_stores_and_finds_spans(jaeger: Jaeger) -> None:
