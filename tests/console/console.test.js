@@ -152,12 +152,40 @@ test("a narrow window needs no scrolling sideways, and the keyboard is enough", 
   await page.keyboard.press("Enter");
   await shows(page, "#status", "100 rows");
   await page.getByLabel("Filter").fill("status = 200");
+  // The count soon moves on, so each text is noted as it is shown.
+  await page.locator("#status").evaluate((status) => {
+    status.texts = [];
+    new MutationObserver(() => status.texts.push(status.textContent)).observe(status, { childList: true });
+  });
   await page.keyboard.press("Enter");
-  await shows(page, "#status", /Live: 2[2-9] rows/);
+  const texts = () => page.locator("#status").evaluate((status) => status.texts);
+  await eventually(async () => (await texts()).some((text) => /Live: 2[2-9] rows/.test(text)));
   assert.ok(await page.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
   await screenshot(page, "narrow");
   await page.keyboard.press("Escape");
   await shows(page, "#status", "Stopped");
+});
+
+test("a statement that is typed before the tables have come is not taken for a link", async (context) => {
+  const page = await open(context, demo.url);
+  await page.getByRole("button", { name: /^requests/ }).waitFor();
+  const statement = "SELECT dest FROM demo.flights LIMIT 3";
+  let [runs, release] = [0, undefined];
+  const released = new Promise((resolve) => (release = resolve));
+  await page.route("**/v1/**", async (route) => {
+    const body = route.request().postData() ?? "";
+    if (body.includes(statement)) runs++;
+    if (body.includes("system_schema.tables")) await released;
+    await route.continue();
+  });
+  await page.reload();
+  await run(page, statement);
+  await shows(page, "#status", "3 rows");
+  release();
+  await page.getByRole("button", { name: /^requests/ }).waitFor();
+  await run(page, "SELECT dest FROM demo.flights LIMIT 4");
+  await shows(page, "#status", "4 rows");
+  assert.equal(runs, 1);
 });
 
 test("results page, download whole, and come back from the history", async (context) => {

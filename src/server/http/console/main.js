@@ -38,7 +38,9 @@ async function runTyped() {
 }
 
 async function start() {
-  if (await refreshTables()) runLinked();
+  const typed = editor.value;
+  // On a slow link the user may have begun a statement of their own meanwhile.
+  if ((await refreshTables()) && editor.value === typed) runLinked();
 }
 
 const root = document.documentElement;
