@@ -3,8 +3,11 @@
 //! A user whose `TRUNCATE` has timed out runs it again, and then writes new rows, while the first may still be on its
 //! way. So a node first has every shard *allow* its cut. A cut that a shard makes also stands for the earlier ones
 //! that it has allowed, if it removes all that they would. A shard that is asked only afterwards refuses a cut that began
-//! well before one that it has made. That leaves a statement which has waited in a paused node, and begins only
-//! afterwards. A node therefore begins no cut just after a pause.
+//! well before one that it has made. A shard that moves forgets its cuts, so all are asked once more just before the cut
+//! is made, and those that have stayed speak for it.
+//!
+//! A cut begins when its node reads the request. That leaves a request which has waited in the socket of a paused node.
+//! A node therefore begins no cut just after a pause.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -36,11 +39,12 @@ pub struct CutTicket {
 
 impl CutTicket {
     fn covers(&self, other: &Self) -> bool {
-        self.table == other.table && (self.cuts == other.cuts || self.cuts == [Cut::EVERYTHING])
+        let includes = |narrow| self.cuts.iter().any(|wide| wide.includes(narrow));
+        self.table == other.table && (self.cuts == [Cut::EVERYTHING] || other.cuts.iter().all(includes))
     }
 
-    fn began_well_after(&self, other: &Self) -> bool {
-        self.began.0.saturating_sub(other.began.0) >= SIMULTANEOUS_MICROS
+    fn began_well_before(&self, time: UnixMicros) -> bool {
+        time.0.saturating_sub(self.began.0) >= SIMULTANEOUS_MICROS
     }
 }
 
@@ -53,12 +57,18 @@ impl AllowedCuts {
         self.0.iter().position(|(other, _)| other.id == ticket.id)
     }
 
-    pub fn allow(&mut self, ticket: &CutTicket, now: UnixMicros) -> Result<()> {
+    /// Fails if a later cut has done this one's work.
+    pub fn check(&self, ticket: &CutTicket, now: UnixMicros) -> Result<()> {
         // A time after `now` comes from a wrong clock, which must not keep cuts out once it has been corrected.
         let mut made = self.0.iter().filter(|(other, is_made)| *is_made && other.began.0 <= now.0);
-        if made.any(|(other, _)| other.began_well_after(ticket) && other.covers(ticket)) {
+        if made.any(|(other, _)| ticket.began_well_before(other.began) && other.covers(ticket)) {
             return Err(out_of_date("a later cut of the table has been made, or the nodes' clocks differ"));
         }
+        Ok(())
+    }
+
+    pub fn allow(&mut self, ticket: &CutTicket, now: UnixMicros) -> Result<()> {
+        self.check(ticket, now)?;
         if self.place(ticket).is_none() {
             self.0.truncate(ALLOWED_CUTS_MAX);
             self.0.push_front((ticket.clone(), false));
@@ -71,8 +81,11 @@ impl AllowedCuts {
         let Some(place) = self.place(ticket) else { return Ok(false) };
         if !self.0[place].1 {
             make()?;
+            // The cuts that this one stands for are never made, so it also stands for what they would.
+            let covered = self.0.range(place..).filter(|(other, _)| ticket.covers(other));
+            let latest = covered.map(|(other, _)| other.began).fold(ticket.began, Ord::max);
             for (at, (other, is_made)) in self.0.iter_mut().enumerate() {
-                let is_earlier = at >= place || ticket.began_well_after(other);
+                let is_earlier = at >= place || other.began_well_before(latest);
                 *is_made |= is_earlier && ticket.covers(other);
             }
         }
@@ -171,6 +184,19 @@ mod tests {
         {
             allowed.allow(&begun(id, table, began), at(now)).unwrap();
         }
+    }
+
+    #[test]
+    fn a_cut_stands_for_all_that_a_cut_which_it_stands_for_would() {
+        let mut allowed = AllowedCuts::default();
+        let [first, second, third] = [0, 2, 5].map(|seconds| CutTicket {
+            began: UnixMicros(seconds * 1_000_000),
+            ..ticket(seconds as u128, 1, &[Cut::EVERYTHING])
+        });
+        [&third, &first, &second].into_iter().for_each(|it| allowed.allow(it, third.began).unwrap());
+        assert!(allowed.make_once(&first, || Ok(())).unwrap());
+        assert!(allowed.make_once(&third, || unreachable!()).unwrap());
+        assert!(allowed.make_once(&second, || unreachable!()).unwrap());
     }
 
     #[test]

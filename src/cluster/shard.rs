@@ -153,6 +153,10 @@ impl Shard {
         self.allowed_cuts.lock().allow(ticket, self.engine.now())
     }
 
+    pub fn check_cut(&self, ticket: &CutTicket) -> Result<()> {
+        self.allowed_cuts.lock().check(ticket, self.engine.now())
+    }
+
     /// Makes a cut and publishes it, if it is allowed. Returns whether it was.
     pub fn cut_once(&self, ticket: &CutTicket, make: impl FnOnce() -> Result<()>) -> Result<bool> {
         let is_made = self.allowed_cuts.lock().make_once(ticket, make)?;

@@ -13,6 +13,7 @@ use super::stream_status::{STREAM_OFFSETS_TABLE, STREAMS_KEYSPACE};
 use super::truncate::Truncate;
 use super::{Outcome, Response};
 use crate::cql::ast::{self, Name};
+use crate::env::UnixMicros;
 use crate::error::Result;
 use crate::schema::{Permission, Resource, TableId};
 use crate::storage::{Cut, Delay};
@@ -45,7 +46,7 @@ impl Admin {
         }
     }
 
-    pub fn run(&self, scope: &Scope) -> Result<Response> {
+    pub fn run(&self, scope: &Scope, arrived: UnixMicros) -> Result<Response> {
         let context = scope.context;
         context.require_blocking()?;
         if matches!(self, Self::Flush(_) | Self::Compact(_) | Self::Backup(_)) {
@@ -54,9 +55,9 @@ impl Admin {
         let maintain = |task| shards::in_all_shards(&context.without_deadline(), &task).map(drop);
         let done = match self {
             Self::TruncateAll(table) => {
-                rollup::truncate(context, *table, &[Cut::EVERYTHING], Removal::Deletion)
+                rollup::truncate(context, arrived, *table, &[Cut::EVERYTHING], Removal::Deletion)
             }
-            Self::Truncate(truncate) => return truncate.run(scope),
+            Self::Truncate(truncate) => return truncate.run(scope, arrived),
             Self::Flush(only) => maintain(Maintain::Flush(*only)),
             Self::Compact(only) => maintain(Maintain::Compact(*only)),
             Self::Backup(directory) => {

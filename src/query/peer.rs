@@ -56,7 +56,7 @@ impl Part<'_> {
         }
         dispatch! {
             run_alone: write::Execute, admin::Maintain, system::SystemRows, system::RollupStatuses,
-                rollup::AllowCut, rollup::LeadCut, rollup::MakeCut,
+                rollup::AllowCut, rollup::CheckCut, rollup::LeadCut, rollup::MakeCut,
                 rollup::CatchUp, rollup::Lend, rollup::Settle, rollup::WriteRows,
                 shards::Clocks, shards::DeleteDroppedCells, shards::IsReachedBy, shards::Lifetime, shards::StoredRows;
             run_with_select: PartialGroups, NearestRows, TailStep;

@@ -197,7 +197,7 @@ impl Plan {
                 return batch.run(&scope, request.timestamp);
             }
             Action::InsertSelect(insert) => return insert.run(&scope, request),
-            Action::Admin(admin) => return admin.run(&scope),
+            Action::Admin(admin) => return admin.run(&scope, request.arrived.unwrap_or(context.now)),
             Action::KillQuery(id) => admin::kill_query(&scope, id),
             Action::Explain(select) => Ok(select.explain()),
             Action::Nothing => Ok(Outcome::Void),

@@ -1,7 +1,7 @@
 //! The bound values and options that a client sends with a statement.
 
 use super::Levels;
-use crate::env::UnixSeconds;
+use crate::env::{UnixMicros, UnixSeconds};
 use crate::storage::Pace;
 
 /// A value bound to a marker.
@@ -39,6 +39,8 @@ pub struct Request<'a> {
     pub keyspace: Option<&'a str>,
     /// The time by which TTLs are counted, in place of the server's.
     pub now: Option<UnixSeconds>,
+    /// When the server read the request, if it may have waited for a thread since.
+    pub arrived: Option<UnixMicros>,
     /// The consistency levels. The embedded API leaves this `None`, since it promises no number of copies.
     pub levels: Option<Levels>,
     /// The client will decode rows by the column metadata from PREPARE, and cannot say which it has.

@@ -26,6 +26,7 @@ use super::rollup::{self, Removal};
 use super::shards::{self, IsReachedBy};
 use super::{Context, Outcome, Response, function};
 use crate::cql::ast::{self, Expr, LiteralKind};
+use crate::env::UnixMicros;
 use crate::error::Result;
 use crate::schema::{Permission, RetentionClock, Table};
 use crate::storage::{
@@ -96,7 +97,7 @@ impl Truncate {
         Ok(Self { table, by, comparison, bound, is_dry_run: cut.is_dry_run })
     }
 
-    pub fn run(&self, scope: &Scope) -> Result<Response> {
+    pub fn run(&self, scope: &Scope, arrived: UnixMicros) -> Result<Response> {
         let (table, scope) = (&*self.table, &Scope { context: &scope.context.without_deadline(), ..*scope });
         // A bound such as `currentTimestamp() - 30d` must not follow a wall clock that has jumped ahead. A
         // cut of old rows therefore evaluates it at the horizon, which does not follow such a jump at once.
@@ -126,7 +127,7 @@ impl Truncate {
             Outcome::rows(&table.keyspace, &table.name, &columns, &[vec![Some(rows.to_be_bytes().into())]])
         } else {
             let removal = sparing.map_or(Removal::Deletion, |limit| self.removal(&cut, &bound, limit));
-            rollup::truncate(scope.context, table.id, &cuts, removal).map(|()| Outcome::Void)?
+            rollup::truncate(scope.context, arrived, table.id, &cuts, removal).map(|()| Outcome::Void)?
         });
         if let Some((spared, by)) = spared
             && shards::in_all_shards(scope.context, &IsReachedBy(table.id, spared))?.contains(&true)

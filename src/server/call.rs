@@ -1,6 +1,7 @@
 //! One request on its way through the server: where it runs, and what became of it.
 
 use super::metrics::Stopwatch;
+use crate::env::UnixMicros;
 use crate::protocol::Link;
 use crate::session::{NextWrite, Receipt};
 
@@ -22,6 +23,8 @@ pub struct Call {
     pub stream: i16,
     pub lane: Lane,
     pub stopwatch: Stopwatch,
+    /// When it was read. This is set only once it leaves the connection's task.
+    pub arrived: Option<UnixMicros>,
     /// Whether a tail has waited as long as it may, and is to be answered even with no rows.
     pub is_due: bool,
 }

@@ -161,6 +161,7 @@ fn request<'a>(parameters: &Parameters<'a>, call: Call, pace: Option<&'a dyn Pac
         levels: Some(Levels { consistency: parameters.consistency, serial: parameters.serial_consistency }),
         keyspace: parameters.keyspace,
         now: parameters.now_seconds.map(UnixSeconds),
+        arrived: call.arrived,
         skip_metadata: parameters.skip_metadata && call.link.version < Version::V5,
         tracing: parameters.tracing,
         may_block: call.lane != Lane::Connection,

@@ -61,6 +61,11 @@ impl Site {
     }
 
     pub fn try_node(&self) -> Result<Node> {
+        self.try_node_at(|address| address)
+    }
+
+    /// `advertise` turns the node's own address into the one that the others call.
+    pub fn try_node_at(&self, advertise: impl FnOnce(SocketAddr) -> SocketAddr) -> Result<Node> {
         let (broker, disk) = (Arc::new(self.broker.clone()), SimDisk::default());
         let cluster = ClusterOptions { name: "test".into(), broker, ring: Some(Ring::new(SHARDS)?) };
         let (options, settings) = (self.options.clone(), self.settings.clone());
@@ -68,7 +73,7 @@ impl Site {
             session::open_in_cluster(Path::new("/data"), self.env(&disk), options, settings, &cluster)?;
         let node = Node { server: server::start(&database, self.config.clone())?, database, disk };
         node.participant().join(Introduction {
-            address: node.address(),
+            address: advertise(node.address()),
             uses_tls: self.config.tls.is_some(),
             data_center: self.settings.data_center.clone(),
             streams: Vec::new(),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::round::{Job, jobs};
 use super::shared::leader_of;
 use crate::cluster::CutTicket;
-use crate::env::UnixSeconds;
+use crate::env::{UnixMicros, UnixSeconds};
 use crate::error::{self, ErrorKind, Result};
 use crate::query::context::Reach;
 use crate::query::shards::{self, ShardTask, shard_task};
@@ -65,9 +65,16 @@ fn check_open_bucket(node: &Node, schema: &Schema, table: &Table, removal: Remov
     Ok(())
 }
 
-pub fn truncate(context: &Context, table: TableId, cuts: &[Cut], removal: Removal) -> Result<()> {
+/// `arrived` is when the node read the request.
+pub fn truncate(
+    context: &Context,
+    arrived: UnixMicros,
+    table: TableId,
+    cuts: &[Cut],
+    removal: Removal,
+) -> Result<()> {
     let (began, id) = (Instant::now(), uuid::Uuid::new_v4().as_u128());
-    let ticket = CutTicket { id, began: context.now, table, cuts: cuts.into() };
+    let ticket = CutTicket { id, began: arrived, table, cuts: cuts.into() };
     let (context, task) = (&context.without_deadline(), MakeCut { ticket, removal });
     let Some(cluster) = context.cluster() else { return task.run(context).map(drop) };
     let (allow, lead) = (AllowCut(task.ticket.clone()), LeadCut(task));
@@ -94,6 +101,16 @@ shard_task!(AllowCut -> (), |Self(ticket), context| {
     shard.allow_cut(ticket)
 });
 
+/// Fails if a later cut has overtaken one that was allowed.
+#[derive(Serialize, Deserialize)]
+pub struct CheckCut(CutTicket);
+
+shard_task!(CheckCut -> (), |Self(ticket), context| {
+    let Reach::Shard(shard) = context.reach else { return Err(error::bug()) };
+    context.budget.step_aside(Delay::Wait)?;
+    shard.check_cut(ticket)
+});
+
 /// Makes a cut in all shards, and keeps the rounds of the table's shared rollups from running meanwhile. It gives
 /// whether all of them have allowed it.
 #[derive(Serialize, Deserialize)]
@@ -103,11 +120,12 @@ shard_task!(LeadCut -> bool, |Self(cut), context| {
     let mut shared = cut.jobs(context);
     shared.retain(|job| job.tracker.is_shared());
     let _leading: Vec<_> = shared.iter().map(|job| job.lock().lock()).collect();
-    cut.count_old_rows(context, &shared)?;
     // A refusal must not make the caller start again, once some shards have been cut.
     let budget = Budget { allowance: None, may_fetch: true, ..context.budget };
-    let made = shards::in_all_shards(&Context { reach: context.node.reach(false), budget, ..*context }, cut)?;
-    Ok(!made.contains(&false))
+    let everywhere = &Context { reach: context.node.reach(false), budget, ..*context };
+    shards::in_all_shards(everywhere, &CheckCut(cut.ticket.clone()))?;
+    cut.count_old_rows(context, &shared)?;
+    Ok(!shards::in_all_shards(everywhere, cut)?.contains(&false))
 });
 
 /// Makes a cut in one engine. In a shard it is durable only once it is published.

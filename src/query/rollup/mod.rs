@@ -23,7 +23,7 @@ mod shape;
 mod shared;
 mod times;
 
-pub use self::cuts::{AllowCut, LeadCut, MakeCut, Removal, truncate};
+pub use self::cuts::{AllowCut, CheckCut, LeadCut, MakeCut, Removal, truncate};
 pub use self::round::{CatchUp, catch_up_rollups, work_on_rollups};
 pub use self::shape::derive_table;
 pub use self::shared::{Lend, Settle, WriteRows};

@@ -291,6 +291,7 @@ impl Connection {
             stream: header.stream,
             lane: Lane::Connection,
             stopwatch,
+            arrived: None,
             is_due: false,
         };
         let mut credentials = None;
@@ -331,8 +332,8 @@ impl Connection {
             }
             Completion::MovesTo(lane) => {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
-                let (bytes, frame, call) =
-                    (frame.body.len(), frame.detach(&runner.server), Call { lane, ..call });
+                let call = Call { lane, arrived: Some(runner.server.store.engine().now()), ..call };
+                let (bytes, frame) = (frame.body.len(), frame.detach(&runner.server));
                 let deferred = Deferred {
                     runner: runner.clone(),
                     notifier: self.notifier.clone(),

@@ -87,6 +87,7 @@ impl Client {
         work: impl Fn(&RawSession, Request) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         let (pool, work, mut is_long) = (&self.server.pool, Arc::new(work), false);
+        let arrived = Some(self.server.store.engine().now());
         loop {
             let admission = match is_long {
                 true => pool.wait_for_place(self.server.store.settings().query_timeout).await?,
@@ -100,7 +101,7 @@ impl Client {
                 let (pace, local_only) = (server.pool.pace(admission), lane != Lane::Archive);
                 let outcome = work(
                     &session,
-                    Request { may_block: true, local_only, pace: Some(&pace), ..Request::default() },
+                    Request { arrived, may_block: true, local_only, pace: Some(&pace), ..Request::default() },
                 );
                 let _ = report.send((outcome, pace.is_turned_away()));
             });

@@ -62,7 +62,7 @@ impl Cut {
     }
 
     /// Whether this cut selects everything that `other` does.
-    pub(in crate::storage) fn includes(&self, other: &Self) -> bool {
+    pub fn includes(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Rows(wide), Self::Rows(narrow)) => wide.intersection(narrow) == *narrow,
             (Self::Written(wide), Self::Written(narrow)) => {

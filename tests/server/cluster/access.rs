@@ -57,7 +57,7 @@ fn a_caller_without_the_secret_gets_nothing_but_the_challenge() {
 #[test]
 fn a_node_that_cannot_learn_of_changes_passes_no_requests_on() {
     let mut site = site();
-    site.settings.query_timeout = Duration::from_millis(300);
+    site.settings.query_timeout = SHORT_TIMEOUT;
     let (nodes, mut connections) = three_nodes(&site);
     insert(&mut connections[0], 0..30, 0);
     site.broker = site.broker.with_own_link();
@@ -68,7 +68,7 @@ fn a_node_that_cannot_learn_of_changes_passes_no_requests_on() {
     assert_eq!(count(&mut stale), 30);
     site.broker.set_deaf(true);
     connections[0].run("CREATE ROLE guest").unwrap();
-    site.clock.advance(Duration::from_secs(1));
+    site.clock.advance(SHORT_TIMEOUT + STEP);
     for statement in
         ["SELECT * FROM k.t", "INSERT INTO k.t (p, t) VALUES (1, 1)", "DROP ROLE IF EXISTS guest"]
     {
@@ -84,7 +84,7 @@ fn a_node_that_cannot_learn_of_changes_passes_no_requests_on() {
 #[test]
 fn an_owner_that_cannot_learn_of_changes_stops_serving_until_it_can() {
     let mut site = site();
-    site.settings.query_timeout = Duration::from_millis(300);
+    site.settings.query_timeout = SHORT_TIMEOUT;
     let mut nodes = site.nodes(1);
     let mut first = connect(&nodes[0].server);
     create_table(&mut first);

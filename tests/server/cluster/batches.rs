@@ -32,7 +32,7 @@ fn after_crash_in_batch(patience: Duration) -> (Node, Connection) {
 
 #[test]
 fn a_batch_is_finished_although_the_node_that_began_it_has_crashed() {
-    let (_node, mut connection) = after_crash_in_batch(Duration::from_millis(500));
+    let (_node, mut connection) = after_crash_in_batch(SHORT_TIMEOUT);
     eventually(|| count(&mut connection) == 40);
 }
 
@@ -46,7 +46,7 @@ fn a_batch_that_is_unfinished_does_not_come_back_after_a_truncate() {
 #[test]
 fn a_batch_that_one_owner_refuses_is_logged_once_and_written_once() {
     let mut site = site();
-    site.settings.query_timeout = Duration::from_secs(1);
+    site.settings.query_timeout = SHORT_TIMEOUT;
     let mut nodes = site.nodes(1);
     site.options.memtable_bytes = 1 << 20;
     nodes.push(site.try_node().unwrap());
@@ -75,7 +75,7 @@ fn a_batch_that_one_owner_refuses_is_logged_once_and_written_once() {
 #[test]
 fn a_node_refuses_batches_while_too_many_are_overdue() {
     let mut site = site();
-    site.settings.query_timeout = Duration::from_millis(500);
+    site.settings.query_timeout = SHORT_TIMEOUT;
     let mut nodes = site.nodes(2);
     let mut connection = connect(&nodes[0].server);
     create_table(&mut connection);

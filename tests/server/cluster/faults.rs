@@ -59,7 +59,7 @@ fn the_log_is_trimmed_once_the_bucket_has_its_writes() {
 #[test]
 fn without_kafka_writes_time_out_and_no_query_gives_part_of_an_answer() {
     let mut site = site();
-    site.settings.query_timeout = Duration::from_millis(500);
+    site.settings.query_timeout = SHORT_TIMEOUT;
     let (nodes, mut connections) = three_nodes(&site);
     insert(&mut connections[0], 0..20, 0);
     site.broker.go_down();
@@ -79,7 +79,7 @@ fn without_kafka_writes_time_out_and_no_query_gives_part_of_an_answer() {
 #[test]
 fn without_the_bucket_writes_go_on_until_memory_is_full_and_then_wait() {
     let mut site = site();
-    (site.options.memtable_bytes, site.settings.query_timeout) = (2 << 20, Duration::from_millis(500));
+    (site.options.memtable_bytes, site.settings.query_timeout) = (2 << 20, SHORT_TIMEOUT);
     let nodes = site.nodes(1);
     let mut connection = connect(&nodes[0].server);
     create_table(&mut connection);

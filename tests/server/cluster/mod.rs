@@ -4,6 +4,7 @@ mod access;
 mod answers;
 mod batches;
 mod copies;
+mod cuts;
 mod faults;
 #[path = "../../common/nodes.rs"]
 mod nodes;
@@ -26,6 +27,8 @@ use crate::fixture::{connect, create_table, eventually, integers};
 const START_MILLIS: i64 = 1_767_225_600_000;
 /// A few of these outlast the lease of a node that has crashed.
 const STEP: Duration = Duration::from_millis(100);
+/// For tests that wait for a timeout. Their other statements must end within it, on a busy machine too.
+const SHORT_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn site() -> Site {
     let mut options = EngineOptions::default();
