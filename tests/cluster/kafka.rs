@@ -10,7 +10,8 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use crate::site::{PATIENCE, Process, Site, await_port, eventually, fetched, free_port};
+use crate::common::free_port;
+use crate::site::{PATIENCE, Process, Site, await_port, eventually, fetched};
 
 /// For the secure port, by PLAIN or SCRAM-SHA-256.
 pub const USER: &str = "reader";

@@ -4,11 +4,12 @@ use std::process::Command;
 use std::time::Duration;
 use std::{fs, thread};
 
+use crate::common::free_port;
 use crate::kafka::{Kafka, PASSWORD, USER};
 use crate::load::Load;
 use crate::node::{self, KEYSPACE, Node, stream};
 use crate::s3::{S3, URL};
-use crate::site::{Site, eventually, free_port, unix_millis, until_equal};
+use crate::site::{Site, eventually, unix_millis, until_equal};
 use crate::texts::texts;
 
 /// What all nodes of a cluster start with. The driver expects them on one port, so each has an address of its own.

@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::thread;
 
-use crate::site::{Process, Site, await_port, fetched, free_port};
+use crate::common::free_port;
+use crate::site::{Process, Site, await_port, fetched};
 
 pub const URL: &str = "s3://archive/one";
 const KEY_ID: &str = "test-key";

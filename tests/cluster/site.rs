@@ -2,10 +2,9 @@
 
 use std::fmt::{Debug, Display};
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
-use std::sync::atomic::{AtomicU16, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -76,14 +75,6 @@ impl Drop for Process {
 /// Where the script has put a download.
 pub fn fetched(variable: &str) -> PathBuf {
     Path::new(&std::env::var_os(variable).expect("run this through tests/cluster/run")).into()
-}
-
-/// A port below those that connections are given, so that none takes it while its server restarts.
-pub fn free_port() -> u16 {
-    static TRIED: AtomicU16 = AtomicU16::new(0);
-    let first = 20_000 + (std::process::id() % 100) as u16 * 100;
-    let ports = std::iter::repeat_with(|| first + TRIED.fetch_add(1, Ordering::Relaxed));
-    ports.take(1000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no port is free")
 }
 
 #[track_caller]

@@ -2,12 +2,13 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::io::{BufRead, BufReader};
-use std::net::SocketAddr;
+use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use lastn::unstable::client::{ConnectOptions, Connection};
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 /// The `lastn` command, with none of the caller's own `LASTN_*` settings.
 pub fn lastn() -> Command {
@@ -16,6 +17,14 @@ pub fn lastn() -> Command {
         command.env_remove(name);
     }
     command
+}
+
+/// A port below those that connections are given, so that none takes it while its server restarts.
+pub fn free_port() -> u16 {
+    static TRIED: AtomicU16 = AtomicU16::new(0);
+    let first = 20_000 + (std::process::id() % 100) as u16 * 100;
+    let ports = std::iter::repeat_with(|| first + TRIED.fetch_add(1, Ordering::Relaxed));
+    ports.take(1000).find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).expect("no port is free")
 }
 
 /// A running `lastn serve`. Dropping it kills it.
@@ -60,9 +69,12 @@ impl Served {
 
     /// Stops the process with SIGSTOP while `meanwhile` runs.
     pub fn while_paused(&self, meanwhile: impl FnOnce()) {
-        kill_process(Pid::from_child(&self.process), Signal::STOP).unwrap();
+        let pid = Pid::from_child(&self.process);
+        kill_process(pid, Signal::STOP).unwrap();
+        // Its threads may run on for a moment after the signal has been sent.
+        waitpid(Some(pid), WaitOptions::UNTRACED).unwrap();
         meanwhile();
-        kill_process(Pid::from_child(&self.process), Signal::CONT).unwrap();
+        kill_process(pid, Signal::CONT).unwrap();
     }
 
     /// Sends SIGKILL and waits.

@@ -44,8 +44,10 @@ fn waiting_tails_hold_no_thread_and_each_gets_its_own_write() {
 fn the_command_misses_and_repeats_nothing_when_either_side_is_killed() {
     let directory = tempfile::tempdir().unwrap();
     let (data, position) = (directory.path().join("data"), directory.path().join("position"));
-    let mut server = Served::start(&data, &[]);
-    let address = server.address.to_string();
+    let address = format!("127.0.0.1:{}", common::free_port());
+    let flags = ["serve", "--log-level", "error", "--listen", &address, "--data-dir"];
+    let serve = || Served::spawn(common::lastn().args(flags).arg(&data));
+    let mut server = serve();
     create_table(&mut server.connect());
     let insert = |server: &Served, t: i32| {
         drop(server.connect().run(&format!("INSERT INTO k.t (p, t) VALUES (0, {t})")).unwrap())
@@ -68,11 +70,7 @@ fn the_command_misses_and_repeats_nothing_when_either_side_is_killed() {
     assert_eq!(Vec::from_iter(lines.by_ref().take(3)), ["p,t,v", "0,13,", "0,14,"]);
     insert(&server, 3);
     server.kill();
-    server = Served::spawn(
-        common::lastn()
-            .args(["serve", "--log-level", "error", "--listen", &address, "--data-dir"])
-            .arg(&data),
-    );
+    server = serve();
     assert_eq!(lines.next().unwrap(), "0,3,");
     (4..6).for_each(|t| insert(&server, t));
     assert_eq!(lines.next().unwrap(), "0,5,");

@@ -87,8 +87,9 @@ class DriverTest {
   }
 
   /** The driver delays its answer until it has read the schema, slowly after a restart. */
-  private static void changeSchema(String statement) {
-    session.execute(SimpleStatement.newInstance(statement).setTimeout(Duration.ofMinutes(1)));
+  private static ResultSet changeSchema(String statement) {
+    return session.execute(
+        SimpleStatement.newInstance(statement).setTimeout(Duration.ofMinutes(1)));
   }
 
   private static void restartServer() throws Exception {
@@ -146,8 +147,7 @@ class DriverTest {
         1, session.getMetadata().getTokenMap().orElseThrow().getReplicas("java", key).size());
 
     assertTrue(
-        session.execute("ALTER TABLE events ADD note text").getExecutionInfo()
-            .isSchemaInAgreement());
+        changeSchema("ALTER TABLE events ADD note text").getExecutionInfo().isSchemaInAgreement());
     assertTrue(keyspace().getTable("events").orElseThrow().getColumn("note").isPresent());
   }
 
