@@ -4,10 +4,10 @@
 //! way. So a node first has every shard *allow* its cut. A cut that a shard makes also stands for the earlier ones
 //! that it has allowed, if it removes all that they would. A shard that is asked only afterwards refuses a cut that began
 //! well before one that it has made. A shard that moves forgets its cuts, so all are asked once more just before the cut
-//! is made, and those that have stayed speak for it.
+//! is made. Those that have stayed speak for the others, and if none has, the cut is refused.
 //!
-//! A cut begins when its node reads the request. That leaves a request which has waited in the socket of a paused node.
-//! A node therefore begins no cut just after a pause.
+//! A cut begins when its node reads the request, and a node cannot tell for how long that has been on its way. It can tell
+//! that it has been paused, though, and begins no cut just after that.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -43,7 +43,7 @@ impl CutTicket {
         self.table == other.table && (self.cuts == [Cut::EVERYTHING] || other.cuts.iter().all(includes))
     }
 
-    fn began_well_before(&self, time: UnixMicros) -> bool {
+    pub(super) fn began_well_before(&self, time: UnixMicros) -> bool {
         time.0.saturating_sub(self.began.0) >= SIMULTANEOUS_MICROS
     }
 }
@@ -62,7 +62,9 @@ impl AllowedCuts {
         // A time after `now` comes from a wrong clock, which must not keep cuts out once it has been corrected.
         let mut made = self.0.iter().filter(|(other, is_made)| *is_made && other.began.0 <= now.0);
         if made.any(|(other, _)| ticket.began_well_before(other.began) && other.covers(ticket)) {
-            return Err(out_of_date("a later cut of the table has been made, or the nodes' clocks differ"));
+            return Err(cut_out_of_date(
+                "a later cut of the table has been made, or the nodes' clocks differ",
+            ));
         }
         Ok(())
     }
@@ -118,14 +120,14 @@ impl Cluster {
     pub fn check_unpaused(&self, cut_began: Instant) -> Result<()> {
         match self.pauses.lock().tick(Instant::now()) {
             Some(resumed_at) if cut_began < resumed_at + BACKLOG_TIME => {
-                Err(out_of_date("this node has just been paused"))
+                Err(cut_out_of_date("this node has just been paused"))
             }
             _ => Ok(()),
         }
     }
 }
 
-fn out_of_date(why: &str) -> Error {
+pub fn cut_out_of_date(why: &str) -> Error {
     error::new(
         ErrorKind::Overloaded,
         format_args!("{why}, so the cut may be out of date; run it again if it is still wanted"),

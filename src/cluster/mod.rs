@@ -52,7 +52,7 @@ use parking_lot::Mutex;
 
 pub use self::broker::{Acknowledge, Assignee, Broker, Offset, Partition, Reader};
 pub use self::copy::convert;
-pub use self::cuts::CutTicket;
+pub use self::cuts::{CutTicket, cut_out_of_date};
 pub use self::errors::{in_doubt, is_in_doubt, no_owner};
 pub use self::log::{Claim, Host, claim};
 pub use self::members::{Member, Members};

@@ -20,6 +20,7 @@ use crate::storage::{Batch, Budget, Delay, Engine, EngineGroup, LogPosition, Rep
 pub struct Shard {
     pub engine: Engine,
     pub log: Arc<ShardLog>,
+    opened_at: UnixMicros,
     allowed_cuts: Mutex<AllowedCuts>,
     is_leaving: AtomicBool,
 }
@@ -75,8 +76,10 @@ impl Shard {
         node: &dyn Surroundings,
     ) -> Result<Self> {
         let log = Arc::new(ShardLog::new(host.clone(), id, claim));
+        let engine = engines.open(id.0, log.clone())?;
         let shard = Self {
-            engine: engines.open(id.0, log.clone())?,
+            opened_at: engine.now(),
+            engine,
             log,
             allowed_cuts: Mutex::default(),
             is_leaving: AtomicBool::new(false),
@@ -153,8 +156,12 @@ impl Shard {
         self.allowed_cuts.lock().allow(ticket, self.engine.now())
     }
 
-    pub fn check_cut(&self, ticket: &CutTicket) -> Result<()> {
-        self.allowed_cuts.lock().check(ticket, self.engine.now())
+    /// Fails if a later cut has overtaken this one. Returns whether the shard has been here for long enough to know.
+    pub fn check_cut(&self, ticket: &CutTicket) -> Result<bool> {
+        let now = self.engine.now();
+        self.allowed_cuts.lock().check(ticket, now)?;
+        // A clock that has been set back since must not keep cuts out.
+        Ok(self.opened_at > now || !ticket.began_well_before(self.opened_at))
     }
 
     /// Makes a cut and publishes it, if it is allowed. Returns whether it was.

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::round::{Job, jobs};
 use super::shared::leader_of;
-use crate::cluster::CutTicket;
+use crate::cluster::{CutTicket, cut_out_of_date};
 use crate::env::{UnixMicros, UnixSeconds};
 use crate::error::{self, ErrorKind, Result};
 use crate::query::context::Reach;
@@ -101,11 +101,11 @@ shard_task!(AllowCut -> (), |Self(ticket), context| {
     shard.allow_cut(ticket)
 });
 
-/// Fails if a later cut has overtaken one that was allowed.
+/// Fails if a later cut has overtaken one that was allowed. It gives whether the shard can know.
 #[derive(Serialize, Deserialize)]
 pub struct CheckCut(CutTicket);
 
-shard_task!(CheckCut -> (), |Self(ticket), context| {
+shard_task!(CheckCut -> bool, |Self(ticket), context| {
     let Reach::Shard(shard) = context.reach else { return Err(error::bug()) };
     context.budget.step_aside(Delay::Wait)?;
     shard.check_cut(ticket)
@@ -123,7 +123,9 @@ shard_task!(LeadCut -> bool, |Self(cut), context| {
     // A refusal must not make the caller start again, once some shards have been cut.
     let budget = Budget { allowance: None, may_fetch: true, ..context.budget };
     let everywhere = &Context { reach: context.node.reach(false), budget, ..*context };
-    shards::in_all_shards(everywhere, &CheckCut(cut.ticket.clone()))?;
+    if !shards::in_all_shards(everywhere, &CheckCut(cut.ticket.clone()))?.contains(&true) {
+        return Err(cut_out_of_date("all shards have moved"));
+    }
     cut.count_old_rows(context, &shared)?;
     Ok(!shards::in_all_shards(everywhere, cut)?.contains(&false))
 });

@@ -10,6 +10,8 @@ use lastn::unstable::protocol::Command;
 use super::*;
 use crate::fixture::{PATIENCE, query};
 
+const OVERTAKEN: &str = "a later cut of the table has been made";
+
 /// The text to wait for, whom to tell once it has come, and a channel that closes when it may go on.
 type Hold = (&'static str, mpsc::Sender<()>, mpsc::Receiver<()>);
 
@@ -87,10 +89,10 @@ impl Scene {
 
     /// Waits for all answers, of which one must refuse its cut.
     #[track_caller]
-    fn assert_refused(&mut self) {
+    fn assert_refused(&mut self, why: &str) {
         let answers = (0..self.late.in_flight()).map(|_| self.late.receive().unwrap().1.into_reply());
         let refusals = Vec::from_iter(answers.filter_map(|answer| Some(answer.err()?.to_string())));
-        assert!(matches!(&refusals[..], [only] if only.contains("a later cut of the table")), "{refusals:?}");
+        assert!(matches!(&refusals[..], [only] if only.contains(why)), "{refusals:?}");
     }
 }
 
@@ -103,7 +105,7 @@ fn a_cut_that_is_held_up_between_nodes_spares_the_rows_after_a_later_one() {
             scene.direct.run(&format!("TRUNCATE k.t {again}")).unwrap();
             insert(&mut scene.direct, 0..30, 5);
             drop(release);
-            scene.assert_refused();
+            scene.assert_refused(OVERTAKEN);
             assert_eq!(
                 number(&mut scene.direct, "SELECT count(*) FROM k.t WHERE t = 5 ALLOW FILTERING"),
                 30,
@@ -133,19 +135,34 @@ fn a_cut_that_waits_for_a_thread_spares_the_rows_after_a_later_one() {
     scene.direct.run("TRUNCATE k.t").unwrap();
     insert(&mut scene.direct, 0..30, 5);
     drop(release);
-    scene.assert_refused();
+    scene.assert_refused(OVERTAKEN);
     assert_eq!(count(&mut scene.direct), 30);
 }
 
 #[test]
 fn a_cut_that_is_held_up_until_shards_have_moved_spares_the_rows_after_a_later_one() {
+    for (owner_count, successor_count, why) in [(2, 0, OVERTAKEN), (1, 1, "all shards have moved")] {
+        let mut scene = Scene::new(owner_count);
+        let _release = scene.hold_up("AllowCut", &["TRUNCATE k.t"]);
+        scene.direct.run("TRUNCATE k.t").unwrap();
+        insert(&mut scene.direct, 0..30, 5);
+        scene.owners.extend((0..successor_count).map(|_| scene.site.try_node().unwrap()));
+        scene.owners[0].participant().leave();
+        scene.assert_refused(why);
+        let mut survivor = connect(&scene.owners[1].server);
+        assert_eq!(count(&mut survivor), 30);
+        survivor.run("TRUNCATE k.t").unwrap();
+        assert_eq!(count(&mut survivor), 0);
+    }
+}
+
+#[test]
+fn a_cut_that_is_held_up_until_some_shards_have_moved_is_made() {
     let mut scene = Scene::new(2);
     let _release = scene.hold_up("AllowCut", &["TRUNCATE k.t"]);
-    scene.direct.run("TRUNCATE k.t").unwrap();
-    insert(&mut scene.direct, 0..30, 5);
     scene.owners[0].participant().leave();
-    scene.assert_refused();
-    assert_eq!(count(&mut scene.direct), 30);
+    scene.late.receive().unwrap().1.into_reply().unwrap();
+    assert_eq!(count(&mut scene.direct), 0);
 }
 
 #[test]
@@ -159,7 +176,7 @@ fn a_cut_that_is_held_up_does_not_keep_a_rollup_from_counting_the_rows_after_a_l
     let release = scene.hold_up("LeadCut", &["TRUNCATE k.e WHERE ts < '2025-12-30'"]);
     scene.direct.run("TRUNCATE k.e").unwrap();
     drop(release);
-    scene.assert_refused();
+    scene.assert_refused(OVERTAKEN);
     scene.direct.run("INSERT INTO k.e (p, ts) VALUES (1, '2025-12-01')").unwrap();
     eventually(|| {
         scene.site.clock.advance(STEP);
