@@ -294,7 +294,9 @@ impl Connection {
             arrived: None,
             is_due: false,
         };
-        let mut credentials = None;
+        let (mut credentials, mut arrived) = (None, None);
+        // Only a request that may move to the pool pays for this.
+        let mut note_arrival = || arrived = Some(runner.server.store.engine().now());
         let completion = runner.answer_or_refuse(call, out, |out| {
             agreed?;
             if header.stream < 0 {
@@ -303,12 +305,15 @@ impl Connection {
             let max_bytes = handshake.max_body_bytes(self.limits.frame_bytes);
             let inflated_bytes = call.link.inflated_bytes(&header, &frame.body);
             if frame.is_large() || (SMALL_FRAME_BYTES + 1..=max_bytes).contains(&inflated_bytes) {
+                note_arrival();
                 return handshake.check_logged_in(runner).map(|()| Completion::MovesTo(Lane::Busy));
             }
             let body = call.link.plain_body(&header, &frame.body, max_bytes)?;
             let command = Command::decode(&header, &body)?;
             match handshake.step(&command, header.stream, runner, out)? {
-                Step::RunStatement => return runner.run(&command, call, None, out),
+                Step::RunStatement => {
+                    return runner.run(&command, call, None, out).inspect_err(|_| note_arrival());
+                }
                 Step::LogIn(given) => credentials = Some(given),
                 Step::Started if handshake.link.has_segments() => {
                     inbound.begin_segments(handshake.link);
@@ -332,8 +337,8 @@ impl Connection {
             }
             Completion::MovesTo(lane) => {
                 runner.metrics().inspect(|metrics| metrics.count_deferred());
-                let call = Call { lane, arrived: Some(runner.server.store.engine().now()), ..call };
-                let (bytes, frame) = (frame.body.len(), frame.detach(&runner.server));
+                let (bytes, frame, call) =
+                    (frame.body.len(), frame.detach(&runner.server), Call { lane, arrived, ..call });
                 let deferred = Deferred {
                     runner: runner.clone(),
                     notifier: self.notifier.clone(),
