@@ -26,7 +26,8 @@ fn on_three_nodes() {
 }
 
 #[test]
-fn on_three_nodes_flushed_and_read_a_row_at_a_time() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_on_three_nodes_flushed_and_read_a_row_at_a_time() {
     replay(Local::three_nodes, &["FLUSH"], Some(1));
 }
 

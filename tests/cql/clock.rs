@@ -189,7 +189,8 @@ fn space_returns_for_a_program_that_opens_the_store_for_a_second_each_day() {
 
 /// The bound in docs/retention.md: a row leaves early by at most nine times as long as the clock was wrong.
 #[test]
-fn no_row_leaves_early_by_more_than_the_bound_and_all_leave_at_last() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_no_row_leaves_early_by_more_than_the_bound_and_all_leave_at_last() {
     for seed in seeds(60) {
         let (mut random, mut db) = (fastrand::Rng::with_seed(seed), aging_tables());
         let (mut elapsed, mut wrong_for, mut born) = (Duration::ZERO, Duration::ZERO, Vec::new());

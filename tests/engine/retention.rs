@@ -100,7 +100,8 @@ fn a_week_of_ttl_keeps_nine_days_and_writes_each_byte_under_four_times() {
 }
 
 #[test]
-fn late_rows_hold_nothing_back() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_late_rows_hold_nothing_back() {
     for twist in [Twist::LateOnArrival, Twist::LateByWriteTime] {
         let rows = ninety_days(twist).points(&series(1)).unwrap().len() as i64;
         assert!((7 * 24 - 2..7 * 24).contains(&(rows / ROWS_PER_FLUSH)), "{rows}");
@@ -108,7 +109,8 @@ fn late_rows_hold_nothing_back() {
 }
 
 #[test]
-fn nulls_and_collections_expire_with_their_rows() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_nulls_and_collections_expire_with_their_rows() {
     let store = ninety_days(Twist::NullsAndCollections);
     store.advance(7 * DAY);
     store.engine.maintain().unwrap();
@@ -116,7 +118,8 @@ fn nulls_and_collections_expire_with_their_rows() {
 }
 
 #[test]
-fn rows_that_never_expire_survive_and_pin_nothing() {
+#[ignore = "slow; .ci/run runs it"]
+fn slow_rows_that_never_expire_survive_and_pin_nothing() {
     let store = ninety_days(Twist::OneLastingRowADay);
     store.advance(8 * DAY);
     store.engine.maintain().unwrap();

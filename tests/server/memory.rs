@@ -67,7 +67,7 @@ fn slow_senders_lose_their_frames_and_others_go_on() {
 
 #[test]
 #[ignore = "its writes wait for memory in turn, for up to half a minute in all; .ci/run runs it"]
-fn large_writes_that_do_not_fit_together_all_succeed() {
+fn slow_large_writes_that_do_not_fit_together_all_succeed() {
     let server = serve_within(4 << 20);
     thread::scope(|scope| {
         for t in 0..8 {
