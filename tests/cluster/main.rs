@@ -6,6 +6,8 @@ mod kafka;
 mod load;
 mod node;
 mod nodes;
+#[path = "../common/relay.rs"]
+mod relay;
 mod s3;
 mod site;
 mod takeover;

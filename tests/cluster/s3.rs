@@ -1,13 +1,12 @@
 //! SeaweedFS with one bucket, behind a relay that can be cut and that counts ranged reads.
 
-use std::io::{Read, Write};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::io::Write;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::thread;
 
 use crate::common::free_port;
+use crate::relay;
 use crate::site::{Process, Site, await_port, fetched};
 
 pub const URL: &str = "s3://archive/one";
@@ -16,12 +15,8 @@ const SECRET: &str = "test-secret";
 
 pub struct S3 {
     _process: Process,
-    relay: Arc<Relay>,
-}
-
-struct Relay {
-    server_port: u16,
-    is_cut: AtomicBool,
+    port: u16,
+    is_cut: Arc<AtomicBool>,
 }
 
 /// One client's way to the bucket.
@@ -64,47 +59,25 @@ impl S3 {
         let mut shell = site.spawn("s3", &mut shell);
         shell.0.stdin.take().unwrap().write_all(b"s3.bucket.create -name archive\n").unwrap();
         assert!(shell.0.wait().unwrap().success());
-        Self { _process: process, relay: Arc::new(Relay { server_port: s3.0, is_cut: false.into() }) }
+        Self { _process: process, port: s3.0, is_cut: Arc::default() }
     }
 
     /// While it is cut, each connection breaks at its next bytes, in either direction.
     pub fn set_cut(&self, is_cut: bool) {
-        self.relay.is_cut.store(is_cut, SeqCst);
+        self.is_cut.store(is_cut, SeqCst);
     }
 
     pub fn door(&self) -> Door {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let door = Door { port: listener.local_addr().unwrap().port(), ranged_reads: Arc::default() };
-        let (relay, reads) = (self.relay.clone(), door.ranged_reads.clone());
-        thread::spawn(move || {
-            for client in listener.incoming().flatten() {
-                let Ok(server) = TcpStream::connect(("127.0.0.1", relay.server_port)) else { continue };
-                for (from, to) in
-                    [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)]
-                {
-                    let (relay, reads) = (relay.clone(), reads.clone());
-                    thread::spawn(move || relay.pass(from, to, &reads));
-                }
-            }
-        });
-        door
-    }
-}
-
-impl Relay {
-    fn pass(&self, mut from: TcpStream, mut to: TcpStream, ranged_reads: &AtomicUsize) {
-        let (mut buffer, _) = (vec![0; 64 << 10], to.set_nodelay(true));
-        while let Ok(length @ 1..) = from.read(&mut buffer) {
-            let bytes = &buffer[..length];
+        let ranged_reads = Arc::<AtomicUsize>::default();
+        let (is_cut, reads) = (self.is_cut.clone(), ranged_reads.clone());
+        let address = relay::start(([127, 0, 0, 1], self.port).into(), move |bytes| {
             // A request with no body is written in one piece.
             if bytes.starts_with(b"GET ") && String::from_utf8_lossy(bytes).contains("\r\nrange: ") {
-                ranged_reads.fetch_add(1, SeqCst);
+                reads.fetch_add(1, SeqCst);
             }
-            if self.is_cut.load(SeqCst) || to.write_all(bytes).is_err() {
-                break;
-            }
-        }
-        let _ = (from.shutdown(Shutdown::Both), to.shutdown(Shutdown::Both));
+            !is_cut.load(SeqCst)
+        });
+        Door { port: address.port(), ranged_reads }
     }
 }
 

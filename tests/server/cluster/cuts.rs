@@ -1,9 +1,6 @@
 //! A cut that is held up on its way, while its user gives up on it, cuts again and writes new rows.
 
-use std::io::{self, Read, Write};
-use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::{Mutex, mpsc};
-use std::thread;
 
 use lastn::unstable::protocol::Command;
 
@@ -15,46 +12,10 @@ const OVERTAKEN: &str = "a later cut of the table has been made";
 /// The text to wait for, whom to tell once it has come, and a channel that closes when it may go on.
 type Hold = (&'static str, mpsc::Sender<()>, mpsc::Receiver<()>);
 
-/// Stands between a node and those that call it.
-#[derive(Clone, Default)]
-struct Relay(Arc<Mutex<Option<Hold>>>);
-
-impl Relay {
-    fn listen_for(&self, node: SocketAddr) -> SocketAddr {
-        let (listener, relay) = (TcpListener::bind("127.0.0.1:0").unwrap(), self.clone());
-        let address = listener.local_addr().unwrap();
-        thread::spawn(move || {
-            for caller in listener.incoming().flatten() {
-                let Ok(callee) = TcpStream::connect(node) else { continue };
-                for (from, to) in [(&caller, &callee), (&callee, &caller)] {
-                    let (relay, from, to) =
-                        (relay.clone(), from.try_clone().unwrap(), to.try_clone().unwrap());
-                    thread::spawn(move || relay.pass(&from, &to).or_else(|_| to.shutdown(Shutdown::Both)));
-                }
-            }
-        });
-        address
-    }
-
-    fn pass(&self, mut from: &TcpStream, mut to: &TcpStream) -> io::Result<()> {
-        to.set_nodelay(true)?;
-        let mut buffer = vec![0; 64 << 10];
-        while let length @ 1.. = from.read(&mut buffer)? {
-            let text = String::from_utf8_lossy(&buffer[..length]);
-            let hold = self.0.lock().unwrap().take_if(|(awaited, ..)| text.contains(*awaited));
-            if let Some((_, reached, release)) = hold {
-                let _ = (reached.send(()), release.recv());
-            }
-            to.write_all(&buffer[..length])?;
-        }
-        to.shutdown(Shutdown::Both)
-    }
-}
-
-/// A node that owns no shard and runs the late cut, and some owners, the first of which is behind the relay.
+/// A node that owns no shard and runs the late cut, and some owners, the first of which is behind a relay.
 struct Scene {
     site: Site,
-    relay: Relay,
+    hold: Arc<Mutex<Option<Hold>>>,
     late: Connection,
     direct: Connection,
     owners: Vec<Node>,
@@ -63,8 +24,17 @@ struct Scene {
 
 impl Scene {
     fn new(owner_count: usize) -> Self {
-        let (site, relay) = (site(), Relay::default());
-        let mut owners = vec![site.try_node_at(|address| relay.listen_for(address)).unwrap()];
+        let (site, hold) = (site(), Arc::new(Mutex::new(None::<Hold>)));
+        let pending = hold.clone();
+        let may_pass = move |bytes: &[u8]| {
+            let text = String::from_utf8_lossy(bytes);
+            let hold = pending.lock().unwrap().take_if(|(awaited, ..)| text.contains(*awaited));
+            if let Some((_, reached, release)) = hold {
+                let _ = (reached.send(()), release.recv());
+            }
+            true
+        };
+        let mut owners = vec![site.try_node_at(|address| relay::start(address, may_pass)).unwrap()];
         owners.extend((1..owner_count).map(|_| site.try_node().unwrap()));
         let coordinator = site.try_node().unwrap();
         coordinator.participant().leave();
@@ -72,14 +42,14 @@ impl Scene {
         let (mut late, direct) = (connect(&coordinator.server), connect(&owners[owner_count - 1].server));
         create_table(&mut late);
         insert(&mut late, 0..30, 20);
-        Self { site, relay, late, direct, owners, _coordinator: coordinator }
+        Self { site, hold, late, direct, owners, _coordinator: coordinator }
     }
 
     /// Sends statements, and holds their node's link from the first task of this name until the result is dropped.
     /// Returns more than a second after the node has got them.
     fn hold_up(&mut self, task: &'static str, statements: &[&str]) -> mpsc::Sender<()> {
         let ((reached, has_reached), (release, released)) = (mpsc::channel(), mpsc::channel());
-        *self.relay.0.lock().unwrap() = Some((task, reached, released));
+        *self.hold.lock().unwrap() = Some((task, reached, released));
         statements.iter().for_each(|statement| _ = self.late.send(&query(statement)).unwrap());
         self.late.call(&Command::Options).unwrap();
         has_reached.recv_timeout(PATIENCE).unwrap();

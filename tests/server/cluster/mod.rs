@@ -8,6 +8,8 @@ mod cuts;
 mod faults;
 #[path = "../../common/nodes.rs"]
 mod nodes;
+#[path = "../../common/relay.rs"]
+mod relay;
 mod released;
 #[path = "../../common/texts.rs"]
 mod texts;
